@@ -1,0 +1,1 @@
+"""Turns plain Python functions into machine code, cached on disk."""

@@ -1,0 +1,1 @@
+"""Where shards live and rounds run."""

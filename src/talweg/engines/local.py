@@ -1,0 +1,80 @@
+"""Workers on the threads of this process. Many rounds run in one compiled call."""
+
+from collections.abc import Callable
+from itertools import pairwise
+
+import numpy as np
+
+from talweg.arrays import Floats, Integers
+from talweg.compiling.kernels import specialise
+from talweg.consensus import merge
+from talweg.engines.barrier import break_barrier, new_barrier, wait
+from talweg.models.linear import tile_rows
+from talweg.models.losses import Loss
+from talweg.rules import Rule
+from talweg.tables.rows import Rows
+from talweg.threads import Threads
+from talweg.training.shards import Shard, Steps
+from talweg.training.worker import ingredients, local_steps
+
+
+class LocalEngine:
+    """Deals shuffled rows evenly to `workers`, which may be more than there are threads."""
+
+    def __init__(self, rows: Rows, targets: Floats, workers: int, threads: Threads) -> None:
+        self._whole, self._threads = Shard(rows, targets, 0, len(targets)), threads
+        self._bounds = np.arange(workers + 1) * len(targets) // workers
+        self._shards = [Shard(rows, targets, *ends) for ends in pairwise(self._bounds.tolist())]
+        self.shard_sizes: list[int] = np.diff(self._bounds).tolist()
+
+    def total(self, function: Callable[[Shard], Floats]) -> Floats:
+        parts = self._threads.map(function, self._shards)
+        total = next(parts)
+        for part in parts:
+            total += part
+        return total
+
+    def run_rounds(
+        self, loss: Loss, rule: Rule, steps: Steps, server: Floats, workers: Floats
+    ) -> None:
+        run = specialise(_run_rounds, **ingredients(loss, rule))
+        shares = np.diff(self._bounds) / self._bounds[-1]
+        barrier, threads = new_barrier(), min(self._threads.count, len(workers))
+
+        def take_part(thread: int) -> None:
+            scratch = np.empty(server.shape[1]), np.empty(tile_rows(self._whole.rows))
+            team = (thread, threads, barrier)
+            try:
+                run(self._whole, self._bounds, shares, steps, server, workers, scratch, team)
+            except BaseException:
+                break_barrier(barrier)
+                raise
+
+        try:
+            list(self._threads.map(take_part, range(threads)))
+        finally:
+            break_barrier(barrier)  # After Ctrl-C, this stops the threads at their next merge.
+
+
+def _run_rounds(
+    whole: Shard,
+    bounds: Integers,
+    shares: Floats,
+    steps: Steps,
+    server: Floats,
+    workers: Floats,
+    scratch: tuple[Floats, Floats],
+    team: tuple[int, int, Integers],
+) -> None:
+    """One thread's part: its workers' local steps, then its slice of the merge."""
+    (gradient, tile), (thread, threads, barrier) = scratch, team
+    start, stop = len(gradient) * thread // threads, len(gradient) * (thread + 1) // threads
+    for first in range(0, len(steps.rates), steps.tau):
+        for k in range(thread, len(workers), threads):
+            shard = Shard(whole.rows, whole.targets, bounds[k], bounds[k + 1])
+            local_steps(shard, steps, steps.offsets[k], first, server, workers[k], gradient, tile)
+        if not wait(barrier, threads):
+            return
+        merge(server, workers, shares, steps.drift, start, stop)
+        if not wait(barrier, threads):
+            return

@@ -1,0 +1,1 @@
+"""Data sets and experiments behind the published figures."""

@@ -1,0 +1,111 @@
+"""From a table to a model on this machine: read, encode, shuffle, train."""
+
+from dataclasses import asdict, replace
+from time import perf_counter
+
+import numpy as np
+
+from talweg.arrays import Floats
+from talweg.engines.local import LocalEngine
+from talweg.errors import TalwegError, counted, quoted
+from talweg.models.losses import LOSSES
+from talweg.models.model import Model
+from talweg.models.target import Target, learn_target
+from talweg.progress import Progress, no_progress
+from talweg.tables.encoder import Encoder, learn_encoding
+from talweg.tables.profile import IGNORED, LeftOut, spread
+from talweg.tables.rows import Slots, shuffled_order, standardise
+from talweg.tables.table import Column, Table
+from talweg.threads import Threads, serial_blas
+from talweg.training.options import Options
+from talweg.training.train import Problem, train
+
+SMALL_CELLS = 10_000_000
+"""Up to here a table is kept in float64 and solved to many digits."""
+
+
+def fit_model(
+    table: Table, target_column: Column, options: Options, progress: Progress = no_progress
+) -> Model:
+    """Fit `target_column`, which need not be one of the table's own, on all other columns."""
+    began = perf_counter()
+    if not table.rows:
+        raise TalwegError(f"{table.label} has no rows")
+    notes = table.notes
+    inputs = [n for n in table.names if target_column.table is not table or n != target_column.name]
+    ignored = {table.resolve(name) for name in options.ignore}
+    categorical = {table.resolve(name) for name in options.categorical}
+    features = [name for name in inputs if name not in ignored]
+
+    target, values = learn_target(target_column, LOSSES.get(options.loss or ""), notes)
+    present = ~np.isnan(values)
+    table = table.where(present)
+    if not table.rows:
+        raise target_column.error("no row has a target")
+    if without_target := len(values) - table.rows:
+        notes.append(f"left out {counted(without_target, 'row')} with no {quoted(target.name)}")
+        values = values[present]
+    centre, unit = _target_scale(target, values)
+    order, targets = shuffled_order(table.rows, options.seed), np.empty(table.rows)
+    standardise(values, order, centre, 1 / unit if unit else 0.0, targets)
+    del values, present
+
+    small = table.rows * len(features) <= SMALL_CELLS
+    # Rounding to float32 would let exactly collinear columns differ, which only a penalty hides.
+    precise = small or (options.l2 is not None and options.l2 * table.rows < 0.01)
+    with Threads(table.rows, options.workers) as threads, serial_blas:
+        slots = Slots(len(features), order, precise)
+        encoded = learn_encoding(table, features, categorical, slots, threads, notes, progress)
+        read = perf_counter()
+        workers = min(options.workers or threads.count, table.rows)
+        engine = LocalEngine(encoded.rows, targets, workers, threads)
+        constant = target.loss.best_constant(float(targets.mean()))
+        problem = Problem(target.loss, encoded.encoder, encoded.squares, *constant, small)
+        trained = train(engine, problem, options, notes, progress)
+    ended = perf_counter()
+
+    by_name = {column.name: column for column in encoded.encoder.columns}
+    columns = [by_name.get(name) or LeftOut(name, IGNORED) for name in inputs]
+    encoder = replace(encoded.encoder, columns=columns)
+    weights = trained.point.weights * unit
+    weights[0] += centre
+    summary = {
+        "rows": table.rows,
+        "rows_without_target": without_target,
+        "target": target.name,
+        "loss_function": target.loss.name,
+        "loss": trained.point.mean_loss * target.loss.reported_factor * unit**2,
+        "objective": trained.point.value * unit**2,
+        "consensus_objective": trained.consensus_value * unit**2,
+        **trained.facts,
+        **_describe(encoder),
+        "notes": notes,
+        "seconds": {
+            "read": read - began,
+            "train": ended - read,
+            **trained.seconds,
+            "total": ended - began,
+        },
+    }
+    return Model(target, encoder, weights, asdict(options), summary)
+
+
+def _target_scale(target: Target, values: Floats) -> tuple[float, float]:
+    """Training sees `(target - centre) / unit`, so that no learning rate depends on the unit.
+
+    The optimum scales with the target, so this changes no result.
+    """
+    if target.loss.classifies:
+        return 0.0, 1.0
+    _, mean, deviation = spread(values, float(values.min()), float(values.max()))
+    return mean, deviation
+
+
+def _describe(encoder: Encoder) -> dict[str, object]:
+    return {
+        "features": encoder.level_bounds[-1] - 1,
+        "numbers": [column.name for column in encoder.numbers if column.kind == "number"],
+        "dates": [column.name for column in encoder.numbers if column.kind == "date"],
+        "categories": {column.name: len(column.levels) for column in encoder.categories},
+        "left_out": {c.name: c.reason for c in encoder.columns if isinstance(c, LeftOut)},
+    }

@@ -1,0 +1,1 @@
+"""Losses, the linear model and its kernels, metrics, and the model file."""

@@ -1,0 +1,106 @@
+"""The linear model's scores and gradients over a tile of adjacent rows.
+
+These are plain functions that kernels compile. They go column by column, which vectorises numbers.
+Categories go four columns at a time, so that one column's repeated levels do not stall the next row.
+"""
+
+import numpy as np
+
+from talweg.arrays import Floats, Integers
+from talweg.compiling.kernels import kernel, reorders_sums
+from talweg.tables.rows import Rows
+
+
+def tile_rows(rows: Rows) -> int:
+    """As many rows as stay in cache between scoring them and adding their gradient."""
+    row_bytes = len(rows.number_columns) * rows.numbers.itemsize + 1
+    return min(max((1 << 19) // row_bytes, 512), 2048) // 64 * 64
+
+
+def score_tile(rows: Rows, start: int, weights: Floats, scores: Floats, power: float) -> None:
+    """`scores[i] = features(start + i) ** power · weights`, for a power of 1 or 2."""
+    for row in range(len(scores)):
+        scores[row] = weights[0]
+    for line in range(len(rows.number_columns)):
+        values = rows.numbers[rows.number_columns[line, 0], start:]
+        gap = rows.number_columns[line, 1]
+        weight, if_missing = weights[1 + line], weights[gap] if gap else 0.0
+        for row in range(len(scores)):
+            value = np.float64(values[row])
+            value = value * value if power == 2 else value
+            scores[row] += if_missing if np.isnan(value) else weight * value
+    _score_levels(rows.bytes, rows.byte_columns, start, weights, scores)
+    _score_levels(rows.words, rows.word_columns, start, weights, scores)
+
+
+@reorders_sums
+def add_tile_gradient(rows: Rows, start: int, slopes: Floats, gradient: Floats) -> None:
+    """`gradient += Σ slopes[i] * features(start + i)`."""
+    total = 0.0
+    for row in range(len(slopes)):
+        total += slopes[row]
+    gradient[0] += total
+    for line in range(len(rows.number_columns)):
+        values = rows.numbers[rows.number_columns[line, 0], start:]
+        present = missing = 0.0
+        for row in range(len(slopes)):
+            value, slope = np.float64(values[row]), slopes[row]
+            present += slope * (0.0 if np.isnan(value) else value)
+            missing += slope if np.isnan(value) else 0.0
+        gradient[1 + line] += present
+        gap = rows.number_columns[line, 1]
+        if gap:
+            gradient[gap] += missing
+    _add_levels(rows.bytes, rows.byte_columns, start, slopes, gradient)
+    _add_levels(rows.words, rows.word_columns, start, slopes, gradient)
+
+
+def _score_levels(
+    codes: Integers, columns: Integers, start: int, weights: Floats, scores: Floats
+) -> None:
+    fours = len(columns) // 4 * 4
+    for line in range(0, fours, 4):
+        a, of_a = _category(codes, columns, line, start, weights)
+        b, of_b = _category(codes, columns, line + 1, start, weights)
+        c, of_c = _category(codes, columns, line + 2, start, weights)
+        d, of_d = _category(codes, columns, line + 3, start, weights)
+        for row in range(len(scores)):
+            scores[row] += (of_a[a[row]] + of_b[b[row]]) + (of_c[c[row]] + of_d[d[row]])
+    for line in range(fours, len(columns)):
+        a, of_a = _category(codes, columns, line, start, weights)
+        for row in range(len(scores)):
+            scores[row] += of_a[a[row]]
+
+
+def _add_levels(
+    codes: Integers, columns: Integers, start: int, slopes: Floats, gradient: Floats
+) -> None:
+    # The single columns are the last, which have the most levels and so the fewest repeats.
+    fours = len(columns) // 4 * 4
+    for line in range(0, fours, 4):
+        a, of_a = _category(codes, columns, line, start, gradient)
+        b, of_b = _category(codes, columns, line + 1, start, gradient)
+        c, of_c = _category(codes, columns, line + 2, start, gradient)
+        d, of_d = _category(codes, columns, line + 3, start, gradient)
+        for row in range(len(slopes)):
+            slope = slopes[row]
+            of_a[a[row]] += slope
+            of_b[b[row]] += slope
+            of_c[c[row]] += slope
+            of_d[d[row]] += slope
+    for line in range(fours, len(columns)):
+        a, of_a = _category(codes, columns, line, start, gradient)
+        for row in range(len(slopes)):
+            of_a[a[row]] += slopes[row]
+
+
+def _category(
+    codes: Integers, columns: Integers, line: int, start: int, per_feature: Floats
+) -> tuple[Integers, Floats]:
+    return codes[columns[line, 0], start:], per_feature[columns[line, 1] :]
+
+
+@kernel
+def score_rows(rows: Rows, start: int, weights: Floats, scores: Floats, tile: int) -> None:
+    for at in range(0, len(scores), tile):
+        score_tile(rows, start + at, weights, scores[at : at + tile], 1.0)

@@ -1,0 +1,6 @@
+"""Each optimizer's update, written once, and the batch schedules."""
+
+from talweg.rules.schedules import grown_batch_size
+from talweg.rules.updates import RULES, Rule
+
+__all__ = ["RULES", "Rule", "grown_batch_size"]

@@ -1,0 +1,185 @@
+"""The update rules, as pure functions of one weight.
+
+A rule takes `held` (the weight, then its state, which starts at zero), the gradient `g`, the
+`step` counted from 1, the learning rate and its options. It returns the new `held`. It has no
+branches and uses only arithmetic and `talweg.rules.operations`, so the same function runs on
+numbers, on tensors and in compiled kernels. Options default to `torch.optim`'s values.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from talweg.rules.operations import exp, power, sqrt, where
+
+Values = tuple[float, ...]
+Update = Callable[[Values, float, float, float, Values], Values]
+
+
+@dataclass(frozen=True)
+class Rule:
+    update: Update
+    state: tuple[str, ...]
+    """The names of what is held after the weight."""
+    options: Mapping[str, float]
+    rate: float
+    """A learning rate that suits standardised features."""
+    adaptive: bool
+    """If false, steps grow with the gradient, and `rate` is for a curvature of 1."""
+
+
+RULES: dict[str, Rule] = {}
+
+
+def rule(
+    *state: str, rate: float, adaptive: bool = True, **options: float
+) -> Callable[[Update], Update]:
+    """Enrol an update, which makes it an `--optimizer` and a subject of the common tests."""
+
+    def enrol(update: Update) -> Update:
+        RULES[update.__name__] = Rule(update, state, options, rate, adaptive)
+        return update
+
+    return enrol
+
+
+def _average(old: float, new: float, memory: float) -> float:
+    return memory * old + (1 - memory) * new
+
+
+def _magnitude(x: float) -> float:
+    return where(x < 0, -x, x)
+
+
+def _sign(x: float) -> float:
+    return where(x > 0, 1.0, where(x < 0, -1.0, 0.0))
+
+
+def _friction(change: float) -> float:
+    return 1 / (1 + exp(-_magnitude(change)))
+
+
+def _adam_direction(m: float, v: float, step: float, options: Values) -> float:
+    beta1, beta2, eps = options[0], options[1], options[2]
+    m_correction = 1 / (1 - power(beta1, step))
+    v_correction = 1 / (1 - power(beta2, step))
+    return m * m_correction / (sqrt(v * v_correction) + eps)
+
+
+def _moments(m: float, v: float, g: float, options: Values) -> Values:
+    return _average(m, g, options[0]), _average(v, g * g, options[1])
+
+
+@rule(rate=0.5, adaptive=False)
+def sgd(held: Values, g: float, step: float, lr: float, options: Values) -> Values:
+    return (held[0] - lr * g,)
+
+
+@rule("momentum_buffer", rate=0.05, adaptive=False, momentum=0.9)
+def momentum(held: Values, g: float, step: float, lr: float, options: Values) -> Values:
+    w, velocity = held
+    velocity = options[0] * velocity + g
+    return w - lr * velocity, velocity
+
+
+@rule("momentum_buffer", rate=0.05, adaptive=False, momentum=0.9)
+def nesterov(held: Values, g: float, step: float, lr: float, options: Values) -> Values:
+    w, velocity = held
+    velocity = options[0] * velocity + g
+    return w - lr * (g + options[0] * velocity), velocity
+
+
+@rule("sum", rate=0.1, eps=1e-10)
+def adagrad(held: Values, g: float, step: float, lr: float, options: Values) -> Values:
+    w, squares = held
+    squares = squares + g * g
+    return w - lr * g / (sqrt(squares) + options[0]), squares
+
+
+@rule("square_avg", "acc_delta", rate=1.0, rho=0.9, eps=1e-6)
+def adadelta(held: Values, g: float, step: float, lr: float, options: Values) -> Values:
+    w, v, moves = held
+    rho, eps = options
+    v = _average(v, g * g, rho)
+    move = sqrt((moves + eps) / (v + eps)) * g
+    return w - lr * move, v, _average(moves, move * move, rho)
+
+
+@rule("square_avg", rate=0.005, alpha=0.99, eps=1e-8)
+def rmsprop(held: Values, g: float, step: float, lr: float, options: Values) -> Values:
+    w, v = held
+    alpha, eps = options
+    v = _average(v, g * g, alpha)
+    return w - lr * g / (sqrt(v) + eps), v
+
+
+@rule("square_avg", rate=0.005, beta=0.9, eps=1e-8)
+def casgd(held: Values, g: float, step: float, lr: float, options: Values) -> Values:
+    """Lines 8 to 10 of CASGD's Algorithm 1 (Vaswani): RMSprop with `eps` under the root."""
+    w, v = held
+    beta, eps = options
+    v = _average(v, g * g, beta)
+    return w - lr * g / sqrt(eps + v), v
+
+
+_ADAM = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
+
+
+@rule("exp_avg", "exp_avg_sq", rate=0.01, adaptive=True, **_ADAM)
+def adam(held: Values, g: float, step: float, lr: float, options: Values) -> Values:
+    w, m, v = held
+    m, v = _moments(m, v, g, options)
+    return w - lr * _adam_direction(m, v, step, options), m, v
+
+
+@rule("exp_avg", "exp_avg_sq", rate=0.01, adaptive=True, **_ADAM, weight_decay=0.01)
+def adamw(held: Values, g: float, step: float, lr: float, options: Values) -> Values:
+    w, m, v = held
+    return adam((w * (1 - lr * options[3]), m, v), g, step, lr, options)
+
+
+@rule("exp_avg", "exp_avg_sq", "max_exp_avg_sq", rate=0.01, adaptive=True, **_ADAM)
+def amsgrad(held: Values, g: float, step: float, lr: float, options: Values) -> Values:
+    w, m, v, peak = held
+    m, v = _moments(m, v, g, options)
+    peak = where(v > peak, v, peak)
+    return w - lr * _adam_direction(m, peak, step, options), m, v, peak
+
+
+@rule("exp_avg", "exp_avg_var", rate=0.01, adaptive=True, **_ADAM)
+def adabelief(held: Values, g: float, step: float, lr: float, options: Values) -> Values:
+    """Adam over the gradient's distance from its running mean, without rectification."""
+    w, m, v = held
+    beta1, beta2, eps = options
+    m = _average(m, g, beta1)
+    v = _average(v, (g - m) * (g - m), beta2) + eps
+    return w - lr * _adam_direction(m, v, step, options), m, v
+
+
+@rule("exp_avg", "exp_avg_sq", "grad_1", rate=0.02, adaptive=True, **_ADAM)
+def diffgrad(held: Values, g: float, step: float, lr: float, options: Values) -> Values:
+    """Adam's step times `sigmoid(|g1 - g|)`, where `g1` is the previous gradient."""
+    w, m, v, g1 = held
+    m, v = _moments(m, v, g, options)
+    return w - lr * _friction(g1 - g) * _adam_direction(m, v, step, options), m, v, g
+
+
+@rule(
+    *("exp_avg", "exp_avg_sq", "grad_1", "grad_2", "grad_3"),
+    rate=0.01,
+    adaptive=True,
+    **_ADAM,
+    beta3=0.999,
+    boost=0.1,
+)
+def adadb(held: Values, g: float, step: float, lr: float, options: Values) -> Values:
+    """Adam's step times `s` where the gradient changed sign, and `1 + boost * s` elsewhere.
+
+    `s = sigmoid(|β3(g1 - g) + β3²(g2 - g1) + β3³(g3 - g2)|)` over the last three gradients
+    (Khan, Jawad and Khan, IEEE Access 2021).
+    """
+    w, m, v, g1, g2, g3 = held
+    beta3, boost = options[3], options[4]
+    m, v = _moments(m, v, g, options)
+    s = _friction(beta3 * (g1 - g + beta3 * (g2 - g1 + beta3 * (g3 - g2))))
+    friction = where(_sign(g) == _sign(g1), 1 + boost * s, s)
+    return w - lr * friction * _adam_direction(m, v, step, options), m, v, g, g1, g2

@@ -1,0 +1,65 @@
+"""Data frames and NumPy arrays as sources."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pyarrow as pa
+
+from talweg.errors import TalwegError
+from talweg.tables.table import Cells, Source
+
+
+def as_frame(data: Any) -> nw.DataFrame[Any] | None:
+    """`data` as an eager frame, or None if it is no kind of frame."""
+    if isinstance(data, pa.RecordBatch):
+        data = pa.table(data)
+    try:
+        frame = nw.from_native(data, pass_through=True)
+    except nw.exceptions.DuplicateError as error:
+        raise TalwegError(
+            f"the table repeats a column name: {' '.join(str(error).split())}"
+        ) from error
+    if isinstance(frame, nw.LazyFrame):
+        return frame.collect()
+    return frame if isinstance(frame, nw.DataFrame) else None
+
+
+def frame_source(frame: nw.DataFrame[Any], names: Sequence[str] | None = None) -> Source:
+    """The frame's columns, under its own names or the given ones."""
+    names = names or [str(name) for name in frame.columns]
+    own_names = dict(zip(names, frame.columns, strict=True))
+    return Source(
+        "the table", names, len(frame), lambda name: cells_of(frame.get_column(own_names[name]))
+    )
+
+
+def matrix_source(matrix: np.ndarray, names: Sequence[str]) -> Source:
+    positions = {name: index for index, name in enumerate(names)}
+    return Source(
+        "the array", names, len(matrix), lambda name: cells_of(matrix[:, positions[name]])
+    )
+
+
+def cells_of(values: Any) -> Cells:
+    """The cells of a narwhals series or a NumPy vector."""
+    typed = True
+    try:
+        if isinstance(values, np.ndarray):
+            # NumPy turns numbers into text when one of their neighbours is text.
+            typed = values.dtype.kind != "U" or values.base is None
+            # Floats keep their NaNs, which spares a pass to find them.
+            array = pa.array(values, from_pandas=values.dtype.kind == "O")
+        else:
+            array = values.to_arrow()
+    except (pa.ArrowException, TypeError, OverflowError):
+        # Python objects of several types, such as numbers and a word: read them as a file's.
+        cells = [None if _is_null(cell) else str(cell) for cell in values]
+        array, typed = pa.array(cells, pa.string()), False
+    chunks = array.chunks if isinstance(array, pa.ChunkedArray) else [array]
+    return Cells(array.type, lambda: chunks, typed)
+
+
+def _is_null(cell: object) -> bool:
+    return cell is None or str(cell) in ("nan", "<NA>", "NaT")

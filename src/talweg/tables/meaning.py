@@ -1,0 +1,237 @@
+"""What a column means: number, date, category or missing. Decided here, from all its rows."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from talweg.arrays import Flags, Floats
+from talweg.errors import counted, listed, quoted
+from talweg.tables.arrow_types import Family, family
+from talweg.tables.buffers import copy_numbers
+from talweg.tables.levels import NULL_MARKERS, Levels, flags, is_null_marker, read_levels
+from talweg.tables.spelled_dates import parse_dates
+from talweg.tables.spelled_numbers import AmbiguousSpelling, parse_numbers
+from talweg.tables.table import Column
+
+Kind = Literal["number", "date"]
+
+LARGEST = 1e150
+"""A number's square must not overflow."""
+
+_MANY_VALUES = 20  # More distinct numbers than a rating or a short list of codes has.
+_MANY_LEVELS = 100
+_PADDED = r"^\s*0\d"
+_SPREADSHEET_ERROR = r"^#[A-Z/0]+[!?]$"
+_WITH_UNIT = r"^\D{0,4}\d[\d,. ]*[.,]\d+ ?\D{0,12}$"
+
+
+@dataclass(frozen=True)
+class Numbers:
+    values: Floats
+    """NaN where missing. Dates are days since 1970."""
+    kind: Kind
+    low: float
+    high: float
+    day_first: bool | None = None
+
+
+def families(column: Column) -> set[Family]:
+    return {family(part.type) for part in column.parts} - {"null"}
+
+
+def interpret(column: Column, notes: list[str]) -> Numbers | Levels:
+    """Read a training column as whatever its type and its cells show it to be."""
+    found = families(column)
+    if "category" in found:
+        return read_levels(column)
+    kind: Kind = "date" if found == {"date"} else "number"
+    declared_text = column.typed and found == {"text"}
+    if not declared_text and (values := _plain(column, kind, allow_padding=False)) is not None:
+        return _checked(column, values, kind)
+    levels = read_levels(column)
+    text = _Text(column, levels)
+    if text.looks_like("date"):
+        return text.numbers("date", notes)
+    if text.looks_like("number") and not text.has_padding():
+        # Whoever stored numbers as text meant codes, unless they are plainly measurements.
+        if not declared_text or (text.has_fractions() and len(levels.values) > _MANY_LEVELS):
+            return text.numbers("number", notes)
+    if len(levels.values) > _MANY_LEVELS * 10 and text.share_of("number") > 0.25:
+        notes.append(
+            f"column {quoted(column.name)} looks numeric, but is stored as text or holds codes; "
+            f"it was read as a category with {counted(len(levels.values), 'level')}"
+        )
+    if not declared_text:
+        text.refuse_units()
+    return levels
+
+
+def read_numbers(
+    column: Column,
+    kind: Kind,
+    notes: list[str],
+    day_first: bool | None = None,
+    advice: str = "it held such values in training",
+) -> Numbers:
+    """Read a column that has to hold numbers or dates. `advice` is for when it holds none."""
+    found = families(column)
+    if found and found <= {"number", "date", "unsupported"} and found != {kind}:
+        types = listed({str(part.type) for part in column.parts})
+        raise column.error(f"expected {kind}s, but its type is {types}; {advice}")
+    if (values := _plain(column, kind, allow_padding=True)) is not None:
+        return _checked(column, values, kind)
+    text = _Text(column, read_levels(column), day_first)
+    if text.words.any() and not text.readable(kind).any():
+        raise text.error(text.words, f"is not a {kind}, nor is any other cell; {advice}")
+    return text.numbers(kind, notes)
+
+
+def _plain(column: Column, kind: Kind, allow_padding: bool) -> Floats | None:
+    """The quick way: typed values, or text that Arrow can cast. None if any cell needs more."""
+    if not families(column) <= ({kind, "text"} if kind == "number" else {kind}):
+        return None
+    values, start = np.empty(column.table.rows), 0
+    for chunk in column.chunks():
+        out = values[start : start + len(chunk)]
+        start += len(chunk)
+        if family(chunk.type) in (kind, "null"):
+            copy_numbers(chunk, out)
+        elif not _cast_text(chunk.cast(pa.string()), out, column, allow_padding):
+            return None
+    return values
+
+
+def _cast_text(text: pa.Array, out: Floats, column: Column, allow_padding: bool) -> bool:
+    if column.decimal_mark != "." and pc.any(pc.match_substring(text, ".")).as_py():
+        return False
+    numbers = _cast(text)
+    if numbers is None:
+        markers = [case(word) for word in NULL_MARKERS for case in (str.lower, str.upper)]
+        is_null = pc.is_in(text, pa.array([*markers, *column.table.nulls]))
+        numbers = _cast(pc.if_else(is_null, None, text))
+    if numbers is None:
+        return False
+    copy_numbers(numbers, out)
+    return allow_padding or not (flags(pc.starts_with(text, "0")) & (out >= 1)).any()
+
+
+def _cast(text: pa.Array) -> pa.Array | None:
+    with suppress(pa.ArrowInvalid):
+        text[:100].cast(pa.float64())  # A failing cast does not stop at the first failure.
+        return text.cast(pa.float64())
+    return None
+
+
+def _checked(column: Column, values: Floats, kind: Kind, day_first: bool | None = None) -> Numbers:
+    for marker in _numeric(column.table.nulls):
+        values[values == marker] = np.nan
+    low = float(np.fmin.reduce(values, initial=np.nan))
+    high = float(np.fmax.reduce(values, initial=np.nan))
+    if low < -LARGEST or high > LARGEST:
+        row = int(np.argmax(np.abs(values) > LARGEST))
+        raise column.error(
+            f"{values[row]} is infinite or beyond {LARGEST:g}; "
+            f"correct it, or pass --null={values[row]} to count it as missing",
+            row,
+        )
+    return Numbers(values, kind, low, high, day_first)
+
+
+def _numeric(markers: Iterable[str]) -> list[float]:
+    number = re.compile(r"[+-]?(inf|infinity|(\d+\.?\d*|\.\d+)(e[+-]?\d+)?)", re.IGNORECASE)
+    return [float(marker) for marker in markers if number.fullmatch(marker)]
+
+
+class _Text:
+    """The distinct texts of a column, read as numbers or as dates."""
+
+    def __init__(self, column: Column, levels: Levels, day_first: bool | None = None) -> None:
+        self.column, self.day_first = column, day_first
+        self.levels = levels.without(is_null_marker(levels.text))
+        self.text, self.counts = self.levels.text, self.levels.counts[:-1]
+        self.has_digit = self._matches(r"\p{Nd}") & ~self._matches(_SPREADSHEET_ERROR)
+        self.words = ~self.has_digit
+        self._readings: dict[Kind, Floats] = {}
+
+    def _matches(self, pattern: str) -> Flags:
+        return flags(pc.match_substring_regex(self.text, pattern))
+
+    def _values(self, kind: Kind) -> Floats:
+        if kind not in self._readings:
+            try:
+                if kind == "date":
+                    values, self.day_first = parse_dates(self.text, self.day_first)
+                else:
+                    values = parse_numbers(self.text, self.column.decimal_mark)
+            except AmbiguousSpelling as doubt:
+                at = np.arange(len(self.text)) == doubt.position
+                raise self.error(at, str(doubt)) from None
+            self._readings[kind] = values
+        return self._readings[kind]
+
+    def readable(self, kind: Kind) -> Flags:
+        return ~np.isnan(self._values(kind))
+
+    def share_of(self, kind: Kind) -> float:
+        """Of the cells that have a digit, those that can be read."""
+        if not self.has_digit.any():
+            return 0.0
+        return self.counts[self.readable(kind)].sum() / self.counts[self.has_digit].sum()
+
+    def has_fractions(self) -> bool:
+        values = self._values("number")
+        return bool((values > np.floor(values)).any())
+
+    def has_padding(self) -> bool:
+        """Leading zeros, as in `020`, mark codes. In `02.5` they do not."""
+        return bool(self._matches(_PADDED).any()) and not self.has_fractions()
+
+    def looks_like(self, kind: Kind) -> bool:
+        share = self.share_of(kind)
+        if share < 0.5:
+            return False
+        readable = self.readable(kind)
+        values, others = readable.sum(), (~readable & ~self._matches(_SPREADSHEET_ERROR)).sum()
+        if others == 0:
+            return True
+        if kind == "date" or self.has_fractions():
+            return bool(values >= 3 * min(others, (self.words & ~readable).sum() + 1))
+        return bool(values >= max(_MANY_VALUES, 3 * others) and share >= 0.9)
+
+    def refuse_units(self) -> None:
+        with_unit = self._matches(_WITH_UNIT)
+        if with_unit.sum() > max(_MANY_LEVELS, len(with_unit) / 2):
+            raise self.error(
+                with_unit,
+                "is a number with text attached; remove the text, or pass "
+                f"--categorical {quoted(self.column.name)} if these are codes",
+            )
+
+    def numbers(self, kind: Kind, notes: list[str]) -> Numbers:
+        """A stray word counts as missing. Stray digits are an error, as they hold a value."""
+        stray = ~self.readable(kind)
+        if (stray & self.has_digit).any():
+            raise self.error(
+                stray & self.has_digit,
+                f"is not a {kind} like the other cells; correct it, name it with --null, "
+                f"or fit with --categorical {quoted(self.column.name)}",
+            )
+        if stray.any():
+            notes.append(
+                f"column {quoted(self.column.name)} holds {kind}s, so "
+                f"{counted(int(self.counts[stray].sum()), 'cell')} with a word counted as missing: "
+                f"{listed(self.text.filter(stray)[:6].to_pylist())}"
+            )
+        values = self.levels.per_row(np.append(self._values(kind), np.nan))
+        return _checked(self.column, values, kind, self.day_first)
+
+    def error(self, among: Flags, problem: str) -> Exception:
+        level = int(np.argmax(among))
+        row = self.levels.first_row(level)
+        return self.column.error(f"{quoted(self.text[level].as_py())} {problem}", row)

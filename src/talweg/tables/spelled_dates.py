@@ -1,0 +1,91 @@
+"""Dates and timestamps as people write them."""
+
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from talweg.arrays import Floats
+from talweg.tables.buffers import copy_numbers
+from talweg.tables.levels import flags
+from talweg.tables.spelled_numbers import AmbiguousSpelling
+
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH = f"(?:{'|'.join(_MONTHS)})[a-z]*"
+# A two-digit year needs slashes or a month's name: 1.2.10 is a version, and 10-20-30 a code.
+_DAY = (
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
+    rf"|(?:\d\d?\.?[- ]{_MONTH}\.?|{_MONTH}\.?[- ]\d\d?),?[- ]\d\d(?:\d\d)?"
+)
+_CLOCK = (
+    r"(?:,?[ t](?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))? ?(?P<half>[ap]m)?"
+    r" ?(?:z|utc|(?P<sign>[+-])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?)?"
+)
+_FIELDS = r"(?P<first>\w+)\W+(?P<middle>\w+)\W+(?P<last>\d+)"
+
+
+def parse_dates(text: pa.Array, day_first: bool | None) -> tuple[Floats, bool | None]:
+    """Each text's days since 1970 (UTC) or NaN, and whether days came before months.
+
+    `day_first` decides only where no date in `text` does.
+    """
+    days = np.full(len(text), np.nan)
+    text = pc.utf8_trim_whitespace(text)
+    lower = pc.utf8_lower(text)
+    shaped = flags(pc.match_substring_regex(lower, f"^(?:{_DAY}){_CLOCK}$"))
+    if not shaped.any():
+        return days, day_first
+    for zone in (None, "UTC"):  # ISO 8601, the usual case, is far quicker through Arrow.
+        with suppress(pa.ArrowInvalid):
+            text[:100].cast(pa.timestamp("us", zone))
+            copy_numbers(text.cast(pa.timestamp("us", zone)), days)
+            return days, day_first
+    fields = pc.extract_regex(lower.filter(shaped), f"^{_FIELDS}{_CLOCK}$")
+    by_day, by_month = _days(fields, day_first=True), _days(fields, day_first=False)
+    lead = np.isnan(by_month).sum() - np.isnan(by_day).sum()
+    torn = (by_day != by_month) & ~np.isnan(by_day) & ~np.isnan(by_month)
+    if lead:
+        day_first = bool(lead > 0)
+    elif day_first is None and torn.any():
+        at = int(np.flatnonzero(shaped)[np.argmax(torn)])
+        raise AmbiguousSpelling(at, "may put the day or the month first; write dates as YYYY-MM-DD")
+    days[shaped] = (by_day if day_first else by_month) + _time_of_day(fields)
+    return days, day_first
+
+
+def _number(fields: pa.StructArray, name: str) -> np.ndarray:
+    """A field's number, or its month's. Zero if it is absent."""
+    distinct = fields.field(name).dictionary_encode()
+    numbers = [
+        _MONTHS.index(word[:3]) + 1 if word.isalpha() else float(word or 0)
+        for word in distinct.dictionary.to_pylist()
+    ]
+    return np.array(numbers, float)[distinct.indices.to_numpy()]
+
+
+def _days(fields: pa.StructArray, day_first: bool) -> Floats:
+    first, middle, last = (
+        _number(fields, name).astype(int) for name in ("first", "middle", "last")
+    )
+    year_first = first > 31
+    month_first = flags(pc.utf8_is_alpha(fields.field("first")))
+    if not day_first:
+        month_first = ~year_first & ~flags(pc.utf8_is_alpha(fields.field("middle")))
+    year = np.where(year_first, first, last)
+    year = np.where(year < 69, year + 2000, np.where(year < 100, year + 1900, year))
+    month = np.where(month_first, first, middle)
+    day = np.where(year_first, last, np.where(month_first, middle, first))
+    months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
+    dates = months.astype("datetime64[D]") + (day - 1)
+    exists = (month >= 1) & (month <= 12) & (dates.astype("datetime64[M]") == months)
+    return np.where(exists, dates.astype(np.int64), np.nan)
+
+
+def _time_of_day(fields: pa.StructArray) -> Floats:
+    hour, half = _number(fields, "hour"), fields.field("half")
+    hour = np.where(flags(pc.equal(half, "")), hour, hour % 12 + 12 * flags(pc.equal(half, "pm")))
+    zone = _number(fields, "zone_hour") * 60 + _number(fields, "zone_minute")
+    zone = np.where(flags(pc.equal(fields.field("sign"), "-")), -zone, zone)
+    minutes = hour * 60 + _number(fields, "minute") - zone
+    return (minutes * 60 + _number(fields, "second")) / 86_400

@@ -1,0 +1,72 @@
+"""Numbers as people write them: `1,234.5`, `1.234,5`, `(12)`, `$3`, `4%`."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from talweg.arrays import Floats
+from talweg.tables.buffers import copy_numbers
+from talweg.tables.levels import flags
+
+_OTHER_MARK = {".": ",", ",": "."}
+_REWRITES = [
+    (r"\x{2212}", "-"),
+    (r"^\((.*)\)$|^([^-].*)-$", r"-\1\2"),
+    (r"^([+-]?)\p{Sc} ?| ?\p{Sc}$", r"\1"),
+    (r"^(.*\d) ?%$", r"\1e-2"),
+    (r"^\+", ""),
+]
+
+
+class AmbiguousSpelling(Exception):
+    """The text at `position` has two readings, and nothing in its column or file decides."""
+
+    def __init__(self, position: int, readings: str) -> None:
+        super().__init__(readings)
+        self.position = position
+
+
+def _pattern(mark: str) -> str:
+    gap = f"[{_OTHER_MARK[mark]} '\N{RIGHT SINGLE QUOTATION MARK}]"
+    grouped = rf"[1-9]\d{{0,2}}(?:(?:{gap}\d{{3}})+|(?:,\d\d)+,\d{{3}})"  # Or as in India.
+    return rf"^-?(?:(?:\d+|{grouped})(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d+)?$"
+
+
+def decimal_mark_of(cells: Iterable[str]) -> str | None:
+    """The mark that most of the cells need in order to be numbers, if any need one."""
+    point, comma = re.compile(_pattern(".")), re.compile(_pattern(","))
+    lead = sum(bool(point.match(cell)) - bool(comma.match(cell)) for cell in cells)
+    return None if lead == 0 else "." if lead > 0 else ","
+
+
+def parse_numbers(text: pa.Array, file_mark: str | None) -> Floats:
+    """Each text's value, or NaN, under the decimal mark that explains the most of them."""
+    values = np.full(len(text), np.nan)
+    # Most categories end here, after one cheap test.
+    if not flags(pc.match_substring_regex(text, r"^[^\p{L}]*\p{Nd}[^\p{L}]*([eE].*)?$")).any():
+        return values
+    text = pc.utf8_trim_whitespace(pc.utf8_normalize(text, "NFKD"))
+    for pattern, plain in _REWRITES:
+        text = pc.replace_substring_regex(text, pattern, plain)
+    readings = {mark: _parse(text, mark) for mark in _OTHER_MARK}
+    point, comma = readings["."], readings[","]
+    lead = np.isnan(comma).sum() - np.isnan(point).sum()
+    torn = (point != comma) & ~np.isnan(point) & ~np.isnan(comma)
+    if lead == 0 and file_mark is None and torn.any():
+        at = int(np.argmax(torn))
+        advice = "write the numbers without thousands separators, or with more or fewer decimals"
+        raise AmbiguousSpelling(at, f"may be {point[at]:g} or {comma[at]:g}; {advice}")
+    values = readings[file_mark or "."] if lead == 0 else point if lead > 0 else comma
+    values[flags(pc.match_substring_regex(text, r"(?i)^-?(inf|infinity|∞)$"))] = np.inf
+    return values
+
+
+def _parse(text: pa.Array, mark: str) -> Floats:
+    numbers = pc.if_else(pc.match_substring_regex(text, _pattern(mark)), text, None)
+    numbers = pc.replace_substring_regex(numbers, rf"[^\deE+\-{mark}]", "")
+    values = np.empty(len(text))
+    copy_numbers(pc.replace_substring(numbers, ",", ".").cast(pa.float64()), values)
+    return values

@@ -1,0 +1,1 @@
+"""Finding the weights: consensus rounds of local steps, and a finish on merged statistics."""

@@ -1,0 +1,58 @@
+"""The objective on all rows: `mean loss + l2/2 * |w|²`, the intercept unpenalised."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from talweg.arrays import Floats
+from talweg.compiling.kernels import specialise
+from talweg.models.linear import tile_rows
+from talweg.models.losses import Loss
+from talweg.training.shards import Engine, Shard
+from talweg.training.worker import add_gradient
+
+
+@dataclass(frozen=True)
+class Point:
+    weights: Floats
+    value: float
+    gradient: Floats
+    mean_loss: float
+    mean_curvature: float
+
+
+@dataclass
+class Traffic:
+    """Rounds, and the bytes that they send between the server and the workers, both ways."""
+
+    rounds: int = 0
+    bytes: int = 0
+
+    def add(self, rounds: int, workers: int, floats: int) -> None:
+        self.rounds += rounds
+        self.bytes += rounds * workers * floats * 8
+
+
+class Objective:
+    def __init__(self, engine: Engine, loss: Loss, l2: float) -> None:
+        self.engine, self.loss, self.l2 = engine, loss, l2
+        self.rows, self.workers = sum(engine.shard_sizes), len(engine.shard_sizes)
+        self.traffic = Traffic()
+
+    def at(self, weights: Floats) -> Point:
+        """One pass over the data."""
+        with np.errstate(over="ignore", invalid="ignore"):  # The caller deals with divergence.
+            means = self.engine.total(partial(_sums, self.loss, weights)) / self.rows
+            gradient, (loss, curvature) = means[:-2], means[-2:].tolist()
+            gradient[1:] += self.l2 * weights[1:]
+            value = loss + self.l2 / 2 * float(weights[1:] @ weights[1:])
+        self.traffic.add(1, self.workers, len(weights) + len(means))
+        return Point(weights, value, gradient, loss, curvature)
+
+
+def _sums(loss: Loss, weights: Floats, shard: Shard) -> Floats:
+    sums, tile = np.zeros(len(weights) + 2), np.empty(tile_rows(shard.rows))
+    add = specialise(add_gradient, loss_terms=loss.terms)
+    sums[-2:] = add(shard, 0, shard.stop - shard.start, weights, sums[:-2], tile)
+    return sums

@@ -1,0 +1,99 @@
+"""The options of a fit, checked in one place, and the methods that give them their defaults."""
+
+import math
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+from talweg.errors import TalwegError, quoted
+from talweg.models.losses import LOSSES
+from talweg.rules import RULES
+
+MAX_WORKERS = 1024
+
+
+@dataclass(frozen=True)
+class Method:
+    optimizer: str
+    tau: int
+    drift: float
+
+
+METHODS = {
+    "auto": Method("adam", tau=10, drift=0.0),
+    "casgd": Method("casgd", tau=10, drift=0.5),
+    "local-sgd": Method("sgd", tau=10, drift=0.0),
+    "sync-sgd": Method("sgd", tau=1, drift=0.0),
+}
+
+
+@dataclass
+class Options:
+    """None leaves the choice to talweg. docs/tables.md explains each option."""
+
+    loss: str | None = None
+    l2: float | None = None
+    ignore: Collection[str] = ()
+    categorical: Collection[str] = ()
+    null: Collection[str] = ()
+    method: str = "auto"
+    optimizer: str | None = None
+    learning_rate: float | None = None
+    epochs: int | None = None
+    workers: int | None = None
+    tau: int | None = None
+    drift: float | None = None
+    batch_size: int | None = None
+    batch_growth: float = 1.0
+    seed: int = 0
+    tol: float = 1e-3
+
+    def __post_init__(self) -> None:
+        self._choose("loss", LOSSES)
+        self._choose("method", METHODS)
+        self._choose("optimizer", RULES)
+        for name in ("ignore", "categorical", "null"):
+            given = getattr(self, name)
+            several = isinstance(given, Iterable) and not isinstance(given, str)
+            setattr(self, name, list(map(str, given if several else {given} - {None})))
+        if self.drift == 1:
+            raise TalwegError(
+                "drift must be below 1: workers send (1 - drift) of their change, "
+                "so at 1 the model never moves"
+            )
+        self._number("l2", float, 0, 1e100)
+        self._number("learning_rate", float, 1e-100, 1e100)
+        self._number("drift", float, 0, 1)
+        self._number("batch_growth", float, 1, 1e6)
+        self._number("tol", float, 1e-15, 1)
+        self._number("epochs", int, 1, 10**7)
+        self._number("workers", int, 1, MAX_WORKERS)
+        self._number("tau", int, 1, 10**7)
+        self._number("batch_size", int, 1, 2**62)
+        self._number("seed", int, 0, 2**64)
+        if self.method == "sync-sgd" and self.tau not in (None, 1):
+            raise TalwegError(f"sync-sgd merges after every step; for tau={self.tau} use local-sgd")
+
+    def _given(self, name: str) -> Any:
+        """The option's value, with None standing for its default."""
+        if getattr(self, name) is None:
+            setattr(self, name, getattr(Options, name))
+        return getattr(self, name)
+
+    def _choose(self, name: str, choices: Collection[str]) -> None:
+        if (value := self._given(name)) is None:
+            return
+        if str(value).lower() not in choices:
+            raise TalwegError(f"{name} must be one of {', '.join(choices)}, not {quoted(value)}")
+        setattr(self, name, str(value).lower())
+
+    def _number(self, name: str, kind: type, low: float, high: float) -> None:
+        if (value := self._given(name)) is None:
+            return
+        abstract, noun = (Integral, "a whole number") if kind is int else (Real, "a number")
+        if not isinstance(value, abstract) or math.isnan(value) or not low <= kind(value) <= high:
+            raise TalwegError(
+                f"{name} must be {noun} from {low:g} to {high:g}, not {quoted(value)}"
+            )
+        setattr(self, name, kind(value))

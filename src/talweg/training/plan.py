@@ -1,0 +1,96 @@
+"""The plan of the consensus rounds: options filled in for a table, and the steps that follow."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from talweg.arrays import Floats, Integers
+from talweg.rules import RULES, grown_batch_size
+from talweg.training.objective import Objective
+from talweg.training.options import METHODS, Options
+from talweg.training.shards import Steps
+
+GROWTH_EVERY = 5
+"""Epochs between rises of the batch size, as in the Adadb paper."""
+
+_PAPER_BATCH = 128
+
+
+@dataclass(frozen=True)
+class Plan:
+    optimizer: str
+    learning_rate: float
+    epochs: int
+    tau: int
+    drift: float
+    batch_size: int
+    batch_growth: float
+    tuned: bool
+    """Whether workers share their rule's state and the rate falls to zero, unlike the paper."""
+
+
+def make_plan(options: Options, objective: Objective, squares: Floats) -> Plan:
+    """`squares` holds each feature's sum of squares."""
+    method, tuned = METHODS[options.method], options.method == "auto"
+    optimizer = options.optimizer or method.optimizer
+    rule, shard = RULES[optimizer], max(objective.engine.shard_sizes)
+    batch_size, epochs, rate = _PAPER_BATCH, 1, rule.rate
+    if tuned:
+        # A step updates every weight, so wide models need batches that outweigh that.
+        batch_size = max(min(shard // 500, 512), _PAPER_BATCH, len(squares))
+    batch_size = min(options.batch_size or batch_size, shard)
+    if not tuned:
+        epochs = max(5, math.ceil(2000 / math.ceil(shard / batch_size)))
+    if not rule.adaptive:
+        # The trace of the Hessian is a bound on the curvature in any direction.
+        rate /= objective.loss.peak_curvature * squares.sum() / objective.rows + objective.l2
+    return Plan(
+        optimizer,
+        options.learning_rate or float(rate),
+        options.epochs or epochs,
+        options.tau or method.tau,
+        method.drift if options.drift is None else options.drift,
+        batch_size,
+        options.batch_growth,
+        tuned,
+    )
+
+
+def planned_steps(
+    plan: Plan, shard_sizes: Sequence[int], l2: float, seed: int
+) -> Iterator[tuple[int, Steps]]:
+    """The steps, in whole rounds of about an epoch, each with the epochs that are done by then.
+
+    Every epoch cuts each shuffled shard into batches from a new random row, and takes them in
+    random order. Rounds run on across the end of an epoch.
+    """
+    random = np.random.default_rng([seed, 1])
+    rows = np.array(shard_sizes)[:, None]
+    waiting: list[tuple[Integers, Integers, Floats]] = []
+    taken = planned = 0
+    for epoch in range(plan.epochs):
+        size = grown_batch_size(
+            plan.batch_size, plan.batch_growth, epoch, GROWTH_EVERY, cap=max(shard_sizes)
+        )
+        count = math.ceil(max(shard_sizes) / size)
+        order = random.permuted(np.tile(np.arange(count), (len(rows), 1)), axis=1)
+        remaining = 1 - (epoch + np.arange(count) / count) / plan.epochs
+        waiting.append(
+            (
+                (random.integers(rows) + order * size) % rows,
+                np.full(count, size),
+                plan.learning_rate * (remaining if plan.tuned else np.ones(count)),
+            )
+        )
+        planned += count
+        ready = planned - taken
+        if epoch < plan.epochs - 1:
+            ready -= ready % plan.tau
+        if ready:
+            offsets, sizes, rates = (np.hstack(parts) for parts in zip(*waiting, strict=True))
+            waiting = [(offsets[:, ready:], sizes[ready:], rates[ready:])]
+            now = offsets[:, :ready].copy(), sizes[:ready], rates[:ready]
+            yield epoch + 1, Steps(*now, taken, plan.tau, plan.drift, l2)
+            taken += ready
