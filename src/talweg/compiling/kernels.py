@@ -16,12 +16,16 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.extending import is_jitted
 
+from talweg.compiling import intrinsics
 from talweg.compiling.rebinding import Function, rebind
 
 F = TypeVar("F", bound=Function)
 
 INGREDIENT: Any = None
 """The value of a global that `specialise` replaces, such as a kernel's loss."""
+
+# A function of these alone is inlined, since a call would stop its caller's loop from vectorising.
+_SCALARS = {float, bool, tuple[float, ...], tuple[float, float, float]}
 
 _built: dict[str, Function] = {}
 
@@ -59,6 +63,7 @@ def _jit(function: Function, inner: bool) -> Function:
             nogil=True,
             error_model="numpy",
             fastmath={"contract", "reassoc"} if "reorders_sums" in vars(function) else {"contract"},
+            forceinline=inner and set(function.__annotations__.values()) <= _SCALARS,
             _nrt=False,
             no_cfunc_wrapper=True,
             no_cpython_wrapper=inner,
@@ -70,7 +75,8 @@ def _jit(function: Function, inner: bool) -> Function:
 
 
 def _digest(function: Function) -> str:
-    parts = [_file_digest(__file__), _file_digest(function.__code__.co_filename)]
+    files = [__file__, intrinsics.__file__, function.__code__.co_filename]
+    parts = list(map(_file_digest, files))
     parts += [repr(getattr(hint, "_fields", "")) for hint in function.__annotations__.values()]
     for name, value in function.__globals__.items():
         if is_jitted(value):

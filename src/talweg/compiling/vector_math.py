@@ -7,8 +7,8 @@ import numpy as np
 _LOG2_E = 1 / math.log(2)
 _LN2_HIGH = 0.6931471803691238  # Its low bits are zero, so small multiples are exact.
 _LN2_LOW = 1.9082149292705877e-10
-_EXP_SERIES = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
-_ATANH_SERIES = tuple(1 / power for power in range(31, 0, -2))
+_EXP_SERIES = np.array([1 / math.factorial(power) for power in range(12, -1, -1)])
+_ATANH_SERIES = 1 / np.arange(31, 0, -2)
 
 
 def exp(x: float) -> float:
@@ -18,17 +18,16 @@ def exp(x: float) -> float:
     twos = np.floor(x * _LOG2_E + 0.5)
     rest = x - twos * _LN2_HIGH - twos * _LN2_LOW
     power_of_two = np.int64((np.int64(twos) + 1023) << 52).view(np.float64)
-    return _polynomial(_EXP_SERIES, rest) * float(power_of_two)
+    series = 0.0
+    for term in range(len(_EXP_SERIES)):
+        series = series * rest + _EXP_SERIES[term]
+    return series * float(power_of_two)
 
 
 def log1p_of_fraction(x: float) -> float:
     """log(1 + x) for x in [0, 1], to about 15 digits."""
     ratio = x / (2.0 + x)
-    return 2.0 * ratio * _polynomial(_ATANH_SERIES, ratio * ratio)
-
-
-def _polynomial(coefficients: tuple[float, ...], x: float) -> float:
-    total = 0.0
-    for index in range(len(coefficients)):
-        total = total * x + coefficients[index]
-    return total
+    series = 0.0
+    for term in range(len(_ATANH_SERIES)):
+        series = series * (ratio * ratio) + _ATANH_SERIES[term]
+    return 2.0 * ratio * series

@@ -1,7 +1,7 @@
 """The linear model's scores and gradients over a tile of adjacent rows.
 
 These are plain functions that kernels compile. They go column by column, which vectorises numbers.
-Categories go four columns at a time, so that one column's repeated levels do not stall the next row.
+Categories go four columns at a time, so that a repeated level does not stall the next row.
 """
 
 import numpy as np

@@ -16,7 +16,7 @@ from talweg.models.target import Target, read_target
 from talweg.progress import Progress, no_progress
 from talweg.tables.encoder import Encoder, Findings, encode
 from talweg.tables.profile import CONSTANT, CategoryColumn, LeftOut, NumberColumn
-from talweg.tables.table import Table
+from talweg.tables.table import Column, Table
 from talweg.threads import Threads
 
 MISSING = "(missing)"
@@ -64,10 +64,9 @@ class Model:
         return pa.table({"prediction": labels, "probability": mean})
 
     def evaluate(
-        self, table: Table, findings: Findings, progress: Progress = no_progress
+        self, table: Table, column: Column, findings: Findings, progress: Progress = no_progress
     ) -> dict[str, Any]:
-        """The loss and the usual metrics, over the rows that have a target."""
-        column = table.column(self.target.name)
+        """The loss and the usual metrics, over the rows that have a target in `column`."""
         values = read_target(self.target, column, findings.notes)
         present = ~np.isnan(values)
         if not present.any():

@@ -31,12 +31,12 @@ RULES: dict[str, Rule] = {}
 
 
 def rule(
-    *state: str, rate: float, adaptive: bool = True, **options: float
+    state: str, options: Mapping[str, float], rate: float, adaptive: bool = True
 ) -> Callable[[Update], Update]:
     """Enrol an update, which makes it an `--optimizer` and a subject of the common tests."""
 
     def enrol(update: Update) -> Update:
-        RULES[update.__name__] = Rule(update, state, options, rate, adaptive)
+        RULES[update.__name__] = Rule(update, tuple(state.split()), options, rate, adaptive)
         return update
 
     return enrol
@@ -69,33 +69,33 @@ def _moments(m: float, v: float, g: float, options: Values) -> Values:
     return _average(m, g, options[0]), _average(v, g * g, options[1])
 
 
-@rule(rate=0.5, adaptive=False)
+@rule("", {}, rate=1.0, adaptive=False)
 def sgd(held: Values, g: float, step: float, lr: float, options: Values) -> Values:
     return (held[0] - lr * g,)
 
 
-@rule("momentum_buffer", rate=0.05, adaptive=False, momentum=0.9)
+@rule("momentum_buffer", {"momentum": 0.9}, rate=0.1, adaptive=False)
 def momentum(held: Values, g: float, step: float, lr: float, options: Values) -> Values:
     w, velocity = held
     velocity = options[0] * velocity + g
     return w - lr * velocity, velocity
 
 
-@rule("momentum_buffer", rate=0.05, adaptive=False, momentum=0.9)
+@rule("momentum_buffer", {"momentum": 0.9}, rate=0.1, adaptive=False)
 def nesterov(held: Values, g: float, step: float, lr: float, options: Values) -> Values:
     w, velocity = held
     velocity = options[0] * velocity + g
     return w - lr * (g + options[0] * velocity), velocity
 
 
-@rule("sum", rate=0.1, eps=1e-10)
+@rule("sum", {"eps": 1e-10}, rate=0.1)
 def adagrad(held: Values, g: float, step: float, lr: float, options: Values) -> Values:
     w, squares = held
     squares = squares + g * g
     return w - lr * g / (sqrt(squares) + options[0]), squares
 
 
-@rule("square_avg", "acc_delta", rate=1.0, rho=0.9, eps=1e-6)
+@rule("square_avg acc_delta", {"rho": 0.9, "eps": 1e-6}, rate=1.0)
 def adadelta(held: Values, g: float, step: float, lr: float, options: Values) -> Values:
     w, v, moves = held
     rho, eps = options
@@ -104,7 +104,7 @@ def adadelta(held: Values, g: float, step: float, lr: float, options: Values) ->
     return w - lr * move, v, _average(moves, move * move, rho)
 
 
-@rule("square_avg", rate=0.005, alpha=0.99, eps=1e-8)
+@rule("square_avg", {"alpha": 0.99, "eps": 1e-8}, rate=0.002)
 def rmsprop(held: Values, g: float, step: float, lr: float, options: Values) -> Values:
     w, v = held
     alpha, eps = options
@@ -112,7 +112,7 @@ def rmsprop(held: Values, g: float, step: float, lr: float, options: Values) -> 
     return w - lr * g / (sqrt(v) + eps), v
 
 
-@rule("square_avg", rate=0.005, beta=0.9, eps=1e-8)
+@rule("square_avg", {"beta": 0.9, "eps": 1e-8}, rate=0.002)
 def casgd(held: Values, g: float, step: float, lr: float, options: Values) -> Values:
     """Lines 8 to 10 of CASGD's Algorithm 1 (Vaswani): RMSprop with `eps` under the root."""
     w, v = held
@@ -124,20 +124,20 @@ def casgd(held: Values, g: float, step: float, lr: float, options: Values) -> Va
 _ADAM = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
 
 
-@rule("exp_avg", "exp_avg_sq", rate=0.01, adaptive=True, **_ADAM)
+@rule("exp_avg exp_avg_sq", _ADAM, rate=0.004)
 def adam(held: Values, g: float, step: float, lr: float, options: Values) -> Values:
     w, m, v = held
     m, v = _moments(m, v, g, options)
     return w - lr * _adam_direction(m, v, step, options), m, v
 
 
-@rule("exp_avg", "exp_avg_sq", rate=0.01, adaptive=True, **_ADAM, weight_decay=0.01)
+@rule("exp_avg exp_avg_sq", _ADAM | {"weight_decay": 0.01}, rate=0.004)
 def adamw(held: Values, g: float, step: float, lr: float, options: Values) -> Values:
     w, m, v = held
     return adam((w * (1 - lr * options[3]), m, v), g, step, lr, options)
 
 
-@rule("exp_avg", "exp_avg_sq", "max_exp_avg_sq", rate=0.01, adaptive=True, **_ADAM)
+@rule("exp_avg exp_avg_sq max_exp_avg_sq", _ADAM, rate=0.004)
 def amsgrad(held: Values, g: float, step: float, lr: float, options: Values) -> Values:
     w, m, v, peak = held
     m, v = _moments(m, v, g, options)
@@ -145,7 +145,7 @@ def amsgrad(held: Values, g: float, step: float, lr: float, options: Values) -> 
     return w - lr * _adam_direction(m, peak, step, options), m, v, peak
 
 
-@rule("exp_avg", "exp_avg_var", rate=0.01, adaptive=True, **_ADAM)
+@rule("exp_avg exp_avg_var", _ADAM, rate=0.004)
 def adabelief(held: Values, g: float, step: float, lr: float, options: Values) -> Values:
     """Adam over the gradient's distance from its running mean, without rectification."""
     w, m, v = held
@@ -155,7 +155,7 @@ def adabelief(held: Values, g: float, step: float, lr: float, options: Values) -
     return w - lr * _adam_direction(m, v, step, options), m, v
 
 
-@rule("exp_avg", "exp_avg_sq", "grad_1", rate=0.02, adaptive=True, **_ADAM)
+@rule("exp_avg exp_avg_sq grad_1", _ADAM, rate=0.008)
 def diffgrad(held: Values, g: float, step: float, lr: float, options: Values) -> Values:
     """Adam's step times `sigmoid(|g1 - g|)`, where `g1` is the previous gradient."""
     w, m, v, g1 = held
@@ -163,23 +163,16 @@ def diffgrad(held: Values, g: float, step: float, lr: float, options: Values) ->
     return w - lr * _friction(g1 - g) * _adam_direction(m, v, step, options), m, v, g
 
 
-@rule(
-    *("exp_avg", "exp_avg_sq", "grad_1", "grad_2", "grad_3"),
-    rate=0.01,
-    adaptive=True,
-    **_ADAM,
-    beta3=0.999,
-    boost=0.1,
-)
+@rule("exp_avg exp_avg_sq grad_1 grad_2 grad_3", _ADAM | {"beta3": 0.999, "r": 0.1}, rate=0.004)
 def adadb(held: Values, g: float, step: float, lr: float, options: Values) -> Values:
-    """Adam's step times `s` where the gradient changed sign, and `1 + boost * s` elsewhere.
+    """Adam's step times `s` where the gradient changed sign, and `1 + r * s` elsewhere.
 
     `s = sigmoid(|β3(g1 - g) + β3²(g2 - g1) + β3³(g3 - g2)|)` over the last three gradients
     (Khan, Jawad and Khan, IEEE Access 2021).
     """
     w, m, v, g1, g2, g3 = held
-    beta3, boost = options[3], options[4]
+    beta3, r = options[3], options[4]
     m, v = _moments(m, v, g, options)
     s = _friction(beta3 * (g1 - g + beta3 * (g2 - g1 + beta3 * (g3 - g2))))
-    friction = where(_sign(g) == _sign(g1), 1 + boost * s, s)
+    friction = where(_sign(g) == _sign(g1), 1 + r * s, s)
     return w - lr * friction * _adam_direction(m, v, step, options), m, v, g, g1, g2

@@ -30,7 +30,8 @@ def copy_numbers(chunk: pa.Array, out: Floats) -> None:
     whole = f"i{kind.bit_width // 8}"
     if types.is_decimal(kind):
         if kind.precision > 18:
-            return copy_numbers(chunk.cast(pa.float64()), out)
+            copy_numbers(chunk.cast(pa.float64()), out)
+            return
         # The low word holds the whole value, and this is ten times as fast as Arrow's cast.
         low = values_of(chunk, "i4" if kind.bit_width == 32 else "i8", kind.bit_width // 64 or 1)
         np.divide(low, 10.0**kind.scale, out=out)
@@ -44,7 +45,6 @@ def copy_numbers(chunk: pa.Array, out: Floats) -> None:
         out[:] = values_of(chunk, kind.to_pandas_dtype())
     if chunk.null_count:
         _blank_nulls(_validity(chunk), out)
-    return None
 
 
 def copy_codes(indices: pa.Array, recoding: Integers, out: Integers, counts: Integers) -> None:

@@ -143,9 +143,11 @@ def _parse(file: Path, content: bytes, start: int, layout: _Layout) -> pa.Table:
     def parse(careful: bool) -> pa.Table:
         return arrow_csv.read_csv(
             pa.BufferReader(body),
-            arrow_csv.ReadOptions(not careful, MAX_LINE_BYTES, column_names=layout.header),
+            arrow_csv.ReadOptions(
+                use_threads=not careful, block_size=MAX_LINE_BYTES, column_names=layout.header
+            ),
             arrow_csv.ParseOptions(
-                layout.separator,
+                delimiter=layout.separator,
                 newlines_in_values=b'"' in content,
                 invalid_row_handler=on_ragged if careful else None,
             ),

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -125,7 +125,7 @@ def learn_encoding(
     if ids := [c.name for c in columns if isinstance(c, LeftOut) and c.reason == UNIQUE]:
         notes.append(f"left out as {UNIQUE}: {listed(ids, 20)}; --categorical keeps a column")
     encoder = Encoder(columns, table.nulls)
-    squares = [
+    squares: list[Any] = [
         [table.rows, *(table.rows - counts[column.name] for column in encoder.numbers)],
         [counts[name] for name in encoder.gap_features],
         *(counts[column.name] for column in encoder.categories),
@@ -164,8 +164,9 @@ def encode(
         slots.put_codes(slot, cells.codes, level_of[cells.level_of], len(known.levels) + 1)
         if unseen := cells.counts[new].sum():
             notes.append(
-                f"column {quoted(known.name)} has {counted(int(unseen), 'cell')} with a level unseen "
-                f"in training, scored as the average level: {listed(found.filter(new)[:6].to_pylist())}"
+                f"column {quoted(known.name)} has {counted(int(unseen), 'cell')} with a level "
+                "unseen in training, scored as the average level: "
+                f"{listed(found.filter(new)[:6].to_pylist())}"
             )
         return int(unseen)
 

@@ -37,18 +37,16 @@ def frame_source(frame: nw.DataFrame[Any], names: Sequence[str] | None = None) -
 
 def matrix_source(matrix: np.ndarray, names: Sequence[str]) -> Source:
     positions = {name: index for index, name in enumerate(names)}
+    typed = matrix.dtype.kind != "U"  # NumPy turns numbers into text if a neighbour is text.
     return Source(
-        "the array", names, len(matrix), lambda name: cells_of(matrix[:, positions[name]])
+        "the array", names, len(matrix), lambda name: cells_of(matrix[:, positions[name]], typed)
     )
 
 
-def cells_of(values: Any) -> Cells:
+def cells_of(values: Any, typed: bool = True) -> Cells:
     """The cells of a narwhals series or a NumPy vector."""
-    typed = True
     try:
         if isinstance(values, np.ndarray):
-            # NumPy turns numbers into text when one of their neighbours is text.
-            typed = values.dtype.kind != "U" or values.base is None
             # Floats keep their NaNs, which spares a pass to find them.
             array = pa.array(values, from_pandas=values.dtype.kind == "O")
         else:

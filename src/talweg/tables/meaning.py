@@ -58,7 +58,7 @@ def interpret(column: Column, notes: list[str]) -> Numbers | Levels:
     text = _Text(column, levels)
     if text.looks_like("date"):
         return text.numbers("date", notes)
-    if text.looks_like("number") and not text.has_padding():
+    if text.looks_like("number") and not text.has_padding():  # noqa: SIM102
         # Whoever stored numbers as text meant codes, unless they are plainly measurements.
         if not declared_text or (text.has_fractions() and len(levels.values) > _MANY_LEVELS):
             return text.numbers("number", notes)

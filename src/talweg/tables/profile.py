@@ -50,8 +50,7 @@ def spread(values: Floats, low: float, high: float) -> tuple[int, float, float]:
     span = high - low
     # Values that differ only by rounding are one value. So are those too small to divide by.
     if not span > max(4 * math.ulp(max(-low, high)), sys.float_info.min * 1e20):
-        count = len(values) - np.count_nonzero(np.isnan(values))
-        return int(count), low, 0.0
+        return int(np.count_nonzero(~np.isnan(values))), low, 0.0
     # In units of the span, so that neither a large offset nor a tiny scale costs digits.
     count, total, _ = _sums(values, low, 1 / span)
     mean = low + total / count * span

@@ -21,7 +21,7 @@ class Method:
 
 
 METHODS = {
-    "auto": Method("adam", tau=10, drift=0.0),
+    "auto": Method("adagrad", tau=10, drift=0.0),
     "casgd": Method("casgd", tau=10, drift=0.5),
     "local-sgd": Method("sgd", tau=10, drift=0.0),
     "sync-sgd": Method("sgd", tau=1, drift=0.0),

@@ -16,6 +16,8 @@ GROWTH_EVERY = 5
 """Epochs between rises of the batch size, as in the Adadb paper."""
 
 _PAPER_BATCH = 128
+_PAPER_STEPS = 2_000
+_TUNED_STEPS = 4_000
 
 
 @dataclass(frozen=True)
@@ -36,16 +38,22 @@ def make_plan(options: Options, objective: Objective, squares: Floats) -> Plan:
     method, tuned = METHODS[options.method], options.method == "auto"
     optimizer = options.optimizer or method.optimizer
     rule, shard = RULES[optimizer], max(objective.engine.shard_sizes)
-    batch_size, epochs, rate = _PAPER_BATCH, 1, rule.rate
+    mean_square_norm = squares.sum() / objective.rows
+    batch_size = _PAPER_BATCH
     if tuned:
-        # A step updates every weight, so wide models need batches that outweigh that.
-        batch_size = max(min(shard // 500, 512), _PAPER_BATCH, len(squares))
+        # A step updates every weight, so a wide model needs batches that outweigh that.
+        outweighing = math.ceil(8 * len(squares) / mean_square_norm)
+        batch_size = max(min(shard // _TUNED_STEPS, 512), _PAPER_BATCH, outweighing)
     batch_size = min(options.batch_size or batch_size, shard)
-    if not tuned:
-        epochs = max(5, math.ceil(2000 / math.ceil(shard / batch_size)))
-    if not rule.adaptive:
-        # The trace of the Hessian is a bound on the curvature in any direction.
-        rate /= objective.loss.peak_curvature * squares.sum() / objective.rows + objective.l2
+    if tuned:  # More workers take fewer steps each, and have the cores for another epoch.
+        epochs = math.ceil(math.sqrt(objective.workers / 4))
+    else:
+        epochs = max(5, math.ceil(_PAPER_STEPS / math.ceil(shard / batch_size)))
+    curvature = objective.loss.peak_curvature
+    if rule.adaptive:  # A flatter loss has its optimum further away.
+        rate = rule.rate / math.sqrt(curvature)
+    else:  # The trace of the Hessian bounds the curvature in any direction.
+        rate = rule.rate / (curvature * mean_square_norm + objective.l2)
     return Plan(
         optimizer,
         options.learning_rate or float(rate),

@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from numba.np.unsafe.ndarray import to_fixed_tuple
-
 from talweg.arrays import Floats, Integers
 from talweg.compiling import vector_math
+from talweg.compiling.intrinsics import read_column, write_column
 from talweg.compiling.kernels import INGREDIENT, reorders_sums
 from talweg.models.linear import add_tile_gradient, score_tile
 from talweg.models.losses import Loss, Terms
@@ -60,16 +59,15 @@ def local_steps(
 
 def _apply_rule(held: Floats, gradient: Floats, factor: float, step: float, rate: float) -> None:
     for feature in range(len(gradient)):
-        before = to_fixed_tuple(held[:, feature], HELD)
+        before = read_column(held, feature, HELD)
         after = update(before, gradient[feature] * factor, step, rate, OPTIONS)
-        for row in range(HELD):
-            held[row, feature] = after[row]
+        write_column(held, feature, after)
 
 
 def add_gradient(
     shard: Shard, offset: int, count: int, weights: Floats, gradient: Floats, tile: Floats
 ) -> tuple[float, float]:
-    """Add the loss gradients of `count` rows, and return the sums of their losses and curvatures."""
+    """Add the loss gradients of `count` rows. Returns their total loss and curvature."""
     loss = curvature = 0.0
     at = shard.start + offset
     while count > 0:

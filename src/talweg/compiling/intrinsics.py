@@ -1,0 +1,65 @@
+"""The few operations that kernels need and numba lacks."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from numba import extending, types
+from numba.core import cgutils
+
+intrinsic: Callable[..., Callable[[Any], Any]] = extending.intrinsic
+
+yield_processor = types.ExternalFunction(
+    "SwitchToThread" if sys.platform == "win32" else "sched_yield", types.int32()
+)
+
+
+@intrinsic(prefer_literal=True)
+def atomic_increment(_: Any, array: Any) -> Any:
+    """Add 1 to `array[0]`, and return what it held before."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        cell = context.make_array(array)(context, builder, arguments[0]).data
+        return builder.atomic_rmw("add", cell, context.get_constant(types.int64, 1), "acq_rel")
+
+    return types.int64(array), generate
+
+
+@intrinsic(prefer_literal=True)
+def atomic_load(_: Any, array: Any) -> Any:
+    """`array[0]`, read anew each time."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        cell = context.make_array(array)(context, builder, arguments[0]).data
+        return builder.load_atomic(cell, "acquire", 8)
+
+    return types.int64(array), generate
+
+
+@intrinsic(prefer_literal=True)
+def read_column(_: Any, matrix: Any, column: Any, height: Any) -> Any:
+    """`tuple(matrix[:, column])` for a constant height. With no loop, its caller vectorises."""
+    result = types.UniTuple(matrix.dtype, height.literal_value)
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        cells = _column_cells(context, builder, matrix, arguments, len(result))
+        return context.make_tuple(builder, result, [builder.load(cell) for cell in cells])
+
+    return result(matrix, types.intp, height), generate
+
+
+@intrinsic(prefer_literal=True)
+def write_column(_: Any, matrix: Any, column: Any, values: Any) -> Any:
+    """`matrix[:, column] = values`, likewise."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        for row, cell in enumerate(_column_cells(context, builder, matrix, arguments, len(values))):
+            builder.store(builder.extract_value(arguments[2], row), cell)
+
+    return types.none(matrix, types.intp, types.UniTuple(matrix.dtype, len(values))), generate
+
+
+def _column_cells(context: Any, builder: Any, matrix: Any, arguments: Any, height: int) -> Any:
+    array = context.make_array(matrix)(context, builder, arguments[0])
+    places = [[context.get_constant(types.intp, row), arguments[1]] for row in range(height)]
+    return [cgutils.get_item_pointer(context, builder, matrix, array, place) for place in places]

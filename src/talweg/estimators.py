@@ -1,0 +1,264 @@
+"""scikit-learn estimators over paths, data frames and arrays."""
+
+import os
+import warnings
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import narwhals as nw
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
+
+from talweg.arrays import Floats
+from talweg.errors import TalwegError, TalwegWarning, counted
+from talweg.fitting import fit_model
+from talweg.models.losses import LOSSES
+from talweg.models.model import Model
+from talweg.models.storage import load_model, save_model
+from talweg.tables.encoder import Findings
+from talweg.tables.frames import as_frame, cells_of, frame_source, matrix_source
+from talweg.tables.paths import open_files
+from talweg.tables.table import Column, Source, Table
+from talweg.training.options import Options
+
+PathLike = str | os.PathLike[str]
+
+
+class _Estimator(BaseEstimator):  # type: ignore[misc]
+    _default_loss: str
+    _headline: str
+
+    def __init__(
+        self,
+        *,
+        loss: str | None = None,
+        l2: float | None = None,
+        ignore: Collection[str] = (),
+        categorical: Collection[str] = (),
+        null: Collection[str] = (),
+        method: str = "auto",
+        optimizer: str | None = None,
+        learning_rate: float | None = None,
+        epochs: int | None = None,
+        workers: int | None = None,
+        tau: int | None = None,
+        drift: float | None = None,
+        batch_size: int | None = None,
+        batch_growth: float = Options.batch_growth,
+        seed: int = Options.seed,
+        tol: float = Options.tol,
+    ) -> None:
+        self.loss = loss
+        self.l2 = l2
+        self.ignore = ignore
+        self.categorical = categorical
+        self.null = null
+        self.method = method
+        self.optimizer = optimizer
+        self.learning_rate = learning_rate
+        self.epochs = epochs
+        self.workers = workers
+        self.tau = tau
+        self.drift = drift
+        self.batch_size = batch_size
+        self.batch_growth = batch_growth
+        self.seed = seed
+        self.tol = tol
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Fit a path, frame or array `X`. `y` is the name of its target column, or the values."""
+        options = Options(**self.get_params() | {"loss": self.loss or self._default_loss})
+        if LOSSES[str(options.loss)].classifies != isinstance(self, Classifier):
+            raise TalwegError(f"a {type(self).__name__} cannot use the {options.loss} loss")
+        if y is None:
+            raise TalwegError("fit requires y to be passed, but the target y is None")
+        table = self._table(X, [y] if isinstance(y, str) else [], list(options.null))
+        self.model_ = fit_model(table, _target_column(table, y), options)
+        _warn(self.summary_["notes"])
+        if not self.converged_:
+            message = f"the fit stopped an estimated {self.summary_['gap']:.2%} above the optimum"
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        return self
+
+    def evaluate(self, X: Any, y: Any = None) -> dict[str, Any]:
+        """The loss and the usual metrics. `y` defaults to the column that was the target."""
+        findings, table = Findings(), self._scoring_table(X)
+        target = _target_column(table, self.model_.target.name if y is None else y)
+        metrics = self.model_.evaluate(table, target, findings)
+        _warn(findings.notes)
+        return metrics
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² or accuracy. `y` is the name of a column of `X`, or the values."""
+        if not isinstance(y, str):
+            return super().score(X, y, sample_weight)
+        if sample_weight is not None:
+            raise TalwegError("sample_weight needs y as values, not as a column's name")
+        score = self.evaluate(X, y)[self._headline]
+        return np.nan if score is None else score
+
+    def save(self, path: PathLike) -> None:
+        """Write the model file, which `talweg.load` and the command line read."""
+        check_is_fitted(self)
+        save_model(self.model_, Path(path))
+
+    @property
+    def summary_(self) -> dict[str, Any]:
+        """What `talweg fit --json` prints."""
+        return dict(self.model_.summary)
+
+    @property
+    def converged_(self) -> bool:
+        return self.model_.summary["converged"]
+
+    @property
+    def coefficients_(self) -> dict[str, float]:
+        """From `column` or `column=level` to its coefficient, in the data's own units."""
+        return self.model_.coefficients()[1]
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self.model_.encoder.columns)
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        names = [column.name for column in self.model_.encoder.columns]
+        if names == _array_names(len(names)):
+            raise AttributeError("the model was fitted on an array, which has no column names")
+        return np.array(names, object)
+
+    def _scores(self, X: Any) -> Floats:
+        findings, table = Findings(), self._scoring_table(X)
+        scores = self.model_.scores(table, findings)
+        _warn(findings.notes)
+        return scores
+
+    def _scoring_table(self, X: Any) -> Table:
+        check_is_fitted(self)
+        encoder = self.model_.encoder
+        names = [column.name for column in encoder.columns]
+        return self._table(X, self.model_.needed_columns, encoder.nulls, names)
+
+    def _table(
+        self, X: Any, expected: list[str], nulls: Sequence[str], fitted: list[str] | None = None
+    ) -> Table:
+        """Columns go by name. They go by position if `X`, or what was `fitted`, is an array."""
+        if isinstance(X, str | os.PathLike):
+            return open_files(X, expected, nulls)
+        frame = as_frame(X)
+        if frame is None:
+            X = check_array(X, dtype=None, ensure_all_finite=False, estimator=self)
+        elif fitted != _array_names(len(fitted or ())) or set(expected) <= set(frame.columns):
+            return Table([frame_source(frame)], nulls)
+        width = X.shape[1] if frame is None else len(frame.columns)
+        names = _array_names(width) if fitted is None else fitted
+        if width != len(names):
+            raise TalwegError(
+                f"X has {width} features, but {type(self).__name__} is expecting "
+                f"{len(names)} features as input"
+            )
+        source = matrix_source(X, names) if frame is None else frame_source(frame, names)
+        return Table([source], nulls)
+
+
+class Regressor(_Estimator, RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """Ridge regression on a raw table. The parameters are the flags of `talweg fit`.
+
+    >>> import pyarrow as pa
+    >>> flats = pa.table({"area": [30, 50, 70, 90], "price": [100, 160, 220, 280]})
+    >>> round(Regressor(l2=0).fit(flats, "price").coefficients_["area"], 6)
+    3.0
+    """
+
+    _default_loss, _headline = "squared", "r2"
+
+    def predict(self, X: Any) -> Floats:
+        scores = self._scores(X)
+        return self.model_.target.loss.mean(scores)
+
+    @property
+    def coef_(self) -> Floats:
+        """The values of `coefficients_`."""
+        return np.array(list(self.coefficients_.values()))
+
+    @property
+    def intercept_(self) -> float:
+        return self.model_.coefficients()[0]
+
+
+class Classifier(_Estimator, ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """Logistic regression of two classes on a raw table, with the parameters of `Regressor`."""
+
+    _default_loss, _headline = "logistic", "accuracy"
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+    def decision_function(self, X: Any) -> Floats:
+        """The log odds of `classes_[1]`."""
+        return self._scores(X)
+
+    def predict(self, X: Any) -> np.ndarray:
+        later = self._scores(X) > 0
+        return self.classes_[later.view(np.int8)]
+
+    def predict_proba(self, X: Any) -> Floats:
+        scores = self._scores(X)
+        return self.model_.target.loss.mean(np.column_stack([-scores, scores]))
+
+    @property
+    def classes_(self) -> np.ndarray:
+        assert self.model_.target.labels is not None
+        return self.model_.target.labels.to_numpy(zero_copy_only=False)
+
+    @property
+    def coef_(self) -> Floats:
+        """The values of `coefficients_`, as one row."""
+        return np.array([list(self.coefficients_.values())])
+
+    @property
+    def intercept_(self) -> Floats:
+        return np.array([self.model_.coefficients()[0]])
+
+
+def load(path: PathLike) -> Regressor | Classifier:
+    """Open a model file from `save` or from `talweg fit`."""
+    model: Model = load_model(Path(path))
+    estimator = Classifier() if model.target.loss.classifies else Regressor()
+    estimator.set_params(**model.options)
+    estimator.model_ = model
+    return estimator
+
+
+def _array_names(width: int) -> list[str]:
+    return [f"x{index}" for index in range(width)]
+
+
+def _target_column(table: Table, y: Any) -> Column:
+    if isinstance(y, str):
+        return table.column(table.resolve(y))
+    values = nw.from_native(y, series_only=True, pass_through=True)
+    if not isinstance(values, nw.Series):
+        values = column_or_1d(np.array(y, object) if isinstance(y, list) else y, warn=True)
+    name = str(getattr(values, "name", None) or "y")
+    if len(values) != table.rows:
+        raise TalwegError(
+            f"{table.label} has {counted(table.rows, 'row')}, but y has {len(values):,}"
+        )
+    source = Source("the target", [name], len(values), lambda _: cells_of(values))
+    return Table([source], table.nulls).column(name)
+
+
+def _warn(notes: Iterable[str]) -> None:
+    for note in notes:
+        warnings.warn(note, TalwegWarning, stacklevel=3)
