@@ -1,11 +1,13 @@
 """From a table to a model on this machine: read, encode, shuffle, train."""
 
+import math
 from dataclasses import asdict, replace
 from time import perf_counter
 
 import numpy as np
 
 from talweg.arrays import Floats
+from talweg.engines.blas import serial_blas
 from talweg.engines.local import LocalEngine
 from talweg.errors import TalwegError, counted, quoted
 from talweg.models.losses import LOSSES
@@ -14,9 +16,9 @@ from talweg.models.target import Target, learn_target
 from talweg.progress import Progress, no_progress
 from talweg.tables.encoder import Encoder, learn_encoding
 from talweg.tables.profile import IGNORED, LeftOut, spread
-from talweg.tables.rows import Slots, shuffled_order, standardise
+from talweg.tables.rows import Slots, shuffle, standardised
 from talweg.tables.table import Column, Table
-from talweg.threads import Threads, serial_blas
+from talweg.threads import Threads
 from talweg.training.options import Options
 from talweg.training.train import Problem, train
 
@@ -46,15 +48,15 @@ def fit_model(
         notes.append(f"left out {counted(without_target, 'row')} with no {quoted(target.name)}")
         values = values[present]
     centre, unit = _target_scale(target, values)
-    order, targets = shuffled_order(table.rows, options.seed), np.empty(table.rows)
-    standardise(values, order, centre, 1 / unit if unit else 0.0, targets)
+    order = shuffle(table.rows, options.seed)
+    targets = standardised(values, order, centre, unit or math.inf)
     del values, present
 
     small = table.rows * len(features) <= SMALL_CELLS
     # Rounding to float32 would let exactly collinear columns differ, which only a penalty hides.
     precise = small or (options.l2 is not None and options.l2 * table.rows < 0.01)
-    with Threads(table.rows, options.workers) as threads, serial_blas:
-        slots = Slots(len(features), order, precise)
+    with Threads(table.rows, options.workers) as threads, serial_blas():
+        slots = Slots(table.rows, len(features), order, precise)
         encoded = learn_encoding(table, features, categorical, slots, threads, notes, progress)
         read = perf_counter()
         workers = min(options.workers or threads.count, table.rows)

@@ -2,13 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from functools import cached_property
-from threading import Lock
 from typing import Self, TypeVar
 
 import pyarrow as pa
-from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -36,29 +32,3 @@ class Threads:
 
     def __exit__(self, *_: object) -> None:
         self._pool.shutdown(cancel_futures=True)
-
-
-class _SerialBlas:
-    """Keeps BLAS to one thread while any fit runs. Its idle threads spin on our workers' cores."""
-
-    def __init__(self) -> None:
-        self._lock, self._users, self._restore = Lock(), 0, ExitStack()
-
-    @cached_property
-    def _libraries(self) -> ThreadpoolController:
-        return ThreadpoolController()
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._users:
-                self._restore.enter_context(self._libraries.limit(limits=1, user_api="blas"))
-            self._users += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                self._restore.close()
-
-
-serial_blas = _SerialBlas()

@@ -8,7 +8,6 @@ over a cache line. They therefore cannot allocate: callers pass in scratch space
 """
 
 import hashlib
-from contextlib import suppress
 from functools import cache, partial, wraps
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -17,6 +16,7 @@ import numba
 from numba.extending import is_jitted
 
 from talweg.compiling import intrinsics
+from talweg.compiling.disk_cache import enable_caching
 from talweg.compiling.rebinding import Function, rebind
 
 F = TypeVar("F", bound=Function)
@@ -68,8 +68,7 @@ def _jit(function: Function, inner: bool) -> Function:
             no_cfunc_wrapper=True,
             no_cpython_wrapper=inner,
         )(function)
-        with suppress(RuntimeError):  # Nowhere to write: compile in every process.
-            dispatcher.enable_caching()
+        enable_caching(dispatcher)
         _built.setdefault(function.__qualname__, dispatcher)
     return _built[function.__qualname__]
 

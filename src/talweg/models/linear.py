@@ -1,7 +1,8 @@
 """The linear model's scores and gradients over a tile of adjacent rows.
 
-These are plain functions that kernels compile. They go column by column, which vectorises numbers.
-Categories go four columns at a time, so that a repeated level does not stall the next row.
+These are plain functions that kernels compile. They go column by column, which vectorises numbers,
+and four columns at a time: memory is quicker with several streams, and a repeated level does not
+stall the next row.
 """
 
 import numpy as np
@@ -13,7 +14,7 @@ from talweg.tables.rows import Rows
 
 def tile_rows(rows: Rows) -> int:
     """As many rows as stay in cache between scoring them and adding their gradient."""
-    row_bytes = len(rows.number_columns) * rows.numbers.itemsize + 1
+    row_bytes = len(rows.number_columns) * (8 if rows.precise else 4) + 1
     return min(max((1 << 19) // row_bytes, 512), 2048) // 64 * 64
 
 
@@ -21,14 +22,10 @@ def score_tile(rows: Rows, start: int, weights: Floats, scores: Floats, power: f
     """`scores[i] = features(start + i) ** power · weights`, for a power of 1 or 2."""
     for row in range(len(scores)):
         scores[row] = weights[0]
-    for line in range(len(rows.number_columns)):
-        values = rows.numbers[rows.number_columns[line, 0], start:]
-        gap = rows.number_columns[line, 1]
-        weight, if_missing = weights[1 + line], weights[gap] if gap else 0.0
-        for row in range(len(scores)):
-            value = np.float64(values[row])
-            value = value * value if power == 2 else value
-            scores[row] += if_missing if np.isnan(value) else weight * value
+    if rows.precise:
+        _score_numbers(rows.doubles, rows.number_columns, start, weights, scores, power)
+    else:
+        _score_numbers(rows.singles, rows.number_columns, start, weights, scores, power)
     _score_levels(rows.bytes, rows.byte_columns, start, weights, scores)
     _score_levels(rows.words, rows.word_columns, start, weights, scores)
 
@@ -40,19 +37,56 @@ def add_tile_gradient(rows: Rows, start: int, slopes: Floats, gradient: Floats) 
     for row in range(len(slopes)):
         total += slopes[row]
     gradient[0] += total
-    for line in range(len(rows.number_columns)):
-        values = rows.numbers[rows.number_columns[line, 0], start:]
+    if rows.precise:
+        _add_numbers(rows.doubles, rows.number_columns, start, slopes, gradient)
+    else:
+        _add_numbers(rows.singles, rows.number_columns, start, slopes, gradient)
+    _add_levels(rows.bytes, rows.byte_columns, start, slopes, gradient)
+    _add_levels(rows.words, rows.word_columns, start, slopes, gradient)
+
+
+def _score_numbers(
+    numbers: Floats, columns: Integers, start: int, weights: Floats, scores: Floats, power: float
+) -> None:
+    for line in range(0, len(columns), 4):
+        a, of_a = _number(numbers, columns, line, start, weights)
+        b, of_b = _number(numbers, columns, line + 1, start, weights)
+        c, of_c = _number(numbers, columns, line + 2, start, weights)
+        d, of_d = _number(numbers, columns, line + 3, start, weights)
+        for row in range(len(scores)):
+            first = _term(a[row], of_a, power) + _term(b[row], of_b, power)
+            scores[row] += first + _term(c[row], of_c, power) + _term(d[row], of_d, power)
+
+
+def _number(
+    numbers: Floats, columns: Integers, line: int, start: int, weights: Floats
+) -> tuple[Floats, tuple[float, ...]]:
+    """A column's values, its weight and that of a missing cell. Past the last column, zeros."""
+    if line >= len(columns):
+        return numbers[columns[-1, 0], start:], (0.0, 0.0)
+    slot, gap = columns[line, 0], columns[line, 1]
+    return numbers[slot, start:], (weights[1 + line], weights[gap] if gap else 0.0)
+
+
+def _term(value: float, weights: tuple[float, ...], power: float) -> float:
+    term = weights[0] * value * (value if power == 2 else 1.0)
+    return weights[1] if np.isnan(value) else term
+
+
+@reorders_sums
+def _add_numbers(
+    numbers: Floats, columns: Integers, start: int, slopes: Floats, gradient: Floats
+) -> None:
+    for line in range(len(columns)):
+        values, gap = numbers[columns[line, 0], start:], columns[line, 1]
         present = missing = 0.0
         for row in range(len(slopes)):
             value, slope = np.float64(values[row]), slopes[row]
             present += slope * (0.0 if np.isnan(value) else value)
             missing += slope if np.isnan(value) else 0.0
         gradient[1 + line] += present
-        gap = rows.number_columns[line, 1]
         if gap:
             gradient[gap] += missing
-    _add_levels(rows.bytes, rows.byte_columns, start, slopes, gradient)
-    _add_levels(rows.words, rows.word_columns, start, slopes, gradient)
 
 
 def _score_levels(

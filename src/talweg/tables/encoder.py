@@ -23,7 +23,7 @@ from talweg.tables.profile import (
     profile_levels,
     profile_numbers,
 )
-from talweg.tables.rows import BYTE_LEVELS, Rows, Slots
+from talweg.tables.rows import BYTE_LEVELS, Lines, Rows, Slots, as_stored
 from talweg.tables.table import Column, Table
 from talweg.threads import Threads
 
@@ -65,13 +65,12 @@ class Encoder:
 
     def rows(self, slots: Slots, slot_of: Mapping[str, int], spare_levels: int = 0) -> Rows:
         numbers = [(slot_of[c.name], self.gap_features.get(c.name, 0)) for c in self.numbers]
-        small: list[tuple[int, int]] = []
-        large: list[tuple[int, int]] = []
+        small: Lines = []
+        large: Lines = []
         for index, column in enumerate(self.categories):
             group = small if len(column.levels) + spare_levels <= BYTE_LEVELS else large
             group.append((slot_of[column.name], self.level_bounds[index] + index * spare_levels))
-        layouts = (np.array(lines, np.int64).reshape(-1, 2) for lines in (numbers, small, large))
-        return Rows(slots.numbers, slots.bytes, slots.words, *layouts)
+        return slots.rows(numbers, small, large)
 
     def with_spare_levels(self, weights: Floats) -> Floats:
         """The weights for rows from `encode`, where an unseen level has a weight of zero."""
@@ -142,7 +141,7 @@ def encode(
     # A column that is absent must not be mistaken for another whose name differs only in case.
     for name in set(wanted).difference(table.names):
         names.require(name, table.names.keys() - wanted or table.names, table.label)
-    slots = Slots(len(wanted), np.arange(table.rows, dtype=np.uint32), precise=True)
+    slots = Slots(table.rows, len(wanted), as_stored(table.rows), precise=True)
 
     def apply(slot: int, column: Column, notes: list[str]) -> int:
         known = encoder.used[slot]

@@ -122,9 +122,9 @@ def merge_spellings(levels: Levels) -> tuple[Levels, list[tuple[str, str]]]:
     """
     text = levels.text
     key = _spelling(text)
-    folded = _fold_case(key)
+    caseless = len(pc.utf8_lower(key).unique())
     # If any two codes differ only in case, case means something in this column.
-    if len(folded.unique()) == len(pc.utf8_lower(key).unique()):
+    if caseless < len(key) and len((folded := _fold_case(key)).unique()) == caseless:
         key = folded
     group_of = values_of(pc.rank(key, tiebreaker="dense"), np.int64) - 1
     alphabetical = values_of(pc.rank(text), np.int64)

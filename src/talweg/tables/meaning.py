@@ -16,7 +16,7 @@ from talweg.tables.arrow_types import Family, family
 from talweg.tables.buffers import copy_numbers
 from talweg.tables.levels import NULL_MARKERS, Levels, flags, is_null_marker, read_levels
 from talweg.tables.spelled_dates import parse_dates
-from talweg.tables.spelled_numbers import AmbiguousSpelling, parse_numbers
+from talweg.tables.spelled_numbers import DIGIT, AmbiguousSpelling, parse_numbers
 from talweg.tables.table import Column
 
 Kind = Literal["number", "date"]
@@ -155,7 +155,7 @@ class _Text:
         self.column, self.day_first = column, day_first
         self.levels = levels.without(is_null_marker(levels.text))
         self.text, self.counts = self.levels.text, self.levels.counts[:-1]
-        self.has_digit = self._matches(r"\p{Nd}") & ~self._matches(_SPREADSHEET_ERROR)
+        self.has_digit = self._matches(DIGIT) & ~self._matches(_SPREADSHEET_ERROR)
         self.words = ~self.has_digit
         self._readings: dict[Kind, Floats] = {}
 

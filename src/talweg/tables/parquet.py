@@ -36,6 +36,7 @@ def open_parquet(file: Path) -> Source:
             metadata=metadata,
             read_dictionary=list(text),
             pre_buffer=False,
+            memory_pool=pa.system_memory_pool(),  # Shares freed memory with NumPy.
             page_checksum_verification=True,
         )
 

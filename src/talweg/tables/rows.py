@@ -9,26 +9,46 @@ from talweg.arrays import Floats, Integers
 from talweg.compiling.kernels import kernel
 
 BYTE_LEVELS = 256
-_RUN = 64  # Rows that move together between pages: whole cache lines.
-_RUNS_A_PAGE = 512  # A page of a column fits the second-level cache.
+_RUN = 256  # Long enough for the processor to read ahead.
+_RUNS_A_PAGE = 128  # A page of a column fits the second-level cache.
+
+
+Lines = list[tuple[int, int]]
 
 
 class Rows(NamedTuple):
-    """Three views of one block of memory that has a slot for each column, and how to read it.
+    """Four views of one block of memory that has a slot for each column, and how to read it.
 
     Each line of a `*_columns` array is a slot, then a feature's index. For a number that is the
     feature of its being missing (0 if there is none); its own is 1 + its line. For a category it
     is the feature of code 0. Feature 0 is the intercept.
     """
 
-    numbers: Floats
+    precise: bool
+    """Whether the numbers are doubles. One kernel reads either, so only one has to be compiled."""
+    singles: Floats
     """Standardised, and NaN where missing."""
+    doubles: Floats
     bytes: Integers
     """The codes of categories with few levels."""
     words: Integers
     number_columns: Integers
     byte_columns: Integers
     word_columns: Integers
+
+
+class Order(NamedTuple):
+    """An order of the rows that can be followed at the speed of the cache.
+
+    Runs of adjacent rows fill one page after another, and each page is rearranged in itself.
+    """
+
+    runs: Integers
+    """The first row of each run."""
+    places: Integers
+    """Where each row that arrives in a page goes."""
+    last_places: Integers
+    """The same for the last page, which has its own length."""
 
 
 class Slots:
@@ -38,63 +58,108 @@ class Slots:
     by real memory, since the block is mapped in ordinary small pages.
     """
 
-    def __init__(self, columns: int, order: Integers, precise: bool) -> None:
-        """Row `i` of every slot will be row `order[i]` of the table."""
-        self._order = order
-        dtype = np.dtype(np.float64 if precise else np.float32)
-        shape = (max(columns, 1), len(order) // 16 * 16 + 16)
+    def __init__(self, rows: int, columns: int, order: Order, precise: bool) -> None:
+        self._order, self._precise = order, precise
+        shape = (max(columns, 1), (rows // 16 + 1) * 16 * (8 if precise else 4))
         private = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
-        block = mmap.mmap(-1, shape[0] * shape[1] * dtype.itemsize, **private)
-        self.numbers = np.frombuffer(block, dtype).reshape(shape)
-        self.bytes, self.words = self.numbers.view(np.uint8), self.numbers.view(np.uint32)
+        block = np.frombuffer(mmap.mmap(-1, shape[0] * shape[1], **private), np.uint8)
+        self._singles, self._doubles, self._bytes, self._words = (
+            block.reshape(shape).view(dtype)
+            for dtype in (np.float32, np.float64, np.uint8, np.uint32)
+        )
 
     def put_numbers(self, slot: int, values: Floats, mean: float, scale: float) -> None:
-        standardise(values, self._order, mean, 1 / scale, self.numbers[slot])
+        out = self._doubles[slot], self._singles[slot]
+        _standardise(values, self._order, mean, 1 / scale, self._precise, *out)
 
     def put_codes(self, slot: int, codes: Integers, level_of: Integers, levels: int) -> None:
-        out = (self.bytes if levels <= BYTE_LEVELS else self.words)[slot]
-        _look_up(codes, self._order, level_of.astype(out.dtype), out)
+        out = self._bytes[slot], self._words[slot]
+        _look_up(codes, self._order, level_of.astype(np.uint32), levels <= BYTE_LEVELS, *out)
+
+    def rows(self, numbers: Lines, few_levels: Lines, many_levels: Lines) -> Rows:
+        views = self._singles, self._doubles, self._bytes, self._words
+        lines = (np.array(x, np.int64).reshape(-1, 2) for x in (numbers, few_levels, many_levels))
+        return Rows(self._precise, *views, *lines)
 
 
-def shuffled_order(rows: int, seed: int) -> Integers:
-    """A random order of the rows that can be followed at the speed of the cache.
+def standardised(values: Floats, order: Order, mean: float, scale: float) -> Floats:
+    """A column of its own, in full precision."""
+    out = np.empty(len(values))
+    _standardise(values, order, mean, 1 / scale, True, out, out.view(np.float32))
+    return out
 
-    Each page of the result takes one random run of rows from each of `_RUNS_A_PAGE` equal parts
-    of the table, and shuffles them. So every page is a fair sample, even of a sorted table.
+
+def shuffle(rows: int, seed: int) -> Order:
+    """A random order in which every page is a fair sample, even of a sorted table.
+
+    A page takes one random run of rows from each of a hundred or so equal parts of the table, and
+    mixes their rows. A table of a few pages is mixed as a whole.
     """
     random = np.random.default_rng(seed)
-    page = _RUN * _RUNS_A_PAGE
-    if rows <= 4 * page:
-        return random.permutation(rows).astype(np.uint32)
-    pages = -(-rows // page)
-    runs = random.permuted(np.arange(_RUNS_A_PAGE * pages).reshape(_RUNS_A_PAGE, pages), axis=1)
-    # The pages have more places than there are runs. The gaps go anywhere, not all at the end.
-    real = -(-rows // _RUN)
-    starts = np.full(runs.size, rows, np.uint32)
-    starts[np.sort(random.choice(runs.size, real, replace=False))] = np.arange(real) * _RUN
-    order = np.empty(rows + 1, np.uint32)
-    _spell_out(starts[runs.T.copy()], random.permutation(page).astype(np.uint32), order)
-    return order[:rows]
+    runs = np.arange(0, rows, _RUN)
+    pages = len(runs) // _RUNS_A_PAGE
+    if pages < 4:
+        return Order(runs, np.empty(0, np.uint32), random.permutation(rows).astype(np.uint32))
+    # What does not divide evenly makes a short last page, which ends with the table's last run.
+    a_page = (len(runs) - 1) // pages
+    in_last = np.zeros(len(runs), bool)
+    in_last[random.choice(len(runs) - 1, (len(runs) - 1) % pages, replace=False)] = True
+    in_last[-1] = True
+    dealt = random.permuted(runs[~in_last].reshape(a_page, pages), axis=1).T
+    page = a_page * _RUN
+    mixes = (random.permutation(size).astype(np.uint32) for size in (page, rows - pages * page))
+    return Order(np.append(dealt, runs[in_last]), *mixes)
+
+
+def as_stored(rows: int) -> Order:
+    page = _RUN if rows >= _RUN else 0
+    places = (np.arange(size, dtype=np.uint32) for size in (page, rows % _RUN))
+    return Order(np.arange(0, rows, _RUN), *places)
+
+
+def _destination(order: Order, run: int, rows: int) -> tuple[int, Integers]:
+    """The first row of a run's page, and the places of the run's rows in that page."""
+    position, last_page = run * _RUN, rows - len(order.last_places)
+    if position >= last_page:
+        return last_page, order.last_places[position - last_page :][:_RUN]
+    within = position % len(order.places)
+    return position - within, order.places[within:][:_RUN]
 
 
 @kernel
-def _spell_out(run_starts: Integers, within_page: Integers, order: Integers) -> None:
-    filled = 0
-    for page in range(len(run_starts)):
-        for index in range(len(within_page)):
-            place = within_page[index]
-            row = run_starts[page, place // _RUN] + place % _RUN
-            order[filled] = row
-            filled += row < len(order) - 1
+def _standardise(
+    values: Floats,
+    order: Order,
+    mean: float,
+    factor: float,
+    precise: bool,
+    doubles: Floats,
+    singles: Floats,
+) -> None:
+    for run in range(len(order.runs)):
+        first, places = _destination(order, run, len(values))
+        source, double_page, single_page = (
+            values[order.runs[run] :],
+            doubles[first:],
+            singles[first:],
+        )
+        for row in range(len(places)):
+            value = (source[row] - mean) * factor
+            if precise:
+                double_page[places[row]] = value
+            else:
+                single_page[places[row]] = value
 
 
 @kernel
-def standardise(values: Floats, order: Integers, mean: float, factor: float, out: Floats) -> None:
-    for row in range(len(order)):
-        out[row] = (values[order[row]] - mean) * factor
-
-
-@kernel
-def _look_up(codes: Integers, order: Integers, level_of: Integers, out: Integers) -> None:
-    for row in range(len(order)):
-        out[row] = level_of[codes[order[row]]]
+def _look_up(
+    codes: Integers, order: Order, level_of: Integers, few: bool, small: Integers, large: Integers
+) -> None:
+    for run in range(len(order.runs)):
+        first, places = _destination(order, run, len(codes))
+        source, small_page, large_page = codes[order.runs[run] :], small[first:], large[first:]
+        for row in range(len(places)):
+            if few:
+                small_page[places[row]] = level_of[source[row]]
+            else:
+                large_page[places[row]] = level_of[source[row]]

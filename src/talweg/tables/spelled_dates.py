@@ -31,6 +31,8 @@ def parse_dates(text: pa.Array, day_first: bool | None) -> tuple[Floats, bool | 
     `day_first` decides only where no date in `text` does.
     """
     days = np.full(len(text), np.nan)
+    if not flags(pc.match_substring_regex(text, r"\d[-/., ].*\d")).any():
+        return days, day_first  # Most categories end here, after one cheap test.
     text = pc.utf8_trim_whitespace(text)
     lower = pc.utf8_lower(text)
     shaped = flags(pc.match_substring_regex(lower, f"^(?:{_DAY}){_CLOCK}$"))

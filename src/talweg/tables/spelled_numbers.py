@@ -11,6 +11,8 @@ from talweg.arrays import Floats
 from talweg.tables.buffers import copy_numbers
 from talweg.tables.levels import flags
 
+DIGIT = r"[0-9\x{FF10}-\x{FF19}]"  # With the full-width ones. Unicode classes compile slowly.
+
 _OTHER_MARK = {".": ",", ",": "."}
 _REWRITES = [
     (r"\x{2212}", "-"),
@@ -46,7 +48,7 @@ def parse_numbers(text: pa.Array, file_mark: str | None) -> Floats:
     """Each text's value, or NaN, under the decimal mark that explains the most of them."""
     values = np.full(len(text), np.nan)
     # Most categories end here, after one cheap test.
-    if not flags(pc.match_substring_regex(text, r"^[^\p{L}]*\p{Nd}[^\p{L}]*([eE].*)?$")).any():
+    if not flags(pc.match_substring_regex(text, f"^[^A-Za-z]*{DIGIT}[^A-Za-z]*([eE].*)?$")).any():
         return values
     text = pc.utf8_trim_whitespace(pc.utf8_normalize(text, "NFKD"))
     for pattern, plain in _REWRITES:

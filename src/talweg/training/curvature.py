@@ -141,15 +141,24 @@ def _gather(rows: Rows, picked: Integers, roots: Floats, dense: Floats, levels: 
     """The picked rows' dense features times their roots, and the features of their levels."""
     for at in range(len(picked)):
         dense[at, 0] = roots[at]
-    for line in range(len(rows.number_columns)):
-        values, gap = rows.numbers[rows.number_columns[line, 0]], rows.number_columns[line, 1]
+    if rows.precise:
+        _gather_numbers(rows.doubles, rows.number_columns, picked, roots, dense)
+    else:
+        _gather_numbers(rows.singles, rows.number_columns, picked, roots, dense)
+    _gather_levels(rows.bytes, rows.byte_columns, picked, levels[:, 0:])
+    _gather_levels(rows.words, rows.word_columns, picked, levels[:, len(rows.byte_columns) :])
+
+
+def _gather_numbers(
+    numbers: Floats, columns: Integers, picked: Integers, roots: Floats, dense: Floats
+) -> None:
+    for line in range(len(columns)):
+        values, gap = numbers[columns[line, 0]], columns[line, 1]
         for at in range(len(picked)):
             value = values[picked[at]]
             dense[at, 1 + line] = 0.0 if np.isnan(value) else roots[at] * value
             if gap:
                 dense[at, gap] = roots[at] if np.isnan(value) else 0.0
-    _gather_levels(rows.bytes, rows.byte_columns, picked, levels[:, 0:])
-    _gather_levels(rows.words, rows.word_columns, picked, levels[:, len(rows.byte_columns) :])
 
 
 def _gather_levels(codes: Integers, columns: Integers, picked: Integers, levels: Integers) -> None:

@@ -22,7 +22,7 @@ class Goal:
     floor: float
     """An objective below this is as good as zero."""
     precision: float
-    """The largest remaining change of a weight, as a fraction of the largest weight."""
+    """The largest change of a weight in the last step, as a fraction of the largest weight."""
     extra_steps: int
     """The steps that `precision` may take once `tol` is met."""
 
@@ -53,8 +53,11 @@ def finish(
         gain = -0.5 * float(point.gradient @ direction)
         gap = _gap(objective, shape, point, gain) / max(point.value, goal.floor)
         if gap <= goal.tol:
-            settled = np.abs(direction).max() <= goal.precision * np.abs(point.weights).max()
-            if settled or gain <= 1e-6 * goal.floor or extra_steps >= goal.extra_steps:
+            if np.abs(direction).max() <= goal.precision * np.abs(point.weights).max():
+                # A step this small needs no pass over the data to tell what it gains.
+                point = objective.predicted(point, direction, gain)
+                break
+            if gain <= 1e-6 * goal.floor or extra_steps >= goal.extra_steps:
                 break
             extra_steps += 1
         if steps >= _MOST_STEPS:

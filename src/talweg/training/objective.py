@@ -46,9 +46,18 @@ class Objective:
             means = self.engine.total(partial(_sums, self.loss, weights)) / self.rows
             gradient, (loss, curvature) = means[:-2], means[-2:].tolist()
             gradient[1:] += self.l2 * weights[1:]
-            value = loss + self.l2 / 2 * float(weights[1:] @ weights[1:])
+            value = loss + self._penalty(weights)
         self.traffic.add(1, self.workers, len(weights) + len(means))
         return Point(weights, value, gradient, loss, curvature)
+
+    def predicted(self, point: Point, step: Floats, gain: float) -> Point:
+        """Where a last Newton step ends, going by the quadratic that it minimises."""
+        weights, value = point.weights + step, max(point.value - gain, 0.0)
+        loss = max(value - self._penalty(weights), 0.0)
+        return Point(weights, value, np.zeros_like(step), loss, point.mean_curvature)
+
+    def _penalty(self, weights: Floats) -> float:
+        return self.l2 / 2 * float(weights[1:] @ weights[1:])
 
 
 def _sums(loss: Loss, weights: Floats, shard: Shard) -> Floats:

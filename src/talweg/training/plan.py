@@ -17,7 +17,7 @@ GROWTH_EVERY = 5
 
 _PAPER_BATCH = 128
 _PAPER_STEPS = 2_000
-_TUNED_STEPS = 4_000
+_TUNED_STEPS = 2_000
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def make_plan(options: Options, objective: Objective, squares: Floats) -> Plan:
     if tuned:
         # A step updates every weight, so a wide model needs batches that outweigh that.
         outweighing = math.ceil(8 * len(squares) / mean_square_norm)
-        batch_size = max(min(shard // _TUNED_STEPS, 512), _PAPER_BATCH, outweighing)
+        batch_size = max(min(max(shard // _TUNED_STEPS, _PAPER_BATCH), 256), outweighing)
     batch_size = min(options.batch_size or batch_size, shard)
     if tuned:  # More workers take fewer steps each, and have the cores for another epoch.
         epochs = math.ceil(math.sqrt(objective.workers / 4))
@@ -83,7 +83,9 @@ def planned_steps(
             plan.batch_size, plan.batch_growth, epoch, GROWTH_EVERY, cap=max(shard_sizes)
         )
         count = math.ceil(max(shard_sizes) / size)
-        order = random.permuted(np.tile(np.arange(count), (len(rows), 1)), axis=1)
+        order = np.tile(np.arange(count), (len(rows), 1))
+        if epoch:  # The first epoch is random as it stands, and reading in order is quicker.
+            order = random.permuted(order, axis=1)
         remaining = 1 - (epoch + np.arange(count) / count) / plan.epochs
         waiting.append(
             (

@@ -66,7 +66,7 @@ def train(
     point, shape = consensus.point, choose_shape(problem.encoder, objective.rows)
     floor = max(1e-18 * baseline, 1e-300)
     if plan.tuned:
-        goal = Goal(options.tol, floor, *((1e-10, 200) if problem.small else (1e-5, 8)))
+        goal = Goal(options.tol, floor, *((1e-9, 200) if problem.small else (2e-4, 8)))
         if point.value > baseline:
             point = objective.at(start)
         finished = finish(objective, shape, squares, point, goal, progress)
@@ -76,7 +76,7 @@ def train(
     else:
         # The paper's methods keep their own result. The optimum is found only to judge it.
         steps, traffic = 0, replace(objective.traffic)
-        goal = Goal(options.tol / 10, floor, precision=np.inf, extra_steps=0)
+        goal = Goal(options.tol / 10, floor, precision=0.0, extra_steps=0)
         best = finish(objective, shape, squares, point, goal, no_progress)
         gap = (point.value - best.point.value) / max(best.point.value, floor) + best.gap
     converged = gap <= options.tol

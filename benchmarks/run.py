@@ -1,0 +1,149 @@
+"""Times talweg beside its peers, and writes the tables of docs/benchmarks.md. Needs Linux."""
+
+import argparse
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from importlib.metadata import version
+from pathlib import Path
+from statistics import median
+
+import pyarrow.csv as arrow_csv
+import pyarrow.parquet as pq
+import tasks
+
+HERE = Path(__file__).parent
+PAGE = HERE.parent / "docs" / "benchmarks.md"
+PEERS = {"glum": "glum", "scikit_learn": "scikit-learn", "vowpal_wabbit": "Vowpal Wabbit"}
+# Pinning OpenBLAS to an older processor's kernels would slow the peers more than us.
+ENVIRONMENT = {name: value for name, value in os.environ.items() if "OPENBLAS" not in name}
+
+
+def once(name, task, **options):
+    arguments = [name, task.train, task.test, task.target, task.loss, json.dumps(options)]
+    command = [sys.executable, HERE / "contenders.py", *arguments]
+    return json.loads(subprocess.check_output(command, env=ENVIRONMENT))
+
+
+def middle(runs, figure=lambda run: run["wall"]):
+    return sorted(runs, key=figure)[len(runs) // 2]
+
+
+def markdown(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def peers(arguments):
+    rows = []
+    for task in [*tasks.tpcds(arguments.work), *tasks.narrow(arguments.work)]:
+        if not task.test.with_suffix(".vw").exists():
+            once("vowpal_wabbit_text", task)
+        once("talweg", task)  # Fills the kernel cache and the page cache.
+        # In turns, so that a slow spell of the machine falls on all alike.
+        turns = [{n: once(n, task) for n in ["talweg", *PEERS]} for _ in range(arguments.repeats)]
+        results = {name: middle([turn[name] for turn in turns]) for name in turns[0]}
+        for name, result in results.items():
+            rows.append(
+                [
+                    task.title if name == "talweg" else "",
+                    PEERS.get(name, "**talweg**"),
+                    f"{result['wall']:.2f}",
+                    f"{result['wall'] / results['talweg']['wall']:.1f}",
+                    f"{result['test_loss']:.6g}",
+                    f"{result['test_loss'] / results['glum']['test_loss'] - 1:+.3%}",
+                    f"{result['peak_mb']:,.0f}",
+                ]
+            )
+    header = ["Task", "Library", "Seconds", "Times ours", "Test loss", "Against glum", "Peak MB"]
+    return markdown(header, rows)
+
+
+def workers(arguments):
+    def training(run):
+        return run["seconds"]["train"]
+
+    rows = []
+    for task in tasks.tpcds(arguments.work):
+        for options in ({"method": "auto"}, {"method": "casgd", "epochs": 5}):
+            turns = [
+                [once("talweg", task, workers=count, **options) for count in (1, 2)]
+                for _ in range(arguments.repeats + 2)
+            ]
+            one, two = (middle(runs, training) for runs in zip(*turns, strict=True))
+            if options["method"] == "auto":
+                optimum = two["objective"]
+            rows.append(
+                [
+                    task.title,
+                    options["method"],
+                    f"{training(one):.3f}",
+                    f"{training(two):.3f}",
+                    f"{training(one) / training(two):.2f}",
+                    f"{two['consensus_objective'] / optimum - 1:.3%}",
+                ]
+            )
+    header = ["Task", "Method", "1 worker, s", "2 workers, s", "Speed-up", "Rounds alone"]
+    return markdown(header, rows)
+
+
+def startup(arguments):
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        table = pq.read_table(tasks.tpcds(arguments.work)[0].test)[:1000]
+        arrow_csv.write_csv(table, folder / "sales.csv")
+        command = [sys.executable, "-m", "talweg", "fit", "sales.csv", "--target", "net_profit"]
+        environment = ENVIRONMENT | {"NUMBA_CACHE_DIR": str(folder / "cache")}
+        seconds = []
+        for _ in range(6):
+            began = time.perf_counter()
+            subprocess.check_output([*command, "--out", "model"], cwd=folder, env=environment)
+            seconds.append(time.perf_counter() - began)
+    first, later = f"{seconds[0]:.1f}", f"{median(seconds[1:]):.2f}"
+    return markdown(["Run", "Seconds"], [["The first, which compiles", first], ["Later", later]])
+
+
+def public(arguments):
+    rows = []
+    for task in tasks.public(arguments.work, arguments.data):
+        ours, exact = once("talweg", task), once("scikit_learn", task, exact=True)
+        gap = ours["objective"] / exact["objective"] - 1
+        losses = (f"{result['test_loss']:.6g}" for result in (ours, exact))
+        rows.append([task.title, f"{gap:+.0e}", *losses])
+    return markdown(["Table", "Objective's excess", "Test loss", "scikit-learn's"], rows)
+
+
+def machine(_):
+    processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    packages = ["glum", "scikit-learn", "vowpalwabbit", "numba", "pyarrow"]
+    versions = ", ".join(f"{package} {version(package)}" for package in packages)
+    cores = len(os.sched_getaffinity(0))
+    return (
+        f"Measured on {cores} cores of {processor[1] if processor else 'a CPU'}, with {versions}."
+    )
+
+
+def main():
+    sections = {section.__name__: section for section in (machine, peers, workers, startup, public)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--work", type=Path, default=HERE.parent / "build" / "benchmarks")
+    parser.add_argument("--data", type=Path, help="a folder that holds adult, bank and flights")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--only", choices=sections, action="append")
+    arguments = parser.parse_args()
+    arguments.work.mkdir(parents=True, exist_ok=True)
+    for name in arguments.only or sections:
+        if name == "public" and arguments.data is None:
+            continue
+        text = sections[name](arguments)
+        print(text, end="\n\n", flush=True)
+        before, opening, rest = PAGE.read_text().partition(f"<!-- {name} -->\n")
+        PAGE.write_text(f"{before}{opening}{text}\n{rest[rest.index('<!-- end -->') :]}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,118 @@
+"""The tables that the benchmarks fit, made once in a work folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as arrow_csv
+import pyarrow.parquet as pq
+
+from talweg.experiments.tpcds import write_tpcds
+
+
+@dataclass(frozen=True)
+class Task:
+    title: str
+    train: Path
+    test: Path
+    target: str
+    loss: str
+
+
+def _task(folder, name, title, loss, make_tables):
+    """`make_tables` returns the training and test rows, with a target named `y`."""
+    paths = folder / f"{name}-train.parquet", folder / f"{name}-test.parquet"
+    if not all(path.exists() for path in paths):
+        for path, table in zip(paths, make_tables(), strict=True):
+            pq.write_table(table, path)
+    return Task(title, *paths, "y", loss)
+
+
+def _every_fifth(table):
+    held_out = np.arange(len(table)) % 5 == 4
+    return table.filter(~held_out), table.filter(held_out)
+
+
+def tpcds(folder):
+    paths = folder / "tpcds" / "train.parquet", folder / "tpcds" / "test.parquet"
+    if not all(path.exists() for path in paths):
+        write_tpcds(1, folder / "tpcds")
+
+    def labelled():
+        random = np.random.default_rng(0)
+        tables = [pq.read_table(path) for path in paths]
+        profits = [table["net_profit"].cast(pa.float64()).to_numpy() for table in tables]
+        for table, profit in zip(tables, profits, strict=True):
+            label = 2.5 * profit / profits[0].std() - 3.5 + random.logistic(size=len(table)) > 0
+            yield table.drop_columns("net_profit").append_column("y", [label.astype(np.int8)])
+
+    return [
+        Task("TPC-DS, squared", *paths, "net_profit", "squared"),
+        _task(folder, "tpcds-logistic", "TPC-DS, logistic", "logistic", labelled),
+    ]
+
+
+def narrow(folder):
+    """A million training rows: ten numbers of mixed scale, and ten categories."""
+
+    def tables(loss):
+        random, rows = np.random.default_rng(1), 1_250_000
+        columns, score = {}, np.zeros(rows)
+        for index in range(10):
+            values = random.normal(size=rows)
+            columns[f"number{index}"] = values * 10.0 ** (index % 5) + index
+            score += 0.4 * random.normal() * values
+        for index, levels in enumerate([3, 4, 5, 7, 8, 12, 20, 30, 50, 100]):
+            codes = random.integers(levels, size=rows)
+            columns[f"category{index}"] = pa.array([f"v{n}" for n in range(levels)]).take(codes)
+            score += 0.4 * random.normal(size=levels)[codes]
+        if loss == "squared":
+            return _every_fifth(pa.table(columns | {"y": score + random.normal(size=rows)}))
+        label = score + random.logistic(size=rows) > 0
+        return _every_fifth(pa.table(columns | {"y": label.astype(np.int8)}))
+
+    return [
+        _task(folder, f"narrow-{loss}", f"Narrow, {loss}", loss, lambda loss=loss: tables(loss))
+        for loss in ("squared", "logistic")
+    ]
+
+
+def _read_adult(data):
+    options = arrow_csv.ReadOptions(autogenerate_column_names=True)
+    table = arrow_csv.read_csv(data / "adult" / "adult.data", options)
+    label = pc.equal(table["f14"], " >50K").cast(pa.int8())
+    return table.drop_columns("f14").append_column("y", label)
+
+
+def _read_bank(data):
+    options = arrow_csv.ParseOptions(delimiter=";")
+    table = arrow_csv.read_csv(data / "bank" / "bank-additional-full.csv", parse_options=options)
+    return table.drop_columns("y").append_column("y", pc.equal(table["y"], "yes").cast(pa.int8()))
+
+
+def _read_flights(data):
+    table = arrow_csv.read_csv(data / "flights" / "flights.csv.gz")
+    table = table.filter(table["arr_delay"].is_valid())
+    kept = ["dep_delay", "month", "day", "hour", "distance", "carrier", "origin", "dest", "tailnum"]
+    return table.select(kept).append_column("y", table["arr_delay"])
+
+
+def public(folder, data):
+    """Three public tables, each as stored and sorted by its target."""
+    readers = [
+        ("adult", _read_adult, "logistic"),
+        ("bank", _read_bank, "logistic"),
+        ("flights", _read_flights, "squared"),
+    ]
+    tasks = []
+    for name, read, loss in readers:
+        for order in ("stored", "sorted"):
+
+            def tables(read=read, order=order):
+                train, test = _every_fifth(read(data))
+                return train.sort_by("y") if order == "sorted" else train, test
+
+            tasks.append(_task(folder, f"{name}-{order}", f"{name}, {order}", loss, tables))
+    return tasks
