@@ -145,10 +145,14 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         encoder = self.model_.encoder
         names = [column.name for column in encoder.columns]
-        return self._table(X, self.model_.needed_columns, encoder.nulls, names)
+        return self._table(X, encoder.used_names, encoder.nulls, names)
 
     def _table(
-        self, X: Any, expected: list[str], nulls: Sequence[str], fitted: list[str] | None = None
+        self,
+        X: Any,
+        expected: Collection[str],
+        nulls: Sequence[str],
+        fitted: list[str] | None = None,
     ) -> Table:
         """Columns go by name. They go by position if `X`, or what was `fitted`, is an array."""
         if isinstance(X, str | os.PathLike):

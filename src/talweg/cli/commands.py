@@ -89,7 +89,7 @@ def predict(
     write, model, findings = writer_for(out), load_model(model_file), Findings()
     _check_output(out, data, model_file)
     with terminal.progress_bars() as progress:
-        table = open_files(data, model.needed_columns, model.encoder.nulls)
+        table = open_files(data, model.encoder.used_names, model.encoder.nulls)
         write(model.predictions(model.scores(table, findings, progress)))
     terminal.print_notes(findings.notes)
     _print([terminal.wrote(table.rows, out)])
@@ -104,7 +104,9 @@ def evaluate(model_file: ModelFile, data: Data, as_json: AsJson = False) -> None
 
     model, findings = load_model(model_file), Findings()
     with terminal.progress_bars() as progress:
-        table = open_files(data, [model.target.name, *model.needed_columns], model.encoder.nulls)
+        table = open_files(
+            data, [model.target.name, *model.encoder.used_names], model.encoder.nulls
+        )
         metrics = model.evaluate(table, table.column(model.target.name), findings, progress)
     terminal.print_notes(findings.notes)
     report = metrics | vars(findings)

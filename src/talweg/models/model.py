@@ -31,10 +31,6 @@ class Model:
     options: Mapping[str, Any]
     summary: Mapping[str, Any]
 
-    @property
-    def needed_columns(self) -> list[str]:
-        return [column.name for column in self.encoder.used]
-
     @cached_property
     def _scoring_weights(self) -> Floats:
         return self.encoder.with_spare_levels(self.weights)

@@ -50,11 +50,14 @@ def open_delimited(file: Path, expected: Collection[str]) -> Source:
     mark = "." if layout.separator == "," else None
     mark = decimal_mark_of(cells) or mark or (None if layout.separator == ";" else ".")
     # Arrow sees a quote only directly after the separator, not after `, `.
-    padding = ' \t"' if any(f'{layout.separator} "' in line for line in text[:2]) else " \t"
+    late_quotes = any(
+        f'{layout.separator} "' in line for line in text[: layout.lines_above_data + 1]
+    )
 
     def read(name: str) -> Cells:
         def chunks() -> Iterator[pa.Array]:
-            return (pc.ascii_trim(chunk, padding) for chunk in table.column(name).chunks)
+            for chunk in table.column(name).chunks:
+                yield pc.ascii_trim(chunk, ' "') if late_quotes else chunk
 
         return Cells(pa.string(), chunks, typed=False, decimal_mark=mark)
 

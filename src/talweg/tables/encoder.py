@@ -7,13 +7,12 @@ from itertools import accumulate
 from typing import Any, TypeVar
 
 import numpy as np
-import pyarrow as pa
 
 from talweg.arrays import Floats, Integers
 from talweg.errors import TalwegError, counted, listed, quoted
 from talweg.progress import Progress
 from talweg.tables import names
-from talweg.tables.levels import TEXT, match_levels, read_levels
+from talweg.tables.levels import match_levels, read_levels
 from talweg.tables.meaning import Numbers, families, interpret, read_numbers
 from talweg.tables.profile import (
     UNIQUE,
@@ -51,6 +50,10 @@ class Encoder:
     @cached_property
     def used(self) -> list[Encoded]:
         return [column for column in self.columns if not isinstance(column, LeftOut)]
+
+    @cached_property
+    def used_names(self) -> dict[str, None]:
+        return dict.fromkeys(column.name for column in self.used)
 
     @cached_property
     def gap_features(self) -> dict[str, int]:
@@ -137,10 +140,12 @@ def encode(
     encoder: Encoder, table: Table, threads: Threads, findings: Findings, progress: Progress
 ) -> Rows:
     """Encode a table to be scored, in its own order and in full precision."""
-    wanted = [column.name for column in encoder.used]
+    wanted = list(encoder.used_names)
     # A column that is absent must not be mistaken for another whose name differs only in case.
-    for name in set(wanted).difference(table.names):
-        names.require(name, table.names.keys() - wanted or table.names, table.label)
+    unclaimed = dict.fromkeys(name for name in table.names if name not in encoder.used_names)
+    for name in wanted:
+        if name not in table.names:
+            names.require(name, unclaimed, table.label)
     slots = Slots(table.rows, len(wanted), as_stored(table.rows), precise=True)
 
     def apply(slot: int, column: Column, notes: list[str]) -> int:
@@ -156,12 +161,12 @@ def encode(
                 )
             return int(unseen)
         cells = read_levels(column)
-        found = pa.concat_arrays([cells.text, pa.nulls(1, TEXT)])
+        found = cells.text_and_null
         level_of = match_levels(found, known.levels)
-        new = (level_of < 0) & (cells.counts > 0)
-        level_of = np.where(level_of < 0, len(known.levels), level_of)
+        new = level_of < 0
+        level_of = np.append(np.where(new, len(known.levels), level_of), 0)
         slots.put_codes(slot, cells.codes, level_of[cells.level_of], len(known.levels) + 1)
-        if unseen := cells.counts[new].sum():
+        if unseen := cells.counts[: len(new)][new].sum():
             notes.append(
                 f"column {quoted(known.name)} has {counted(int(unseen), 'cell')} with a level "
                 "unseen in training, scored as the average level: "

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from talweg.errors import TalwegError
+from talweg.tables.arrow_types import family
 from talweg.tables.table import Cells, Source
 
 
@@ -51,6 +52,8 @@ def cells_of(values: Any, typed: bool = True) -> Cells:
             array = pa.array(values, from_pandas=values.dtype.kind == "O")
         else:
             array = values.to_arrow()
+            if pa.types.is_dictionary(array.type) and family(array.type) == "unsupported":
+                raise TypeError("levels such as the intervals of pandas.cut")
     except (pa.ArrowException, TypeError, OverflowError):
         # Python objects of several types, such as numbers and a word: read them as a file's.
         cells = [None if _is_null(cell) else str(cell) for cell in values]

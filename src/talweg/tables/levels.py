@@ -40,6 +40,11 @@ class Levels:
     def text(self) -> pa.Array:
         return as_text(self.values)
 
+    @property
+    def text_and_null(self) -> pa.Array:
+        """The text, and a null after it if any row is missing."""
+        return pa.concat_arrays([self.text, pa.nulls(min(1, self.counts[-1]), TEXT)])
+
     def per_row(self, per_level: np.ndarray) -> np.ndarray:
         """Spread one value a level, and a last for the missing, over the rows."""
         return per_level[self.level_of][self.codes]
@@ -69,7 +74,10 @@ def read_levels(column: Column) -> Levels:
         dictionaries = [as_text(dictionary) for dictionary in dictionaries]
     elif family(dictionaries[0].type) == "text":
         dictionaries = [dictionary.cast(TEXT) for dictionary in dictionaries]
-    merged = pa.concat_arrays(dictionaries).dictionary_encode()
+    merged = pa.concat_arrays(dictionaries)
+    if not column.typed:
+        merged = pc.utf8_trim_whitespace(as_text(merged))
+    merged = merged.dictionary_encode()
     values = merged.dictionary
     null = np.uint32(len(values))
     recoding = values_of(merged.indices.fill_null(int(null)), np.uint32)

@@ -14,7 +14,7 @@ from talweg.arrays import Flags, Floats
 from talweg.errors import counted, listed, quoted
 from talweg.tables.arrow_types import Family, family
 from talweg.tables.buffers import copy_numbers
-from talweg.tables.levels import NULL_MARKERS, Levels, flags, is_null_marker, read_levels
+from talweg.tables.levels import NULL_MARKERS, Levels, as_text, flags, is_null_marker, read_levels
 from talweg.tables.spelled_dates import parse_dates
 from talweg.tables.spelled_numbers import DIGIT, AmbiguousSpelling, parse_numbers
 from talweg.tables.table import Column
@@ -26,6 +26,7 @@ LARGEST = 1e150
 
 _MANY_VALUES = 20  # More distinct numbers than a rating or a short list of codes has.
 _MANY_LEVELS = 100
+_PROBED = 500
 _PADDED = r"^\s*0\d"
 _SPREADSHEET_ERROR = r"^#[A-Z/0]+[!?]$"
 _WITH_UNIT = r"^\D{0,4}\d[\d,. ]*[.,]\d+ ?\D{0,12}$"
@@ -55,6 +56,8 @@ def interpret(column: Column, notes: list[str]) -> Numbers | Levels:
     if not declared_text and (values := _plain(column, kind, allow_padding=False)) is not None:
         return _checked(column, values, kind)
     levels = read_levels(column)
+    if _is_plainly_text(column, levels):
+        return levels
     text = _Text(column, levels)
     if text.looks_like("date"):
         return text.numbers("date", notes)
@@ -70,6 +73,18 @@ def interpret(column: Column, notes: list[str]) -> Numbers | Levels:
     if not declared_text:
         text.refuse_units()
     return levels
+
+
+def _is_plainly_text(column: Column, levels: Levels) -> bool:
+    """A few of a column's many distinct values can rule out that most are numbers or dates."""
+    if len(levels.values) < _PROBED * 10:
+        return False
+    probe = as_text(levels.values[:: len(levels.values) // _PROBED])
+    with suppress(AmbiguousSpelling):
+        readings = parse_numbers(probe, column.decimal_mark), parse_dates(probe, None)[0]
+        has_unit = flags(pc.match_substring_regex(probe, _WITH_UNIT))
+        return bool(np.mean(~np.isnan(readings).all(axis=0) | has_unit) < 0.05)
+    return False
 
 
 def read_numbers(
@@ -112,6 +127,7 @@ def _cast_text(text: pa.Array, out: Floats, column: Column, allow_padding: bool)
         return False
     numbers = _cast(text)
     if numbers is None:
+        text = pc.ascii_trim_whitespace(text)
         markers = [case(word) for word in NULL_MARKERS for case in (str.lower, str.upper)]
         is_null = pc.is_in(text, pa.array([*markers, *column.table.nulls]))
         numbers = _cast(pc.if_else(is_null, None, text))
@@ -169,6 +185,8 @@ class _Text:
                     values, self.day_first = parse_dates(self.text, self.day_first)
                 else:
                     values = parse_numbers(self.text, self.column.decimal_mark)
+                    values[self._matches("(?i)^true$")] = 1
+                    values[self._matches("(?i)^false$")] = 0
             except AmbiguousSpelling as doubt:
                 at = np.arange(len(self.text)) == doubt.position
                 raise self.error(at, str(doubt)) from None

@@ -35,7 +35,7 @@ def require(wanted: str, names: Collection[str], where: str) -> str:
     if nearest := difflib.get_close_matches(loose(wanted), by_spelling, n=1):
         hint = f"did you mean {quoted(by_spelling[nearest[0]])}?"
     else:
-        hint = f"its columns are {listed(names, 8)}"
+        hint = f"its other columns are {listed(names, 8) or 'none'}"
         if any(re.fullmatch(r"-?[\d.]+", name) for name in names):
             hint += (
                 f" (if it has no header, call them column0 to {positional_name(len(names) - 1)})"

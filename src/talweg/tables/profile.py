@@ -11,7 +11,7 @@ import pyarrow as pa
 from talweg.arrays import Floats
 from talweg.compiling.kernels import kernel, reorders_sums
 from talweg.errors import quoted
-from talweg.tables.levels import TEXT, Levels, merge_spellings
+from talweg.tables.levels import Levels, merge_spellings
 from talweg.tables.meaning import Kind, Numbers
 
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?id|index|row_?(number|num|no)|unnamed: 0)|.*[a-z](Id|ID)")
@@ -109,7 +109,5 @@ def profile_levels(
     if merged:
         pairs = ", ".join(f"{quoted(rare)} as {quoted(usual)}" for rare, usual in merged)
         notes.append(f"column {quoted(name)} spells some levels in two ways; read {pairs}")
-    text = levels.text
-    if levels.counts[-1]:
-        text = pa.concat_arrays([text, pa.nulls(1, TEXT)])
+    text = levels.text_and_null
     return CategoryColumn(name, text) if len(text) > 1 else LeftOut(name, CONSTANT), levels

@@ -63,10 +63,9 @@ class Slots:
         shape = (max(columns, 1), (rows // 16 + 1) * 16 * (8 if precise else 4))
         private = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
         block = np.frombuffer(mmap.mmap(-1, shape[0] * shape[1], **private), np.uint8)
-        self._singles, self._doubles, self._bytes, self._words = (
-            block.reshape(shape).view(dtype)
-            for dtype in (np.float32, np.float64, np.uint8, np.uint32)
-        )
+        self._bytes = block.reshape(shape)
+        self._words = self._bytes.view(np.uint32)
+        self._singles, self._doubles = self._bytes.view(np.float32), self._bytes.view(np.float64)
 
     def put_numbers(self, slot: int, values: Floats, mean: float, scale: float) -> None:
         out = self._doubles[slot], self._singles[slot]

@@ -18,6 +18,7 @@ GROWTH_EVERY = 5
 _PAPER_BATCH = 128
 _PAPER_STEPS = 2_000
 _TUNED_STEPS = 2_000
+_USUAL_COLUMNS = 32
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,9 @@ def make_plan(options: Options, objective: Objective, squares: Floats) -> Plan:
     else:
         epochs = max(5, math.ceil(_PAPER_STEPS / math.ceil(shard / batch_size)))
     curvature = objective.loss.peak_curvature
-    if rule.adaptive:  # A flatter loss has its optimum further away.
-        rate = rule.rate / math.sqrt(curvature)
+    if rule.adaptive:
+        # A flatter loss has its optimum further away, and many columns add up their moves.
+        rate = rule.rate / math.sqrt(curvature * max(1, mean_square_norm / _USUAL_COLUMNS))
     else:  # The trace of the Hessian bounds the curvature in any direction.
         rate = rule.rate / (curvature * mean_square_norm + objective.l2)
     return Plan(

@@ -9,7 +9,7 @@ from talweg.arrays import Floats
 from talweg.errors import TalwegError
 from talweg.progress import Progress
 from talweg.rules import RULES
-from talweg.training.objective import Objective, Point
+from talweg.training.objective import Objective, Point, Traffic
 from talweg.training.plan import Plan, planned_steps
 
 _DIVERGED = 3.0  # Times the objective of the intercept alone.
@@ -19,7 +19,7 @@ _MOST_ROLLBACKS = 200
 @dataclass(frozen=True)
 class Consensus:
     point: Point
-    rounds: int
+    traffic: Traffic
     rollbacks: int
     learning_rate: float
     """The planned one, or less after roll-backs."""
@@ -50,5 +50,6 @@ def run_consensus(
                 raise TalwegError(f"{plan.optimizer} diverges on this table at any learning rate")
         server, workers = tried_server, tried_workers
         progress("Training", epochs, plan.epochs)
-    objective.traffic.add(rounds, objective.workers, 2 * server.size)
-    return Consensus(point, rounds, rollbacks, plan.learning_rate * shrink)
+    traffic = Traffic()
+    traffic.add(rounds, objective.workers, 2 * server.size)
+    return Consensus(point, traffic, rollbacks, plan.learning_rate * shrink)

@@ -14,7 +14,7 @@ from talweg.progress import Progress, no_progress
 from talweg.tables.encoder import Encoder
 from talweg.training.curvature import choose_shape
 from talweg.training.finish import Goal, finish
-from talweg.training.objective import Objective, Point
+from talweg.training.objective import Objective, Point, Traffic
 from talweg.training.options import Options
 from talweg.training.plan import make_plan
 from talweg.training.rounds import run_consensus
@@ -56,7 +56,7 @@ def train(
     start[0] = problem.intercept
     baseline = problem.baseline
     consensus = run_consensus(objective, plan, start, baseline, options.seed, progress)
-    if consensus.rollbacks:
+    if consensus.rollbacks and (options.learning_rate or not plan.tuned):
         notes.append(
             f"the steps diverged; after {counted(consensus.rollbacks, 'roll-back')} "
             f"the learning rate was {consensus.learning_rate:.3g}"
@@ -66,16 +66,16 @@ def train(
     point, shape = consensus.point, choose_shape(problem.encoder, objective.rows)
     floor = max(1e-18 * baseline, 1e-300)
     if plan.tuned:
-        goal = Goal(options.tol, floor, *((1e-9, 200) if problem.small else (2e-4, 8)))
+        goal = Goal(options.tol, floor, *((1e-9, 200) if problem.small else (5e-4, 8)))
         if point.value > baseline:
             point = objective.at(start)
         finished = finish(objective, shape, squares, point, goal, progress)
-        point, gap, steps, traffic = finished.point, finished.gap, finished.steps, objective.traffic
+        point, gap, steps, passes = finished.point, finished.gap, finished.steps, objective.traffic
         if l2 == 0:
             point = replace(point, weights=_centred(point.weights, problem.encoder))
     else:
-        # The paper's methods keep their own result. The optimum is found only to judge it.
-        steps, traffic = 0, replace(objective.traffic)
+        # The paper's methods keep their own result. Passes that only judge it are not counted.
+        steps, passes = 0, Traffic()
         goal = Goal(options.tol / 10, floor, precision=0.0, extra_steps=0)
         best = finish(objective, shape, squares, point, goal, no_progress)
         gap = (point.value - best.point.value) / max(best.point.value, floor) + best.gap
@@ -93,10 +93,10 @@ def train(
         **{name: value for name, value in asdict(plan).items() if name != "tuned"},
         "learning_rate": consensus.learning_rate,
         "rollbacks": consensus.rollbacks,
-        "consensus_rounds": consensus.rounds,
+        "consensus_rounds": consensus.traffic.rounds,
         "newton_steps": steps,
-        "rounds": traffic.rounds if plan.tuned else consensus.rounds,
-        "bytes_exchanged": traffic.bytes,
+        "rounds": consensus.traffic.rounds + passes.rounds,
+        "bytes_exchanged": consensus.traffic.bytes + passes.bytes,
     }
     seconds = {"consensus": rounds_ended - began, "finish": perf_counter() - rounds_ended}
     return Trained(point, consensus.point.value, facts, seconds)

@@ -1,0 +1,25 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test bench
+
+demo: .venv/base.done
+	$(BIN)/talweg tpcds --scale 1 --out build/demo
+	$(BIN)/talweg fit build/demo/train.parquet --target net_profit --out build/demo/profit.talweg
+	$(BIN)/talweg evaluate build/demo/profit.talweg build/demo/test.parquet
+
+test: .venv/dev.done
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest
+
+bench: .venv/bench.done
+	$(BIN)/python benchmarks/run.py $(if $(DATA),--data $(DATA))
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/%.done: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.$(if $(filter base,$*),,[$*])'
+	touch $@

@@ -1,0 +1,271 @@
+"""What columns mean in training, and how they are matched at scoring."""
+
+import datetime as dt
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from talweg import Classifier, Regressor, TalwegError, TalwegWarning
+
+STEPS = np.arange(60) % 20
+Y = STEPS * 2.0 + np.arange(60) % 3
+DAYS = [dt.datetime(2024, 2, 20) + dt.timedelta(int(step)) for step in STEPS]
+
+
+def fit(column, y=Y, **options):
+    return Regressor(**options).fit(pa.table({"x": column, "y": y}), "y")
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        *(pa.array(STEPS.astype(kind)) for kind in ("i1", "u2", "i4", "u8", "f2", "f4")),
+        *(
+            pa.array([Decimal(int(step) - 9) / 4 for step in STEPS], kind)
+            for kind in (
+                pa.decimal32(5, 2),
+                pa.decimal128(9, 2),
+                pa.decimal256(18, 2),
+                pa.decimal128(38, 9),
+            )
+        ),
+        *(
+            pa.array(DAYS).cast(kind)
+            for kind in (pa.date32(), pa.date64(), pa.timestamp("ns", "CET"))
+        ),
+        pa.array(STEPS, pa.duration("ms")),
+        pa.array([dt.time(int(step)) for step in STEPS]),
+        pa.array([day.isoformat() for day in DAYS]),
+    ],
+    ids=lambda column: str(column.type),
+)
+def test_every_kind_of_number_works_with_nulls_and_offsets(column, tmp_path):
+    gaps = np.arange(60) % 7 == 0
+    with_gaps = pa.concat_arrays([column[:3], column.take(pa.array(range(60), mask=gaps))])[3:]
+    table = pa.table({"x": pa.chunked_array([with_gaps[:13], with_gaps[13:]]), "y": Y})
+    plain = pa.table({"x": pa.array(STEPS, mask=gaps), "y": Y})
+    expected = Regressor().fit(plain, "y").predict(plain)
+    pq.write_table(table, tmp_path / "t.parquet", row_group_size=25)
+    for data in (table, tmp_path / "t.parquet"):
+        np.testing.assert_allclose(Regressor().fit(data, "y").predict(data), expected, rtol=1e-8)
+
+
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_string(), pa.string_view(), pa.bool_()])
+def test_every_kind_of_category_works(kind, tmp_path):
+    column = pa.array([True, False, None] * 20).cast(kind)
+    pq.write_table(pa.table({"x": column, "y": Y}), tmp_path / "t.parquet")
+    model = fit(column)
+    assert list(model.coefficients_) == ["x=false", "x=true", "x=(missing)"]
+    assert Regressor().fit(tmp_path / "t.parquet", "y").coefficients_ == model.coefficients_
+
+
+def test_a_date_counts_in_days():
+    assert fit(DAYS, STEPS * 2.0, l2=0).coefficients_ == pytest.approx({"x": 2})
+
+
+def test_numbers_are_codes_when_stored_as_text_or_declared():
+    for model in (
+        fit(STEPS.astype(str)),
+        fit(STEPS, categorical=["x"]),
+        fit(pa.array(STEPS).dictionary_encode()),
+    ):
+        assert set(model.coefficients_) == {f"x={step}" for step in range(20)}
+
+
+def test_measurements_stored_as_text_are_numbers(random):
+    x = random.normal(size=500)
+    assert fit(x.astype(str), 3 * x, l2=0).coefficients_ == pytest.approx({"x": 3})
+
+
+def test_thousands_of_numeric_codes_are_announced():
+    codes = (np.arange(6000) % 2000).astype(str)
+    with pytest.warns(TalwegWarning, match="looks numeric.*2,000 levels"):
+        fit(codes, np.arange(6000.0))
+
+
+def test_columns_that_say_nothing_get_no_weight(profits):
+    padded = profits.assign(one=1.5, word="same", nothing=None, rounding=[0.3, 0.1 + 0.2] * 200)
+    model = Regressor().fit(padded, "profit")
+    assert model.summary_["left_out"] == {
+        "one": "constant",
+        "word": "constant",
+        "nothing": "empty",
+        "rounding": "constant",
+    }
+    assert model.coefficients_["one"] == model.coefficients_["word"] == 0
+    expected = Regressor().fit(profits, "profit").predict(profits)
+    np.testing.assert_allclose(model.predict(profits), expected)
+
+
+def test_a_constant_with_gaps_keeps_its_indicator():
+    model = fit([5.0, None] * 30, [1.0, 3.0] * 30, l2=0)
+    assert model.coefficients_ == pytest.approx({"x": 0, "x=(missing)": 2})
+
+
+@pytest.mark.parametrize("method", ["auto", "casgd"])
+def test_a_constant_target_gives_an_intercept(method):
+    model = fit(STEPS, np.full(60, 0.1), method=method)
+    assert (model.intercept_, model.coefficients_, model.converged_) == (0.1, {"x": 0}, True)
+
+
+def test_a_table_of_only_a_target_gives_its_mean():
+    table = pa.table({"y": [1.0, 2.0, 6.0]})
+    assert Regressor().fit(table, "y").predict(table) == pytest.approx([3, 3, 3])
+
+
+def test_ids_and_free_text_are_left_out_and_named(profits):
+    rows = np.arange(len(profits))
+    remarks = [f"Call number {row} went well" if row % 3 else "none" for row in rows]
+    frame = profits.assign(key=[f"k{row}" for row in rows], remark=remarks, order_id=rows, day=rows)
+    with pytest.warns(TalwegWarning, match="'key', 'remark', 'order_id';"):
+        model = Regressor().fit(frame, "profit")
+    assert "day" in model.coefficients_
+    kept = Regressor(categorical="key", ignore=["remark", "order_id"]).fit(frame, "profit")
+    assert kept.summary_["categories"]["key"] == len(rows)
+
+
+def test_unsupported_types_are_named_together():
+    table = pa.table({"tags": [[1], [2]], "x": [1, 2], "blob": [b"a", b"b"], "y": [1.5, 2.5]})
+    with pytest.raises(TalwegError, match=r"'tags' \(list.*'blob' \(binary\).*--ignore"):
+        Regressor().fit(table, "y")
+    assert list(Regressor(ignore=["tags", "blob"]).fit(table, "y").coefficients_) == ["x"]
+
+
+@pytest.mark.parametrize("cell", [np.inf, -np.inf, 1e300])
+@pytest.mark.parametrize("column", ["price", "profit"])
+def test_an_absurd_cell_is_located(cell, column, profits):
+    profits.loc[2, "profit"] = np.nan
+    profits.loc[6, column] = cell
+    with pytest.raises(TalwegError, match=f"column '{column}', row 7 of"):
+        Regressor().fit(profits, "profit")
+
+
+def test_a_marker_of_the_users_counts_as_missing_at_scoring_too(profits):
+    marked = profits.fillna({"change": -999, "plan": "?"})
+    model = Regressor(null=["-999", "?"]).fit(marked, "profit")
+    expected = Regressor().fit(profits, "profit").predict(profits)
+    np.testing.assert_allclose(model.predict(marked), expected)
+
+
+def test_rows_with_no_target_are_left_out_and_counted(profits):
+    profits.loc[::4, "profit"] = np.nan
+    profits.loc[0, ["city", "price"]] = "Quito", 1e9
+    with pytest.warns(TalwegWarning, match="100 rows with no 'profit'"):
+        model = Regressor().fit(profits, "profit")
+    complete = Regressor().fit(profits.dropna(subset="profit"), "profit")
+    assert model.coefficients_ == complete.coefficients_
+    assert (model.summary_["rows"], model.evaluate(profits)["rows_without_target"]) == (300, 100)
+
+
+def test_the_unseen_falls_back_and_is_reported(profits):
+    model = Regressor().fit(profits, "profit")
+    rows = profits.iloc[[0] * 7].assign(
+        city=["Oslo", "Bern", "Malmö", "Lima", "Quito", None, "Oslo"],
+        age=[profits.age.mean()] * 6 + [None],
+    )
+    with pytest.warns(TalwegWarning) as caught:
+        predicted = model.predict(rows)
+    assert predicted[4:] == pytest.approx([predicted[:4].mean()] * 2 + [predicted[0]])
+    age, city = (str(warning.message) for warning in caught)
+    assert "'age'" in age and "1 missing cell" in age
+    assert "'city' has 2 cells" in city and "'Quito'" in city
+
+
+@pytest.mark.parametrize("count", [255, 256, 257])
+def test_levels_at_the_edge_of_a_byte(count):
+    codes = np.arange(count * 4) % count
+    model = fit([f"k{code}" for code in codes], codes * 1.0, l2=0)
+    with pytest.warns(TalwegWarning, match="unseen"):
+        predicted = model.predict(pa.table({"x": ["k0", "k99", "new"]}))
+    assert predicted == pytest.approx([0, 99, (count - 1) / 2], abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [[20, 7], [20.0, 7.0], ["20", "7.0"], ["020", " 7 "], [Decimal("20.00"), Decimal("7.00")]],
+)
+def test_a_code_is_the_same_as_a_number_and_as_text(given):
+    model = fit(["020", "7", "A1"] * 20, [1.0, 2.0, 9.0] * 20, l2=0)
+    assert model.predict(pa.table({"x": given})) == pytest.approx([1, 2])
+
+
+def test_large_whole_floats_match_their_integers():
+    model = fit([10**10, 7, 8] * 20, [1.0, 2.0, 9.0] * 20, l2=0, categorical="x")
+    assert model.predict(pa.table({"x": [1e10, 7.0]})) == pytest.approx([1, 2])
+
+
+@pytest.mark.parametrize("pair", [("020", "20"), ("1.1", "1.10"), ("a", "A"), ("xK3", "xk3")])
+def test_codes_that_only_look_alike_stay_apart(pair):
+    model = fit(list(pair) * 30, [1.0, 2.0] * 30, l2=0)
+    assert model.predict(pa.table({"x": pair})) == pytest.approx([1, 2])
+
+
+def test_spellings_of_one_word_are_one_level(profits):
+    untidy = profits.copy()
+    untidy.loc[::5, "city"] = untidy.city[::5].str.upper() + " "
+    untidy.loc[1::5, "city"] = untidy.city[1::5].str.normalize("NFD")
+    with pytest.warns(TalwegWarning, match="'BERN ' as 'Bern'"):
+        model = Regressor().fit(untidy, "profit")
+    tidy = Regressor().fit(profits, "profit")
+    assert model.coefficients_ == tidy.coefficients_
+    assert np.array_equal(tidy.predict(untidy), tidy.predict(profits))
+
+
+def test_columns_are_matched_by_name(profits):
+    model = Regressor().fit(profits, "Profit")
+    other = profits.iloc[:, ::-1].rename(columns=str.upper).assign(extra=[[1]] * len(profits))
+    assert np.array_equal(model.predict(other), model.predict(profits))
+    with pytest.raises(TalwegError, match="no column 'price'; did you mean 'prize'"):
+        model.predict(profits.rename(columns={"price": "prize"}))
+
+
+def test_a_missing_column_is_not_confused_with_one_in_another_case(random):
+    frame = pd.DataFrame(random.normal(size=(20, 3)), columns=["t", "T", "y"])
+    with pytest.raises(TalwegError, match="no column 'T'"):
+        Regressor().fit(frame, "y").predict(frame[["t"]])
+
+
+@pytest.mark.parametrize(("given", "message"), [(["low"], "'low' is not a number"), (DAYS, "type")])
+def test_a_column_of_another_kind_is_refused_at_scoring(given, message):
+    with pytest.raises(TalwegError, match=message):
+        fit(STEPS).predict(pa.table({"x": given}))
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [[" <=50K", " >50K"], [False, True], [-1, 1], [0.5, 2.5], [2**60, 2**60 + 1], ["EU", "NA"]],
+)
+def test_labels_come_back_as_given(labels):
+    table = pa.table({"x": STEPS, "y": [labels[int(step < 10)] for step in STEPS]})
+    model = Classifier().fit(table, "y")
+    assert model.classes_.tolist() == labels
+    assert model.predict(table).tolist() == table["y"].to_pylist()
+    assert model.predict_proba(table)[0, 1] > 0.9
+
+
+def test_an_unknown_label_is_named(churn):
+    model = Classifier().fit(churn, "churned")
+    churn.loc[3, "churned"] = 2
+    with pytest.raises(TalwegError, match=r"row 4 .* unknown label 2; the model's labels are 0, 1"):
+        model.evaluate(churn)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "target", "message"),
+    [
+        (Classifier, "profit", "distinct values .* use the squared loss"),
+        (Classifier, "city", "4 distinct values .*Only binary"),
+        (Regressor, "city", "is not a number.* use the logistic loss"),
+    ],
+)
+def test_a_target_that_does_not_suit_the_loss(estimator, target, message, profits):
+    with pytest.raises(TalwegError, match=message):
+        estimator().fit(profits, target)
+
+
+def test_a_boolean_target_is_a_number_to_a_regressor():
+    assert fit(STEPS, STEPS > 9).coef_ == pytest.approx(fit(STEPS, 1.0 * (STEPS > 9)).coef_)

@@ -1,0 +1,43 @@
+"""The disk cache never runs stale code."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import talweg
+
+STEP = """
+import numpy as np
+from talweg.compiling.kernels import specialise
+from talweg.models.losses import SQUARED
+from talweg.rules import RULES
+from talweg.training import worker
+
+for name in ("sgd", "adagrad"):
+    held = np.zeros((2, 1))
+    apply = specialise(worker._apply_rule, **worker.ingredients(SQUARED, RULES[name]))
+    apply(held, np.array([4.0]), 1.0, 1.0, 1.0)
+    print(round(held[0, 0], 6), sum(apply.stats.cache_hits.values()))
+"""
+
+
+def test_rules_stay_apart_and_follow_edits_in_other_files(tmp_path):
+    def run():
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+        output = subprocess.check_output(
+            [sys.executable, "-c", STEP], cwd=tmp_path, env=environment
+        )
+        return output.decode().splitlines()
+
+    source = Path(talweg.__file__).parent
+    shutil.copytree(source, tmp_path / "talweg", ignore=shutil.ignore_patterns("__pycache__"))
+    assert run() == ["-4.0 0", "-1.0 0"]
+    assert run() == ["-4.0 1", "-1.0 1"]
+    operations = tmp_path / "talweg" / "rules" / "operations.py"
+    operations.write_text(operations.read_text().replace("math.sqrt(x)", "2 * math.sqrt(x)"))
+    assert run() == ["-4.0 1", "-0.5 0"]
+    for file in (tmp_path / "cache").rglob("*.nbc"):
+        file.write_bytes(b"damaged")
+    assert run() == ["-4.0 0", "-0.5 0"]

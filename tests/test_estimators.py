@@ -1,0 +1,197 @@
+import hashlib
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from sklearn import metrics
+from sklearn.compose import make_column_transformer
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from talweg import Classifier, Regressor, TalwegError, load
+from talweg.training.options import Options
+
+
+@pytest.mark.filterwarnings("ignore::talweg.TalwegWarning")
+@parametrize_with_checks([Regressor(), Classifier()])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+def test_the_parameters_are_the_options():
+    assert Regressor().get_params().keys() == Options.__annotations__.keys()
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [pl.from_pandas, lambda f: pl.from_pandas(f).lazy(), pa.table, pa.record_batch,
+     pd.DataFrame.convert_dtypes, lambda f: f.astype(object),
+     lambda f: pl.from_pandas(f).cast({"city": pl.Categorical})],
+)  # fmt: skip
+def test_any_frame_gives_the_same_model(convert, profits):
+    expected = Regressor().fit(profits, "profit").predict(profits)
+    frame = convert(profits)
+    np.testing.assert_allclose(Regressor().fit(frame, "profit").predict(frame), expected)
+
+
+@pytest.mark.filterwarnings("ignore:A column-vector")
+def test_x_and_y_may_be_apart(profits):
+    X, y = profits.drop(columns="profit"), profits.profit
+    named = Regressor().fit(profits, "profit")
+    for features, target in [(X, y), (X.to_numpy(), list(y)), (X, pa.array(y)), (X, y.to_frame())]:
+        model = Regressor().fit(features, target)
+        np.testing.assert_allclose(model.predict(X), named.predict(X.to_numpy()))
+    assert named.feature_names_in_.tolist() == list(X)
+    with pytest.raises(TalwegError, match="400 rows, but y has 399"):
+        Regressor().fit(X, y[1:])
+
+
+def test_the_bins_of_pandas_cut_are_levels(profits):
+    model = Regressor().fit(profits.assign(age=pd.cut(profits.age, [0, 40, 99])), "profit")
+    assert model.summary_["categories"]["age"] == 2
+
+
+def test_inside_a_pipeline_and_a_grid_search(churn):
+    scaler = make_column_transformer((StandardScaler(), ["price"]), remainder="passthrough")
+    pipeline = make_pipeline(scaler.set_output(transform="pandas"), Classifier())
+    search = GridSearchCV(pipeline, {"classifier__l2": [1e-3, 1e3]}, scoring="neg_log_loss", cv=3)
+    X = churn.drop(columns="churned")
+    assert search.fit(X, churn.churned).best_params_ == {"classifier__l2": 1e-3}
+    expected = Classifier(l2=1e-3).fit(churn, "churned").predict_proba(X)
+    np.testing.assert_allclose(search.predict_proba(X), expected, rtol=1e-6)
+
+
+def test_a_regressors_metrics(profits):
+    model = Regressor().fit(profits, "profit")
+    pair = profits.profit, model.predict(profits)
+    assert model.evaluate(profits) == pytest.approx(
+        {
+            "rows": 400,
+            "rows_without_target": 0,
+            "loss": metrics.mean_squared_error(*pair),
+            "rmse": metrics.root_mean_squared_error(*pair),
+            "mae": metrics.mean_absolute_error(*pair),
+            "r2": metrics.r2_score(*pair),
+        }
+    )
+    assert model.summary_["loss"] == pytest.approx(metrics.mean_squared_error(*pair), rel=1e-10)
+
+
+def test_a_classifiers_metrics_with_ties(churn):
+    churn = churn[["city", "plan", "churned"]]
+    model = Classifier().fit(churn, "churned")
+    y, labels, chances = churn.churned, model.predict(churn), model.predict_proba(churn)[:, 1]
+    assert model.evaluate(churn) == pytest.approx(
+        {
+            "rows": 400,
+            "rows_without_target": 0,
+            "loss": metrics.log_loss(y, chances),
+            "accuracy": metrics.accuracy_score(y, labels),
+            "precision": metrics.precision_score(y, labels),
+            "recall": metrics.recall_score(y, labels),
+            "auc": metrics.roc_auc_score(y, chances),
+        }
+    )
+    assert model.summary_["loss"] == pytest.approx(metrics.log_loss(y, chances), rel=1e-10)
+
+
+def test_the_coefficients_reproduce_the_predictions(profits):
+    model = Regressor().fit(profits, "profit")
+    effects = model.coefficients_
+
+    def effect(name, cell):
+        if pd.isna(cell):
+            return effects[f"{name}=(missing)"]
+        return effects[f"{name}={cell}"] if isinstance(cell, str) else effects[name] * cell
+
+    rows = profits.drop(columns="profit").to_dict("records")
+    by_hand = [model.intercept_ + sum(effect(*cell) for cell in row.items()) for row in rows]
+    np.testing.assert_allclose(model.predict(profits), by_hand)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"l2": -1}, "l2 must be a number from 0 .* not -1"),
+        ({"workers": 0}, "workers must be a whole number from 1"),
+        ({"tau": 2.5}, "tau must be a whole number"),
+        ({"learning_rate": float("nan")}, "learning_rate must be"),
+        ({"optimizer": "adamm"}, "one of sgd, .*adadb, not 'adamm'"),
+        ({"method": "sync-sgd", "tau": 5}, "use local-sgd"),
+        ({"loss": "logistic"}, "Regressor cannot use the logistic loss"),
+        ({"ignore": ["citty"]}, "did you mean 'city'"),
+    ],
+)
+def test_a_bad_option_is_named(options, message, profits):
+    with pytest.raises(TalwegError, match=message):
+        Regressor(**options).fit(profits, "profit")
+
+
+@pytest.fixture
+def saved(churn, tmp_path):
+    Classifier().fit(churn, "churned").save(tmp_path / "model")
+    return tmp_path / "model"
+
+
+def test_a_saved_model_comes_back_whole(churn, tmp_path):
+    frame = churn.assign(flat=[1, None] * 200, one=1, churned=np.where(churn.churned, "yes", "no"))
+    model = Classifier(l2=np.float64(0.01), null="?", seed=np.int64(3)).fit(frame, "churned")
+    model.save(tmp_path / "model")
+    for copy in (load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
+        assert np.array_equal(copy.predict_proba(frame), model.predict_proba(frame))
+        assert (copy.coefficients_, copy.summary_) == (model.coefficients_, model.summary_)
+        assert (copy.classes_.tolist(), copy.l2, copy.seed) == (["no", "yes"], 0.01, 3)
+
+
+def test_format_1_still_opens():
+    """The file stands for those that users hold, so it is never written again."""
+    model = load(Path(__file__).parent / "models" / "format-1.model")
+    row = {"age": [30, None], "city": ["Oslo", None], "joined": ["02/01/2024"] * 2, "flat": [1, 1]}
+    chances = [0.5335511837242274, 0.3833464682892449]
+    assert model.predict_proba(pa.table(row))[:, 1] == pytest.approx(chances, rel=1e-12)
+    assert model.classes_.tolist() == ["no", "yes"]
+    assert model.summary_["left_out"] == {"one": "constant"}
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda content: content[:-9], "cut off"),
+        (lambda content: content[:12], "cut off"),
+        (lambda content: content.replace(b"Oslo", b"Olso"), "checksum"),
+        (lambda content: content[:8] + b"\x63" + content[9:], "format 99.*upgrade"),
+        (lambda content: pickle.dumps(content), "not a talweg model"),
+        (lambda content: b"", "not a talweg model"),
+    ],
+)
+def test_a_damaged_model_file_is_refused(damage, message, saved):
+    saved.write_bytes(damage(saved.read_bytes()))
+    with pytest.raises(TalwegError, match=message):
+        load(saved)
+
+
+def test_an_inconsistent_model_file_is_refused(saved):
+    content = saved.read_bytes()
+    body = content[48:].replace(b'"has_missing": false', b'"has_missing": true ')
+    saved.write_bytes(content[:16] + hashlib.sha256(body).digest() + body)
+    with pytest.raises(TalwegError, match="do not match"):
+        load(saved)
+
+
+@pytest.mark.parametrize("failure", [KeyboardInterrupt, OSError])
+def test_a_failed_save_leaves_the_old_model(failure, saved, profits, monkeypatch):
+    def fail(_):
+        raise failure
+
+    before, model = saved.read_bytes(), Regressor().fit(profits, "profit")
+    monkeypatch.setattr("os.fsync", fail)
+    with pytest.raises(failure):
+        model.save(saved)
+    assert saved.read_bytes() == before
+    assert list(saved.parent.iterdir()) == [saved]
