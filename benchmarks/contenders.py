@@ -9,6 +9,7 @@ import json
 import re
 import sys
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -79,7 +80,6 @@ def glum(target, loss):
 
 
 def scikit_learn(target, loss, exact=False):
-    import pandas  # noqa: F401 (Arrow would import it while the clock runs)
     from sklearn.compose import make_column_selector, make_column_transformer
     from sklearn.linear_model import LogisticRegression, Ridge
     from sklearn.pipeline import make_pipeline
@@ -142,7 +142,7 @@ def vowpal_wabbit_text(train, test, target, loss):
     """Write both files as Vowpal Wabbit's text, standardised and with short names."""
     table, y = read(train, target)
     standardise, mean, deviation = Standardiser(table), y.mean(), y.std()
-    for path in (train, test):
+    for path in (train, test, warm_up_file(train)):
         table, y = read(path, target)
         label = np.round((y - mean) / deviation, 5) if loss == "squared" else 2 * y - 1
         words = [pa.array(label).cast(pa.string()), "|"]
@@ -157,6 +157,10 @@ def vowpal_wabbit_text(train, test, target, loss):
         path.with_suffix(".vw").write_text("\n".join(lines.to_pylist()) + "\n")
 
 
+def warm_up_file(train):
+    return train.with_suffix(".warm-up.parquet")
+
+
 def mean_loss(loss, predicted, y):
     if loss == "squared":
         return float(np.mean(np.square(predicted - y)))
@@ -167,7 +171,12 @@ def main(name, train, test, target, loss, options="{}"):
     train, test = Path(train), Path(test)
     if name == "vowpal_wabbit_text":
         return vowpal_wabbit_text(train, test, target, loss)
+    warnings.simplefilter("ignore")
+    began = time.perf_counter()
     fit = globals()[name](target, loss, **json.loads(options))
+    # Libraries leave some imports, and the loading of compiled code, to their first call.
+    fit(warm_up_file(train))
+    facts["loading"] = time.perf_counter() - began
     began = time.perf_counter()
     predict = fit(train)
     facts["wall"] = time.perf_counter() - began

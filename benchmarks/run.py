@@ -12,9 +12,11 @@ from importlib.metadata import version
 from pathlib import Path
 from statistics import median
 
+import numpy as np
 import pyarrow.csv as arrow_csv
 import pyarrow.parquet as pq
 import tasks
+from contenders import warm_up_file
 
 HERE = Path(__file__).parent
 PAGE = HERE.parent / "docs" / "benchmarks.md"
@@ -24,6 +26,9 @@ ENVIRONMENT = {name: value for name, value in os.environ.items() if "OPENBLAS" n
 
 
 def once(name, task, **options):
+    if not (small := warm_up_file(task.train)).exists():
+        table = pq.read_table(task.train)
+        pq.write_table(table.take(np.linspace(0, len(table) - 1, 2000, dtype=int)), small)
     arguments = [name, task.train, task.test, task.target, task.loss, json.dumps(options)]
     command = [sys.executable, HERE / "contenders.py", *arguments]
     return json.loads(subprocess.check_output(command, env=ENVIRONMENT))
@@ -41,7 +46,7 @@ def markdown(header, rows):
 def peers(arguments):
     rows = []
     for task in [*tasks.tpcds(arguments.work), *tasks.narrow(arguments.work)]:
-        if not task.test.with_suffix(".vw").exists():
+        if not warm_up_file(task.train).with_suffix(".vw").exists():
             once("vowpal_wabbit_text", task)
         once("talweg", task)  # Fills the kernel cache and the page cache.
         # In turns, so that a slow spell of the machine falls on all alike.
@@ -52,15 +57,16 @@ def peers(arguments):
                 [
                     task.title if name == "talweg" else "",
                     PEERS.get(name, "**talweg**"),
-                    f"{result['wall']:.2f}",
+                    f"{result['wall']:.3g}",
                     f"{result['wall'] / results['talweg']['wall']:.1f}",
+                    f"{result['loading']:.1f}",
                     f"{result['test_loss']:.6g}",
                     f"{result['test_loss'] / results['glum']['test_loss'] - 1:+.3%}",
                     f"{result['peak_mb']:,.0f}",
                 ]
             )
-    header = ["Task", "Library", "Seconds", "Times ours", "Test loss", "Against glum", "Peak MB"]
-    return markdown(header, rows)
+    times = ["Fit, s", "Times ours", "Loading, s"]
+    return markdown(["Task", "Library", *times, "Test loss", "Against glum", "Peak MB"], rows)
 
 
 def workers(arguments):

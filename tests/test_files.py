@@ -40,6 +40,7 @@ SAVED = {
     "decimal commas": lambda f: text(f, sep=";", decimal=","),
     "thousands points": lambda f: respelled(f, "price", continental, sep=";", decimal=","),
     "thousands commas": lambda f: respelled(f, "price", "${:,.2f}".format),
+    "euros": lambda f: respelled(f, "price", "€{}".format),
     "accountant's negatives": lambda f: respelled(f, "change", lambda x: f"({-x})" if x < 0 else x),
     "typographic minus": lambda f: text(f).replace("-", "\N{MINUS SIGN}"),
     "NA": lambda f: text(f.fillna({"plan": ""}), na_rep="NA"),
@@ -77,6 +78,16 @@ def test_a_compressed_file_without_a_header(profits, write):
     )
     with pytest.raises(TalwegError, match="if it has no header, call them column0 to column5"):
         Regressor().fit(path, "profit")
+
+
+def test_symbols_in_utf_8_are_not_mistaken_for_windows_text(write):
+    model = Regressor().fit(write("x,y\n" + "€€,1\n€,2\n" * 30), "y")
+    assert list(model.coefficients_) == ["x=€", "x=€€"]
+
+
+def test_a_blank_line_in_a_single_column_is_a_missing_cell(write):
+    model = Regressor(l2=0).fit(write("x,y\n1,1\n2,2\n,7\n"), "y")
+    assert model.predict(write("x\n1\n\n2\n")) == pytest.approx([1, 7, 2])
 
 
 def test_a_total_is_not_a_row(profits, write):

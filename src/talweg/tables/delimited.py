@@ -21,6 +21,7 @@ from talweg.tables.table import Cells, Source
 
 MAX_LINE_BYTES = 4 << 20
 _SAMPLE_ROWS = 100
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # The first that fits: almost anything fits the last.
 _SEPARATORS = "\t;|,"  # In a tie the comma loses, because it also appears inside numbers.
 _TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 
@@ -71,12 +72,13 @@ def _utf8(file: Path) -> bytes:
             content = pa.input_stream(raw, compression=codec).read() if codec else raw.read()
         except OSError as error:
             raise TalwegError(f"{file} is damaged or cut off: {error}") from error
-    match = charset_normalizer.from_bytes(
+    matches = charset_normalizer.from_bytes(
         content,
-        cp_isolation=["utf_8", "utf_16", "cp1252"],
+        cp_isolation=_ENCODINGS,
         threshold=100,  # Tables of codes and symbols look like garbage to a judge of prose.
         preemptive_behaviour=False,
-    ).best()
+    )
+    match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
     if match is not None:
         content = content if match.encoding == "utf_8" else str(match).encode()
     if match is None or content.count(0, 0, 1000) > 10:
@@ -151,6 +153,7 @@ def _parse(file: Path, content: bytes, start: int, layout: _Layout) -> pa.Table:
             ),
             arrow_csv.ParseOptions(
                 delimiter=layout.separator,
+                ignore_empty_lines=len(schema) > 1,  # In one column, they are its missing cells.
                 newlines_in_values=b'"' in content,
                 invalid_row_handler=on_ragged if careful else None,
             ),

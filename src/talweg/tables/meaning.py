@@ -224,7 +224,7 @@ class _Text:
 
     def refuse_units(self) -> None:
         with_unit = self._matches(_WITH_UNIT)
-        if with_unit.sum() > max(_MANY_LEVELS, len(with_unit) / 2):
+        if with_unit.sum() > max(_MANY_VALUES, len(with_unit) / 2):
             raise self.error(
                 with_unit,
                 "is a number with text attached; remove the text, or pass "

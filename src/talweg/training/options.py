@@ -30,7 +30,7 @@ METHODS = {
 
 @dataclass
 class Options:
-    """None leaves the choice to talweg. docs/tables.md explains each option."""
+    """None leaves the choice to talweg. docs/usage.md explains each option."""
 
     loss: str | None = None
     l2: float | None = None
