@@ -24,10 +24,10 @@ for name in ("sgd", "adagrad"):
 
 
 def test_rules_stay_apart_and_follow_edits_in_other_files(tmp_path):
-    def run():
+    def run(script=STEP):
         environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
         output = subprocess.check_output(
-            [sys.executable, "-c", STEP], cwd=tmp_path, env=environment
+            [sys.executable, "-c", script], cwd=tmp_path, env=environment
         )
         return output.decode().splitlines()
 
@@ -36,8 +36,14 @@ def test_rules_stay_apart_and_follow_edits_in_other_files(tmp_path):
     assert run() == ["-4.0 0", "-1.0 0"]
     assert run() == ["-4.0 1", "-1.0 1"]
     operations = tmp_path / "talweg" / "rules" / "operations.py"
-    operations.write_text(operations.read_text().replace("math.sqrt(x)", "2 * math.sqrt(x)"))
+    source_text = operations.read_text()
+    operations.write_text(source_text.replace("math.sqrt(x)", "2 * math.sqrt(x)"))
     assert run() == ["-4.0 1", "-0.5 0"]
+    # An upgrade while a process is running must not store its old code as the new.
+    upgrade = f"open({str(operations)!r}, 'w').write({source_text!r})"
+    shutil.rmtree(tmp_path / "cache")
+    assert run(STEP.replace("for name", f"{upgrade}\nfor name")) == ["-4.0 0", "-0.5 0"]
+    assert run() == ["-4.0 1", "-1.0 0"]
     for file in (tmp_path / "cache").rglob("*.nbc"):
         file.write_bytes(b"damaged")
-    assert run() == ["-4.0 0", "-0.5 0"]
+    assert run() == ["-4.0 0", "-1.0 0"]

@@ -116,6 +116,42 @@ def test_categories_too_wide_for_a_whole_hessian(loss, most_core, random, monkey
     assert_optimal(frame, loss, digits=4)
 
 
+@pytest.mark.parametrize("strays", [0, 100])
+def test_large_nested_categories_share_their_effects_exactly(
+    strays, random, monkeypatch, as_if_large
+):
+    monkeypatch.setattr(curvature, "_MOST_CORE", 30)
+    shop = random.zipf(1.1, 100_000) % 1200
+    town = np.append(random.integers(300, size=strays), shop[strays:] // 4)
+    columns = {"shop": levels(shop), "town": levels(town), "region": levels(town // 20)}
+    frame = with_target(columns, random.normal(size=1200)[shop], "squared", random)
+    assert assert_optimal(frame, "squared", digits=4).summary_["newton_steps"] < 100
+
+
+def test_a_total_beside_its_parts_in_a_large_table(random, as_if_large):
+    a, b = random.normal(size=(2, 200_000))
+    assert_optimal(
+        with_target({"a": a, "b": b, "a+b": a + b}, a / 100, "squared", random), "squared", 4
+    )
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_an_outliers_curvature_does_not_pass_for_convergence(random, as_if_large):
+    X = random.normal(size=(20_000, 3))
+    y = 2 * X[:, 0] + X[:, 1] + random.logistic(size=len(X)) > 0
+    X[0, 0], y[0] = 99_999_999, True
+    expected = LogisticRegression(C=1e12, tol=1e-10).fit(X[1:], y[1:]).coef_
+    np.testing.assert_allclose(Classifier(l2=0).fit(X, y).coef_, expected, atol=1e-3)
+    assert not Classifier(l2=0, method="casgd").fit(X, y).converged_
+
+
+def test_a_level_of_one_class_without_a_penalty_spoils_no_other(churn):
+    churn.loc[churn.index[churn.churned == 1][:3], "city"] = "Quito"
+    with pytest.warns(TalwegWarning, match="one class only"):
+        model = Classifier(l2=0).fit(churn, "churned")
+    assert abs(model.coefficients_["city=Bern"]) < 2
+
+
 @both_losses
 def test_more_columns_than_rows(loss, random):
     X = random.normal(size=(150, 40))
@@ -151,8 +187,8 @@ def test_no_penalty_gives_least_squares(profits):
     X = pd.get_dummies(complete.drop(columns="profit"), dtype=float).assign(one=1.0)
     expected = X @ np.linalg.lstsq(X, complete.profit)[0]
     np.testing.assert_allclose(model.predict(complete), expected, rtol=1e-7)
-    cities = [value for name, value in model.coefficients_.items() if name.startswith("city=")]
-    assert sum(cities) == pytest.approx(0, abs=1e-9)
+    effects = complete.city.map(lambda city: model.coefficients_[f"city={city}"])
+    assert effects.mean() == pytest.approx(0, abs=1e-9)
 
 
 def test_an_exact_fit_converges(random):

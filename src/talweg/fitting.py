@@ -14,13 +14,14 @@ from talweg.models.losses import LOSSES
 from talweg.models.model import Model
 from talweg.models.target import Target, learn_target
 from talweg.progress import Progress, no_progress
-from talweg.tables.encoder import Encoder, learn_encoding
+from talweg.tables.encoder import Encoder, TrainingRows, learn_encoding
 from talweg.tables.profile import IGNORED, LeftOut, spread
-from talweg.tables.rows import Slots, shuffle, standardised
+from talweg.tables.rows import Slots, needs_doubles, shuffle, standardised
 from talweg.tables.table import Column, Table
 from talweg.threads import Threads
+from talweg.training.objective import Objective
 from talweg.training.options import Options
-from talweg.training.train import Problem, train
+from talweg.training.train import train
 
 SMALL_CELLS = 10_000_000
 """Up to here a table is kept in float64 and solved to many digits."""
@@ -37,6 +38,8 @@ def fit_model(
     inputs = [n for n in table.names if target_column.table is not table or n != target_column.name]
     ignored = {table.resolve(name) for name in options.ignore}
     categorical = {table.resolve(name) for name in options.categorical}
+    if target_column.table is table and target_column.name in ignored:
+        raise TalwegError(f"{quoted(target_column.name)} is the target, so it cannot be ignored")
     features = [name for name in inputs if name not in ignored]
 
     target, values = learn_target(target_column, LOSSES.get(options.loss or ""), notes)
@@ -53,17 +56,25 @@ def fit_model(
     del values, present
 
     small = table.rows * len(features) <= SMALL_CELLS
-    # Rounding to float32 would let exactly collinear columns differ, which only a penalty hides.
-    precise = small or (options.l2 is not None and options.l2 * table.rows < 0.01)
-    with Threads(table.rows, options.workers) as threads, serial_blas():
-        slots = Slots(table.rows, len(features), order, precise)
-        encoded = learn_encoding(table, features, categorical, slots, threads, notes, progress)
+    workers = min(options.workers or table.rows, table.rows)
+    with Threads(table.rows, workers) as threads, serial_blas():
+
+        def encode(precise: bool) -> tuple[TrainingRows, list[str]]:
+            slots, found = Slots(table.rows, len(features), order, precise), list[str]()
+            encoded = learn_encoding(table, features, categorical, slots, threads, found, progress)
+            return encoded, found
+
+        encoded, found = encode(precise=small)
+        if needs_doubles(encoded.rows, table.rows):
+            del encoded
+            encoded, found = encode(precise=True)
+        notes += found
         read = perf_counter()
-        workers = min(options.workers or threads.count, table.rows)
+        workers = workers if options.workers else threads.count
         engine = LocalEngine(encoded.rows, targets, workers, threads)
-        constant = target.loss.best_constant(float(targets.mean()))
-        problem = Problem(target.loss, encoded.encoder, encoded.squares, *constant, small)
-        trained = train(engine, problem, options, notes, progress)
+        l2 = 1 / table.rows if options.l2 is None else options.l2
+        objective = Objective(engine, encoded.features, target.loss, l2, float(targets.mean()))
+        trained = train(objective, options, small, notes, progress)
     ended = perf_counter()
 
     by_name = {column.name: column for column in encoded.encoder.columns}

@@ -27,6 +27,10 @@ class Threads:
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         return map(function, items) if self.count == 1 else self._pool.map(function, items)
 
+    def together(self, function: Callable[[int], None]) -> None:
+        """Call `function` on every thread at once. The caller's stays free to hear Ctrl-C."""
+        list(self._pool.map(function, range(self.count)))
+
     def __enter__(self) -> Self:
         return self
 

@@ -8,11 +8,13 @@ over a cache line. They therefore cannot allocate: callers pass in scratch space
 """
 
 import hashlib
+import inspect
+import sys
 from functools import cache, partial, wraps
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.extending import is_jitted
 
 from talweg.compiling import intrinsics
@@ -26,6 +28,9 @@ INGREDIENT: Any = None
 
 # A function of these alone is inlined, since a call would stop its caller's loop from vectorising.
 _SCALARS = {float, bool, tuple[float, ...], tuple[float, float, float]}
+
+_SOURCES = inspect.getsource(intrinsics) + inspect.getsource(sys.modules[__name__])
+_TOOLS = hashlib.sha256(_SOURCES.encode()).hexdigest()
 
 _built: dict[str, Function] = {}
 
@@ -74,17 +79,13 @@ def _jit(function: Function, inner: bool) -> Function:
 
 
 def _digest(function: Function) -> str:
-    files = [__file__, intrinsics.__file__, function.__code__.co_filename]
-    parts = list(map(_file_digest, files))
-    parts += [repr(getattr(hint, "_fields", "")) for hint in function.__annotations__.values()]
-    for name, value in function.__globals__.items():
+    """Of the code as it was imported. Its file may have changed since."""
+    code = function.__code__
+    parts: list[Any] = [_TOOLS, code.co_code, code.co_consts, code.co_names, vars(function).keys()]
+    parts += [getattr(hint, "_fields", "") for hint in function.__annotations__.values()]
+    for value in function.__globals__.values():
         if is_jitted(value):
             parts.append(value.py_func.__qualname__)
-        elif isinstance(value, int | float | tuple):
-            parts.append(f"{name}={value}")
-    return hashlib.sha256(" ".join(parts).encode()).hexdigest()[:12]
-
-
-@cache
-def _file_digest(path: str) -> str:
-    return hashlib.sha256(Path(path).read_bytes()).hexdigest()
+        elif isinstance(value, int | float | tuple | np.ndarray):
+            parts.append(np.array(value).tolist())
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]

@@ -28,7 +28,10 @@ class LocalEngine:
         self.shard_sizes: list[int] = np.diff(self._bounds).tolist()
 
     def total(self, function: Callable[[Shard], Floats]) -> Floats:
-        parts = self._threads.map(function, self._shards)
+        # A few shards at a time, as each may return a Hessian.
+        at_once = self._threads.count
+        waves = (self._shards[at : at + at_once] for at in range(0, len(self._shards), at_once))
+        parts = (part for wave in waves for part in self._threads.map(function, wave))
         total = next(parts)
         for part in parts:
             total += part
@@ -39,7 +42,7 @@ class LocalEngine:
     ) -> None:
         run = specialise(_run_rounds, **ingredients(loss, rule))
         shares = np.diff(self._bounds) / self._bounds[-1]
-        barrier, threads = new_barrier(), min(self._threads.count, len(workers))
+        barrier, threads = new_barrier(), self._threads.count
 
         def take_part(thread: int) -> None:
             scratch = np.empty(server.shape[1]), np.empty(tile_rows(self._whole.rows))
@@ -51,7 +54,7 @@ class LocalEngine:
                 raise
 
         try:
-            list(self._threads.map(take_part, range(threads)))
+            self._threads.together(take_part)
         finally:
             break_barrier(barrier)  # After Ctrl-C, this stops the threads at their next merge.
 

@@ -23,6 +23,7 @@ class Loss:
     """From the targets' mean to the best single score and its mean loss. Unless the loss
     classifies, the targets are standardised."""
     peak_curvature: float
+    quadratic: bool
     classifies: bool
     reported_as: str
     reported_factor: float
@@ -63,6 +64,7 @@ SQUARED = Loss(
     mean=np.asarray,
     best_constant=_best_constant_squared,
     peak_curvature=1.0,
+    quadratic=True,
     classifies=False,
     reported_as="mean squared error",
     reported_factor=2.0,
@@ -73,6 +75,7 @@ LOGISTIC = Loss(
     mean=_sigmoid,
     best_constant=_best_constant_logistic,
     peak_curvature=0.25,
+    quadratic=False,
     classifies=True,
     reported_as="log loss",
     reported_factor=1.0,

@@ -90,11 +90,21 @@ class Findings:
 
 
 @dataclass(frozen=True)
+class Features:
+    """What training needs to know of the encoded features."""
+
+    level_bounds: list[int]
+    squares: Floats
+    """Each feature's sum of squares over the rows. For a level, that is its count."""
+    reach: Floats
+    """Each feature's largest magnitude."""
+
+
+@dataclass(frozen=True)
 class TrainingRows:
     encoder: Encoder
     rows: Rows
-    squares: Floats
-    """Each feature's sum of squares over the rows. For a level, that is its count."""
+    features: Features
 
 
 def learn_encoding(
@@ -108,6 +118,7 @@ def learn_encoding(
 ) -> TrainingRows:
     """Profile and encode the `features` of a training table, in one reading of each."""
     counts: dict[str, Integers | int] = {}
+    reach_of: dict[str, float] = {}
 
     def learn(slot: int, column: Column, notes: list[str]) -> Encoded | LeftOut:
         name, declared = column.name, column.name in categorical
@@ -116,6 +127,8 @@ def learn_encoding(
             number, counts[name] = profile_numbers(name, cells)
             if isinstance(number, NumberColumn):
                 slots.put_numbers(slot, cells.values, number.mean, number.scale)
+                farthest = max(cells.high - number.mean, number.mean - cells.low)
+                reach_of[name] = farthest / number.scale
             return number
         category, cells = profile_levels(name, cells, declared, notes)
         if isinstance(category, CategoryColumn):
@@ -133,7 +146,10 @@ def learn_encoding(
         *(counts[column.name] for column in encoder.categories),
     ]
     rows = encoder.rows(slots, {name: slot for slot, name in enumerate(features)})
-    return TrainingRows(encoder, rows, np.concatenate(squares, dtype=np.float64))
+    reach = np.ones(encoder.level_bounds[-1])
+    reach[1 : 1 + len(encoder.numbers)] = [reach_of[column.name] for column in encoder.numbers]
+    facts = Features(encoder.level_bounds, np.concatenate(squares, dtype=np.float64), reach)
+    return TrainingRows(encoder, rows, facts)
 
 
 def encode(

@@ -9,6 +9,7 @@ from talweg.arrays import Floats, Integers
 from talweg.compiling.kernels import kernel
 
 BYTE_LEVELS = 256
+_MOST_CHECKED = 3_000
 _RUN = 256  # Long enough for the processor to read ahead.
 _RUNS_A_PAGE = 128  # A page of a column fits the second-level cache.
 
@@ -35,6 +36,12 @@ class Rows(NamedTuple):
     number_columns: Integers
     byte_columns: Integers
     word_columns: Integers
+
+    def codes(self, category: int) -> Integers:
+        few = len(self.byte_columns)
+        if category < few:
+            return self.bytes[self.byte_columns[category, 0]]
+        return self.words[self.word_columns[category - few, 0]]
 
 
 class Order(NamedTuple):
@@ -79,6 +86,26 @@ class Slots:
         views = self._singles, self._doubles, self._bytes, self._words
         lines = (np.array(x, np.int64).reshape(-1, 2) for x in (numbers, few_levels, many_levels))
         return Rows(self._precise, *views, *lines)
+
+
+def needs_doubles(rows: Rows, count: int) -> bool:
+    """Whether rounding the numbers to float32 could move a coefficient, going by the first rows.
+
+    It can if some mix of them hardly varies: a total less its parts, or a column that one outlier
+    has squeezed together.
+    """
+    slots = rows.number_columns[:, 0]
+    if rows.precise or not 0 < len(slots) <= min(count // 2, _MOST_CHECKED):
+        return False
+    sample = np.nan_to_num(rows.singles[slots, : min(count, 1024 + len(slots))]).astype(np.float64)
+    sample = sample[np.ptp(sample, axis=1) > 0]  # A rare flag is stored exactly.
+    try:
+        factor = (
+            np.linalg.cholesky(np.atleast_2d(np.cov(sample))) if len(sample) else np.ones((1, 1))
+        )
+    except np.linalg.LinAlgError:
+        return True
+    return bool(factor.diagonal().min() < 0.01)
 
 
 def standardised(values: Floats, order: Order, mean: float, scale: float) -> Floats:

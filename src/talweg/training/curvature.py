@@ -13,7 +13,6 @@ from talweg.arrays import Floats, Integers
 from talweg.compiling.kernels import INGREDIENT, kernel, specialise
 from talweg.models.linear import score_tile, tile_rows
 from talweg.models.losses import Loss, Terms
-from talweg.tables.encoder import Encoder
 from talweg.tables.rows import Rows
 from talweg.training.shards import Shard
 
@@ -29,7 +28,7 @@ class HessianShape:
     """Which entries are kept: the diagonal, and `[:height, :core]` below it.
 
     The core is the numbers and the smaller categories. The rest, the border, is diagonal if it is
-    one category, whose levels never meet in a row. That makes one category of any size free.
+    one category, whose levels never meet in a row. So one large category is cheap.
     """
 
     features: int
@@ -48,8 +47,8 @@ class HessianShape:
         return self.height == self.features and self.border_columns <= 1
 
 
-def choose_shape(encoder: Encoder, rows: int) -> HessianShape:
-    bounds = encoder.level_bounds
+def choose_shape(bounds: list[int], rows: int) -> HessianShape:
+    """`bounds` holds each category's first feature, then the number of features."""
     dense, features, categories = bounds[0], bounds[-1], len(bounds) - 1
 
     def flops(core: int) -> float:

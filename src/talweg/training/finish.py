@@ -7,7 +7,6 @@ import numpy as np
 
 from talweg.arrays import Floats
 from talweg.progress import Progress
-from talweg.training.curvature import HessianShape
 from talweg.training.objective import Objective, Point
 from talweg.training.preconditioner import Preconditioner
 
@@ -16,15 +15,15 @@ _MEMORY = 20
 
 
 @dataclass(frozen=True)
-class Goal:
-    tol: float
-    """The objective's greatest excess over its minimum, as a fraction of it."""
-    floor: float
-    """An objective below this is as good as zero."""
-    precision: float
+class Precision:
+    """A small gap can hide a wrong weight, so the finish goes on until the weights settle."""
+
+    change: float
     """The largest change of a weight in the last step, as a fraction of the largest weight."""
-    extra_steps: int
-    """The steps that `precision` may take once `tol` is met."""
+    most_steps: int
+    """The steps to spend on that once the gap is certain to be small."""
+    measures_last: bool = True
+    """Whether the last step gets a pass over the data, or its loss is predicted."""
 
 
 @dataclass(frozen=True)
@@ -33,71 +32,62 @@ class Finished:
     gap: float
     """A cautious estimate of the objective's excess over its minimum, as a fraction of it."""
     steps: int
+    settled: bool
 
 
 def finish(
     objective: Objective,
-    shape: HessianShape,
-    squares: Floats,
+    preconditioner: Preconditioner,
     point: Point,
-    goal: Goal,
+    tol: float,
+    precision: Precision,
     progress: Progress,
 ) -> Finished:
     """L-BFGS that starts from the Hessian, and takes a new one when progress has slowed."""
     history: deque[tuple[Floats, Floats]] = deque(maxlen=_MEMORY)
-    preconditioner = Preconditioner(objective, shape, squares, point)
+    preconditioner.update(point)
     steps = extra_steps = age = 0
     last_gain = np.inf
     while True:
         direction = _direction(point.gradient, history, preconditioner)
-        gain = -0.5 * float(point.gradient @ direction)
-        gap = _gap(objective, shape, point, gain) / max(point.value, goal.floor)
-        if gap <= goal.tol:
-            if np.abs(direction).max() <= goal.precision * np.abs(point.weights).max():
-                # A step this small needs no pass over the data to tell what it gains.
+        gain = abs(float(point.gradient @ direction)) / 2
+        value = max(point.value, objective.negligible)
+        settled = objective.is_local(direction) and bool(
+            np.abs(direction).max() <= precision.change * np.abs(point.weights).max()
+        )
+        # The promised gain, with room for a sampled or dated Hessian, is believed once the steps
+        # have died down. Until then only the penalty's curvature is certain.
+        believed = (settled and preconditioner.shape.is_whole) or gain <= 1e-15 * value
+        bound = objective.excess_bound(point) if objective.l2 or not settled else 1e4 * gain
+        gap = min(1.0, (100 * gain + (0.0 if believed else bound)) / value)
+        if gap <= tol and settled:
+            if precision.measures_last:
+                point = objective.at(point.weights + direction)
+            else:
                 point = objective.predicted(point, direction, gain)
-                break
-            if gain <= 1e-6 * goal.floor or extra_steps >= goal.extra_steps:
-                break
-            extra_steps += 1
-        if steps >= _MOST_STEPS:
-            break
-        # The squared loss has one Hessian everywhere, and its mean curvature never moves.
-        if gain > last_gain / 20 and age >= shape.passes and _has_moved(preconditioner, point):
-            preconditioner = Preconditioner(objective, shape, squares, point)
+            return Finished(point, gap, steps, settled=True)
+        if gain <= 1e-6 * objective.negligible:
+            return Finished(point, min(gap, 100 * gain / value), steps, settled=True)
+        if steps >= _MOST_STEPS or (gap <= tol and extra_steps >= precision.most_steps):
+            return Finished(point, gap, steps, settled=gain <= 1e-15 * value)
+        slow = gain > last_gain / 20 and age >= preconditioner.shape.passes
+        if slow and preconditioner.is_dated(point):
+            preconditioner.update(point)
             history.clear()
             age, last_gain = 0, np.inf
             continue
         reached = _line_search(objective, point, direction)
         if reached is None:
             if not history:
-                break
+                return Finished(point, gap, steps, settled=True)  # As far as rounding allows.
             history.clear()
             continue
         move, change = reached.weights - point.weights, reached.gradient - point.gradient
         if move @ change > 0:
             history.append((move, change))
-        point, last_gain, steps, age = reached, gain, steps + 1, age + 1
+        point, last_gain = reached, gain
+        steps, age, extra_steps = steps + 1, age + 1, extra_steps + (gap <= tol)
         progress("Finishing", steps, None)
-    return Finished(point, gap, steps)
-
-
-def _has_moved(preconditioner: Preconditioner, point: Point) -> bool:
-    built_at = preconditioner.point
-    return (
-        point.mean_curvature != built_at.mean_curvature
-        and np.abs(point.weights - built_at.weights).max() > 0.1
-    )
-
-
-def _gap(objective: Objective, shape: HessianShape, point: Point, gain: float) -> float:
-    """How far the minimum may be, given the `gain` that the next step promises."""
-    if shape.is_whole:
-        return 100 * abs(gain)  # Room for a sampled Hessian, or one from an earlier point.
-    if objective.l2 == 0:
-        return 1e4 * abs(gain)
-    # The products that were left out may hide directions in which only the penalty curves.
-    return 100 * abs(gain) + float(point.gradient @ point.gradient) / (2 * objective.l2)
 
 
 def _direction(

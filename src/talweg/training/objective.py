@@ -1,5 +1,6 @@
 """The objective on all rows: `mean loss + l2/2 * |w|²`, the intercept unpenalised."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,6 +10,7 @@ from talweg.arrays import Floats
 from talweg.compiling.kernels import specialise
 from talweg.models.linear import tile_rows
 from talweg.models.losses import Loss
+from talweg.tables.encoder import Features
 from talweg.training.shards import Engine, Shard
 from talweg.training.worker import add_gradient
 
@@ -35,20 +37,38 @@ class Traffic:
 
 
 class Objective:
-    def __init__(self, engine: Engine, loss: Loss, l2: float) -> None:
-        self.engine, self.loss, self.l2 = engine, loss, l2
+    def __init__(
+        self, engine: Engine, features: Features, loss: Loss, l2: float, mean_target: float
+    ) -> None:
+        self.engine, self.features, self.loss, self.l2 = engine, features, loss, l2
         self.rows, self.workers = sum(engine.shard_sizes), len(engine.shard_sizes)
         self.traffic = Traffic()
+        # The best model without features, and its objective.
+        self.start = np.zeros(len(features.squares))
+        self.start[0], self.baseline = loss.best_constant(mean_target)
+        self.negligible = 1e-18 * self.baseline
+
+    def total(self, function: Callable[[Shard], Floats], floats_sent: int = 0) -> Floats:
+        """One round: the sum of `function` over the shards."""
+        total = self.engine.total(function)
+        self.traffic.add(1, self.workers, floats_sent + len(total))
+        return total
 
     def at(self, weights: Floats) -> Point:
         """One pass over the data."""
         with np.errstate(over="ignore", invalid="ignore"):  # The caller deals with divergence.
-            means = self.engine.total(partial(_sums, self.loss, weights)) / self.rows
+            means = self.total(partial(_sums, self.loss, weights), len(weights)) / self.rows
             gradient, (loss, curvature) = means[:-2], means[-2:].tolist()
             gradient[1:] += self.l2 * weights[1:]
-            value = loss + self._penalty(weights)
-        self.traffic.add(1, self.workers, len(weights) + len(means))
-        return Point(weights, value, gradient, loss, curvature)
+            return Point(weights, loss + self._penalty(weights), gradient, loss, curvature)
+
+    def is_local(self, step: Floats) -> bool:
+        """Whether every row's curvature stays about the same along `step`, an outlier's too."""
+        return self.loss.quadratic or bool((np.abs(step) * self.features.reach).max() <= 0.1)
+
+    def excess_bound(self, point: Point) -> float:
+        """How far below `point` the minimum can be, if only the penalty curves."""
+        return float(point.gradient @ point.gradient) / (2 * self.l2) if self.l2 else point.value
 
     def predicted(self, point: Point, step: Floats, gain: float) -> Point:
         """Where a last Newton step ends, going by the quadratic that it minimises."""

@@ -34,8 +34,8 @@ class Plan:
     """Whether workers share their rule's state and the rate falls to zero, unlike the paper."""
 
 
-def make_plan(options: Options, objective: Objective, squares: Floats) -> Plan:
-    """`squares` holds each feature's sum of squares."""
+def make_plan(options: Options, objective: Objective) -> Plan:
+    squares = objective.features.squares
     method, tuned = METHODS[options.method], options.method == "auto"
     optimizer = options.optimizer or method.optimizer
     rule, shard = RULES[optimizer], max(objective.engine.shard_sizes)
@@ -47,13 +47,15 @@ def make_plan(options: Options, objective: Objective, squares: Floats) -> Plan:
         batch_size = max(min(max(shard // _TUNED_STEPS, _PAPER_BATCH), 256), outweighing)
     batch_size = min(options.batch_size or batch_size, shard)
     if tuned:  # More workers take fewer steps each, and have the cores for another epoch.
-        epochs = math.ceil(math.sqrt(objective.workers / 4))
+        epochs = math.ceil(math.sqrt(objective.workers / 2))
     else:
         epochs = max(5, math.ceil(_PAPER_STEPS / math.ceil(shard / batch_size)))
     curvature = objective.loss.peak_curvature
     if rule.adaptive:
         # A flatter loss has its optimum further away, and many columns add up their moves.
         rate = rule.rate / math.sqrt(curvature * max(1, mean_square_norm / _USUAL_COLUMNS))
+        if tuned:  # And more workers average more noise away.
+            rate *= max(1, objective.workers / 8) ** (1 / 3)
     else:  # The trace of the Hessian bounds the curvature in any direction.
         rate = rule.rate / (curvature * mean_square_norm + objective.l2)
     return Plan(

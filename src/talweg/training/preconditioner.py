@@ -6,22 +6,32 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
 from talweg.arrays import Floats
-from talweg.training.curvature import HessianShape, shard_hessian
+from talweg.training.curvature import choose_shape, shard_hessian
 from talweg.training.objective import Objective, Point
 
 
 class Preconditioner:
-    def __init__(
-        self, objective: Objective, shape: HessianShape, squares: Floats, point: Point
-    ) -> None:
-        self.point = point
+    def __init__(self, objective: Objective) -> None:
+        self._objective, features = objective, objective.features
+        self.shape = choose_shape(features.level_bounds, objective.rows)
+        self._flat = None
+        if self.shape.border_columns and not self.shape.is_whole and objective.l2:
+            from talweg.training.nesting import FlatDirections  # Loads scipy.sparse.
+
+            self._flat = FlatDirections(objective, self.shape.core)
+
+    def is_dated(self, point: Point) -> bool:
+        return not self._objective.is_local(point.weights - self._weights)
+
+    def update(self, point: Point) -> None:
+        """Take the Hessian at `point`."""
+        objective, shape, self._weights = self._objective, self.shape, point.weights
         # A feature's squares times its rarity add up to its equal share of the sample.
-        rarity = min(shape.sample, 1e100) / shape.features / np.maximum(squares, 1.0)
+        share = min(shape.sample, 1e100) / shape.features
+        rarity = share / np.maximum(objective.features.squares, 1.0)
         curvature = max(point.mean_curvature, 1e-300)
-        hessian = objective.engine.total(
-            partial(shard_hessian, objective.loss, shape, point.weights, rarity, curvature)
-        )
-        objective.traffic.add(1, objective.workers, 2 * shape.features + len(hessian))
+        of_shard = partial(shard_hessian, objective.loss, shape, point.weights, rarity, curvature)
+        hessian = objective.total(of_shard, floats_sent=2 * shape.features)
         hessian /= objective.rows
         diagonal, block = hessian[: shape.features], hessian[shape.features :]
         block = block.reshape(-1, shape.core)
@@ -41,6 +51,10 @@ class Preconditioner:
         self._factor = _cholesky(core, (diagonal + ridge)[: shape.core])
 
     def solve(self, gradient: Floats) -> Floats:
+        step = self._solve_kept(gradient)
+        return step if self._flat is None else step + self._flat.solve(gradient)
+
+    def _solve_kept(self, gradient: Floats) -> Floats:
         inner, outer = np.split(gradient, [len(self._factor)])
         if not len(self._border):
             return np.concatenate([self._solve_core(inner), outer / self._outer])

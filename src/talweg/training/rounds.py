@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from talweg.arrays import Floats
 from talweg.errors import TalwegError
 from talweg.progress import Progress
 from talweg.rules import RULES
@@ -25,14 +24,11 @@ class Consensus:
     """The planned one, or less after roll-backs."""
 
 
-def run_consensus(
-    objective: Objective, plan: Plan, start: Floats, baseline: float, seed: int, progress: Progress
-) -> Consensus:
-    """Train from the weights `start`, whose objective is `baseline`."""
+def run_consensus(objective: Objective, plan: Plan, seed: int, progress: Progress) -> Consensus:
     rule, engine = RULES[plan.optimizer], objective.engine
-    workers = np.zeros((objective.workers, 1 + len(rule.state), len(start)))
+    workers = np.zeros((objective.workers, 1 + len(rule.state), len(objective.start)))
     server = workers[0, : None if plan.tuned else 1].copy()
-    server[0] = start
+    server[0] = objective.start
     shrink, rounds, rollbacks = 1.0, 0, 0
     progress("Training", 0, plan.epochs)
     for epochs, steps in planned_steps(plan, engine.shard_sizes, objective.l2, seed):
@@ -42,7 +38,7 @@ def run_consensus(
             engine.run_rounds(objective.loss, rule, shrunk, tried_server, tried_workers)
             rounds += math.ceil(len(steps.rates) / steps.tau)
             point = objective.at(tried_server[0])
-            if point.value <= _DIVERGED * baseline:
+            if point.value <= _DIVERGED * objective.baseline:
                 break
             rollbacks += 1
             shrink /= 4

@@ -9,30 +9,21 @@ import numpy as np
 
 from talweg.arrays import Floats
 from talweg.errors import counted
-from talweg.models.losses import Loss
 from talweg.progress import Progress, no_progress
-from talweg.tables.encoder import Encoder
-from talweg.training.curvature import choose_shape
-from talweg.training.finish import Goal, finish
+from talweg.tables.encoder import Features
+from talweg.training.finish import Precision, finish
 from talweg.training.objective import Objective, Point, Traffic
 from talweg.training.options import Options
 from talweg.training.plan import make_plan
+from talweg.training.preconditioner import Preconditioner
 from talweg.training.rounds import run_consensus
-from talweg.training.shards import Engine
 
-
-@dataclass(frozen=True)
-class Problem:
-    loss: Loss
-    encoder: Encoder
-    squares: Floats
-    """Each feature's sum of squares."""
-    intercept: float
-    """The best model without features, from which training starts."""
-    baseline: float
-    """Its objective."""
-    small: bool
-    """Whether passes are so cheap that the fit should go on to many digits."""
+_MANY_DIGITS = Precision(1e-9, most_steps=300)
+# With the whole Hessian, the step after the last would be ten to a hundred times smaller again.
+_WITH_WHOLE_HESSIAN = Precision(5e-4, most_steps=10, measures_last=False)
+_WITH_PARTIAL_HESSIAN = Precision(1e-5, most_steps=100)
+_ONLY_THE_GAP = Precision(5e-4, most_steps=0, measures_last=False)
+_CERTAIN_LOG_ODDS = 20
 
 
 @dataclass(frozen=True)
@@ -45,17 +36,12 @@ class Trained:
 
 
 def train(
-    engine: Engine, problem: Problem, options: Options, notes: list[str], progress: Progress
+    objective: Objective, options: Options, small: bool, notes: list[str], progress: Progress
 ) -> Trained:
+    """A `small` table's passes are so cheap that its fit goes on to many digits."""
     began = perf_counter()
-    loss, squares = problem.loss, problem.squares
-    l2 = 1 / sum(engine.shard_sizes) if options.l2 is None else options.l2
-    objective = Objective(engine, loss, l2)
-    plan = make_plan(options, objective, squares)
-    start = np.zeros(len(squares))
-    start[0] = problem.intercept
-    baseline = problem.baseline
-    consensus = run_consensus(objective, plan, start, baseline, options.seed, progress)
+    plan = make_plan(options, objective)
+    consensus = run_consensus(objective, plan, options.seed, progress)
     if consensus.rollbacks and (options.learning_rate or not plan.tuned):
         notes.append(
             f"the steps diverged; after {counted(consensus.rollbacks, 'roll-back')} "
@@ -63,31 +49,35 @@ def train(
         )
     rounds_ended = perf_counter()
 
-    point, shape = consensus.point, choose_shape(problem.encoder, objective.rows)
-    floor = max(1e-18 * baseline, 1e-300)
+    point, preconditioner = consensus.point, Preconditioner(objective)
     if plan.tuned:
-        goal = Goal(options.tol, floor, *((1e-9, 200) if problem.small else (5e-4, 8)))
-        if point.value > baseline:
-            point = objective.at(start)
-        finished = finish(objective, shape, squares, point, goal, progress)
+        if point.value > objective.baseline:
+            point = objective.at(objective.start)
+        large = _WITH_WHOLE_HESSIAN if preconditioner.shape.is_whole else _WITH_PARTIAL_HESSIAN
+        precision = _MANY_DIGITS if small else large
+        finished = finish(objective, preconditioner, point, options.tol, precision, progress)
         point, gap, steps, passes = finished.point, finished.gap, finished.steps, objective.traffic
-        if l2 == 0:
-            point = replace(point, weights=_centred(point.weights, problem.encoder))
+        if not finished.settled and gap <= options.tol:
+            notes.append(
+                "the loss has converged, but the data hardly determine some coefficients, "
+                "and those had not settled; a larger l2 would pin them down"
+            )
+        if objective.l2 == 0:
+            point = replace(point, weights=_centred(point.weights, objective.features))
     else:
         # The paper's methods keep their own result. Passes that only judge it are not counted.
         steps, passes = 0, Traffic()
-        goal = Goal(options.tol / 10, floor, precision=0.0, extra_steps=0)
-        best = finish(objective, shape, squares, point, goal, no_progress)
-        gap = (point.value - best.point.value) / max(best.point.value, floor) + best.gap
-    converged = gap <= options.tol
-    if loss.classifies and l2 == 0 and point.mean_loss * objective.rows < np.log(2):
-        converged = False
-        notes.append("the classes are separable, so with l2=0 there is no optimum; raise l2")
+        best = finish(
+            objective, preconditioner, point, options.tol / 10, _ONLY_THE_GAP, no_progress
+        )
+        gap = point.value / max(best.point.value, objective.negligible) - 1
+        gap = max(gap, 0.0) + best.gap
+    has_optimum = _check_separation(objective, point, notes)
 
     facts = {
-        "converged": bool(converged),
+        "converged": bool(has_optimum and gap <= options.tol),
         "gap": float(gap),
-        "l2": l2,
+        "l2": objective.l2,
         "method": options.method,
         "workers": objective.workers,
         **{name: value for name, value in asdict(plan).items() if name != "tuned"},
@@ -102,14 +92,26 @@ def train(
     return Trained(point, consensus.point.value, facts, seconds)
 
 
-def _centred(weights: Floats, encoder: Encoder) -> Floats:
-    """Move each category's mean weight into the intercept, as any penalty does by itself.
+def _check_separation(objective: Objective, point: Point, notes: list[str]) -> bool:
+    """Without a penalty, weights that separate the classes never end. False if all rows are."""
+    if objective.l2 or not objective.loss.classifies:
+        return True
+    if point.mean_loss * objective.rows < np.log(2):
+        notes.append("the classes are separable, so with l2=0 there is no optimum; raise l2")
+        return False
+    if (np.abs(point.weights[objective.features.level_bounds[0] :]) > _CERTAIN_LOG_ODDS).any():
+        notes.append("some levels hold one class only, so with l2=0 their size is arbitrary")
+    return True
+
+
+def _centred(weights: Floats, features: Features) -> Floats:
+    """Move each category's mean effect into the intercept, where no penalty has shared it out.
 
     No training row's score changes, and an unseen level's weight of zero becomes the average.
     """
     weights = weights.copy()
-    for start, stop in pairwise(encoder.level_bounds):
-        mean = weights[start:stop].mean()
+    for start, stop in pairwise(features.level_bounds):
+        mean = np.average(weights[start:stop], weights=features.squares[start:stop])
         weights[start:stop] -= mean
         weights[0] += mean
     return weights
