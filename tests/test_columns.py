@@ -119,7 +119,7 @@ def test_a_table_of_only_a_target_gives_its_mean():
 
 def test_ids_and_free_text_are_left_out_and_named(profits):
     rows = np.arange(len(profits))
-    remarks = [f"Call number {row} went well" if row % 3 else "none" for row in rows]
+    remarks = [f"Call number {row} went well" if row % 3 == 0 else "NA" for row in rows]
     frame = profits.assign(key=[f"k{row}" for row in rows], remark=remarks, order_id=rows, day=rows)
     with pytest.warns(TalwegWarning, match="'key', 'remark', 'order_id';"):
         model = Regressor().fit(frame, "profit")
@@ -149,6 +149,17 @@ def test_a_marker_of_the_users_counts_as_missing_at_scoring_too(profits):
     model = Regressor(null=["-999", "?"]).fit(marked, "profit")
     expected = Regressor().fit(profits, "profit").predict(profits)
     np.testing.assert_allclose(model.predict(marked), expected)
+
+
+def test_markers_and_masks_in_arrays():
+    x = np.float32([[1], [2], [-999.9]])
+    for X, null in [(x, "-999.9"), (np.ma.masked_less(x, 0), ())]:
+        assert Regressor(l2=0, null=null).fit(X, [1, 2, 9]).coef_ == pytest.approx([1, 9])
+
+
+def test_an_empty_column_of_another_type_is_missing_at_scoring():
+    with pytest.warns(TalwegWarning, match="mean stands in"):
+        assert fit(DAYS).predict(pd.DataFrame({"x": [np.nan]})) == pytest.approx(Y.mean())
 
 
 def test_rows_with_no_target_are_left_out_and_counted(profits):

@@ -1,6 +1,8 @@
 """Files as people save them give the clean file's model, or an error that names the cause."""
 
+import datetime as dt
 import gzip
+import uuid
 
 import numpy as np
 import pandas as pd
@@ -8,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from talweg import Classifier, Regressor, TalwegError, TalwegWarning
+from talweg import Classifier, Regressor, TalwegError, TalwegWarning, load
 
 
 @pytest.fixture
@@ -41,7 +43,9 @@ SAVED = {
     "thousands points": lambda f: respelled(f, "price", continental, sep=";", decimal=","),
     "thousands commas": lambda f: respelled(f, "price", "${:,.2f}".format),
     "euros": lambda f: respelled(f, "price", "€{}".format),
-    "accountant's negatives": lambda f: respelled(f, "change", lambda x: f"({-x})" if x < 0 else x),
+    "accountant's negatives": lambda f: respelled(
+        f, "change", lambda x: f"$ ({-x})" if x < 0 else x
+    ),
     "typographic minus": lambda f: text(f).replace("-", "\N{MINUS SIGN}"),
     "NA": lambda f: text(f.fillna({"plan": ""}), na_rep="NA"),
     "spaces": lambda f: text(f).replace(",", " , "),
@@ -91,8 +95,11 @@ def test_a_blank_line_in_a_single_column_is_a_missing_cell(write):
 
 
 def test_a_total_is_not_a_row(profits, write):
-    with pytest.warns(TalwegWarning, match="last row"):
-        model = Regressor().fit(write(text(profits) + "Total,,,,,99999\n"), "profit")
+    with pytest.warns(TalwegWarning, match="totals in row 401"):
+        model = Regressor().fit(
+            write(text(profits) + f"Total,,,,,{profits.profit.sum():.0f}\nSource: us,,,,,\n"),
+            "profit",
+        )
     assert model.summary_["rows"] == len(profits)
 
 
@@ -142,6 +149,7 @@ def test_a_stray_word_among_numbers_is_missing_and_reported(column, word, profit
 @pytest.mark.parametrize(
     ("labels", "classes"),
     [(["no", "yes", "NA"], ["no", "yes"]), (["EU", "NA"], ["EU", "NA"]), (["10", "9", ""], [9, 10]),
+     (["0.0", "1.0"], [0.0, 1.0]),
      (["-1", "+1"], ["-1", "+1"]), (["No", "Yes", "YES", "Yes"], ["No", "Yes"])],
 )  # fmt: skip
 @pytest.mark.filterwarnings("ignore:left out")
@@ -150,6 +158,102 @@ def test_the_labels_of_a_text_file(labels, classes, write):
     model = Classifier().fit(path, "y")
     assert model.classes_.tolist() == classes
     assert model.evaluate(path)["accuracy"] == 1
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["c,x\na,1\nb,2\nTotal,7\n", "c,x\na,1\nb,2\n,\n", "c,x\n,\na,1\nb,2\n"],
+)
+@pytest.mark.filterwarnings("ignore::talweg.TalwegWarning")
+def test_rows_that_only_look_like_padding_are_scored(content, write):
+    model = Regressor().fit(write("c,x,y\na,1,1\nb,2,5\nTotal,4,2\n"), "y")
+    assert len(model.predict(write(content))) == 3
+
+
+def test_a_headerless_files_first_row_may_have_gaps(write):
+    with pytest.warns(TalwegWarning, match="1 row with no"):
+        assert Regressor().fit(write(",a,\n1,a,1\n2,b,5\n"), "column2").summary_["rows"] == 2
+
+
+def test_a_label_is_not_taken_for_the_header(write):
+    with pytest.raises(TalwegError, match="no column 'churn'"):
+        Classifier().fit(write("plan,status\n" + "a,stay\nb,churn\n" * 9), "churn")
+
+
+def test_rs_row_names_are_no_feature(write):
+    path = write('"x"\t"y"\n' + "".join(f'"{n}"\t{n % 4}\t{n % 4}\n' for n in range(1, 20)))
+    with pytest.warns(TalwegWarning, match="Unnamed: 0"):
+        assert Regressor(l2=0).fit(path, "y").coefficients_ == pytest.approx({"x": 1})
+
+
+@pytest.mark.parametrize("separator", ";\t")
+def test_the_decimal_mark_of_training_settles_a_later_file(separator, write, tmp_path):
+    content = "x;y\n1,5;1,5\n2.000;2000\n".replace(";", separator)
+    Regressor(l2=0).fit(write(content), "y").save(tmp_path / "model")
+    later = write("x;note\n2.500;a\n1,250;b\n".replace(";", separator))
+    assert load(tmp_path / "model").predict(later) == pytest.approx([2500, 1.25])
+
+
+def test_files_with_different_decimal_marks(write, tmp_path):
+    write("x;y\n1,5;3\n2,25;4,5\n", "a.csv")
+    write("x,y\n0.5,1\n4.5,9\n", "b.csv")
+    assert Regressor(l2=0).fit(tmp_path, "y").coefficients_ == pytest.approx({"x": 2})
+    write("x,y\n1.250,2.5\n", "c.csv")
+    with pytest.raises(TalwegError, match=r"may be 1\.25 or 1250"):
+        Regressor().fit(tmp_path, "y")
+
+
+def test_one_padded_cell_leaves_numbers_numbers(write):
+    path = write("x,y\n05,5\n" + "".join(f"{n},{n}\n" for n in range(200)))
+    assert Regressor(l2=0).fit(path, "y").coefficients_ == pytest.approx({"x": 1})
+
+
+def test_codes_with_digits_are_neither_dates_nor_units(write):
+    rows = (f"A{n % 30}.0,iOS 1.{n % 30},Junior 10-1{n % 3},{n}\n" for n in range(120))
+    model = Regressor().fit(write("icd,system,league,y\n" + "".join(rows)), "y")
+    assert model.summary_["categories"] == {"league": 3, "icd": 30, "system": 30}
+
+
+def test_a_folder_is_read_once_and_without_its_leftovers(write, tmp_path):
+    for name in ("2024/d.csv", "2024/d.csv.bak", "_temporary/0/d.csv"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        write("x,y\n1,1\n2,3\n", name)
+    write("", "2024/part-0.csv")
+    (tmp_path / "latest").symlink_to("2024")
+    assert Regressor().fit(f"{tmp_path}/**/*.csv", "y").summary_["rows"] == 2
+    with pytest.warns(TalwegWarning, match=r"d\.csv\.bak"):
+        assert Regressor().fit(tmp_path, "y").summary_["rows"] == 2
+    (tmp_path / "_delta_log").mkdir()
+    with pytest.raises(TalwegError, match="Delta table"):
+        Regressor().fit(tmp_path, "y")
+    with pytest.raises(FileNotFoundError):
+        Regressor().fit("", "y")
+
+
+def test_files_that_store_a_category_in_different_types(write, tmp_path):
+    pq.write_table(pa.table({"on": [True, False], "y": [1, 2]}), tmp_path / "a.parquet")
+    pq.write_table(pa.table({"on": [1, 0], "y": [3, 5]}), tmp_path / "b.parquet")
+    with pytest.warns(TalwegWarning, match="two ways"):
+        assert Regressor().fit(tmp_path, "y").summary_["categories"] == {"on": 2}
+
+
+def test_sparks_timestamps_and_a_date_that_means_missing(tmp_path):
+    days = [dt.datetime(2024, 1, 1), dt.datetime(2024, 1, 3), dt.datetime(9999, 12, 31)]
+    table, path = pa.table({"until": days, "y": [1.0, 3.0, 9.0]}), tmp_path / "t.parquet"
+    pq.write_table(table, path, use_deprecated_int96_timestamps=True, store_schema=False)
+    assert Regressor(l2=0, null="9999-12-31").fit(path, "y").coefficients_[
+        "until"
+    ] == pytest.approx(1)
+
+
+def test_parquets_json_is_unsupported_and_its_uuids_are_ids(tmp_path):
+    keys = pa.array([uuid.UUID(int=n).bytes for n in range(20)], pa.uuid())
+    table = pa.table({"key": keys, "extra": pa.array(["1"] * 20, pa.json_()), "y": range(20)})
+    pq.write_table(table, tmp_path / "t.parquet", store_schema=False)
+    with pytest.raises(TalwegError, match="cannot use: 'extra'"):
+        Regressor().fit(tmp_path, "y")
+    with pytest.warns(TalwegWarning, match="ids or free text: 'key'"):
+        Regressor(ignore="extra").fit(tmp_path, "y")
 
 
 NUMBERS = "".join(f"{row}.5,{row}\n" for row in range(200))
@@ -167,6 +271,9 @@ NUMBERS = "".join(f"{row}.5,{row}\n" for row in range(200))
         (f'y,x\n1,"open\n{NUMBERS}', "never closed"),
         (f"x,y\n{NUMBERS}about 12,1\n", "column 'x', row 201 .*'about 12' is not a number"),
         ("x,y\n" + NUMBERS.replace(",", " kg,"), "'0.5 kg' is a number with text attached"),
+        ('x,y\n1.250,1\n3.125,3\n4.500,4\n"2,5",2\n', "'2,5' is not a number"),
+        ('y,x\n1,a\n2,"big\n3,a\n4,b\n5,"a"\n6,b\n', "row 2 .* next 3 rows"),
+        ("x,y\n" + NUMBERS.replace(".5,", " kg,"), "'0 kg' is a number with text attached"),
         ("x;y\n1.234;1\n950;2\n", "'1.234' may be 1.234 or 1234"),
         ("x,y\n01/02/2024,1\n01/03/2024,2\n", "day or the month first"),
         ("x,y\n" + "a" * (5 << 20) + ",1\n", "limit of 4 MiB"),

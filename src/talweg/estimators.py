@@ -97,11 +97,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return metrics
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R² or accuracy. `y` is the name of a column of `X`, or the values."""
-        if not isinstance(y, str):
-            return super().score(X, y, sample_weight)
+        """R² or accuracy. `y` is the values or, with no weights, the name of a column of `X`."""
         if sample_weight is not None:
-            raise TalwegError("sample_weight needs y as values, not as a column's name")
+            return super().score(X, y, sample_weight)
         score = self.evaluate(X, y)[self._headline]
         return np.nan if score is None else score
 
@@ -159,6 +157,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             return open_files(X, expected, nulls)
         frame = as_frame(X)
         if frame is None:
+            X = np.ma.filled(X.astype(float), np.nan) if np.ma.isMaskedArray(X) else X
             X = check_array(X, dtype=None, ensure_all_finite=False, estimator=self)
         elif fitted != _array_names(len(fitted or ())) or set(expected) <= set(frame.columns):
             return Table([frame_source(frame)], nulls)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from talweg.models.model import Model
 from talweg.models.target import Target
 from talweg.tables.encoder import Encoder
 from talweg.tables.levels import TEXT
+from talweg.tables.meaning import Habits
 from talweg.tables.profile import CategoryColumn, LeftOut, NumberColumn
 
 FORMAT_VERSION = 1
@@ -87,7 +89,7 @@ def _describe(column: AnyColumn) -> dict[str, Any]:
         "mean": column.mean,
         "scale": column.scale if math.isfinite(column.scale) else None,
         "has_missing": column.has_missing,
-        "day_first": column.day_first,
+        "habits": asdict(column.habits),
     }
 
 
@@ -103,7 +105,8 @@ def _model(record: pa.Table) -> Model:
             columns.append(CategoryColumn(entry["name"], levels[: entry["levels"]]))
             levels = levels[entry["levels"] :]
         else:
-            columns.append(NumberColumn(**entry | {"scale": entry["scale"] or math.inf}))
+            entry |= {"scale": entry["scale"] or math.inf, "habits": Habits(**entry["habits"])}
+            columns.append(NumberColumn(**entry))
     encoder, loss = Encoder(columns, description["nulls"]), LOSSES[description["loss"]]
     # Kernels do not check their indices.
     if len(weights) != encoder.level_bounds[-1] or len(labels) != 2 * loss.classifies:

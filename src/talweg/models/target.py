@@ -43,7 +43,7 @@ def learn_target(column: Column, loss: Loss | None, notes: list[str]) -> tuple[T
         if isinstance(cells, Numbers) and cells.kind == "number" and not _is_two_classes(cells):
             notes += own_notes
             return Target(column.name, SQUARED, None), cells.values
-    levels, _ = merge_spellings(_labels(column))
+    levels, _ = merge_spellings(_labels(column), by_value=column.is_mixed)
     _check_two_classes(column, levels)
     labels = _in_order(levels.values, column.typed)
     positions = match_levels(levels.text, as_text(labels))
@@ -101,16 +101,17 @@ def _check_two_classes(column: Column, levels: Levels) -> None:
     if count > 2:
         raise column.error(
             f"there are {count:,} distinct values ({examples}). Only binary classification is "
-            "supported. For a continuous target use the squared loss, which needs numbers"
+            "supported. For a continuous target use the squared loss, which needs numbers; "
+            "--null names a word that means missing"
         )
 
 
 def _in_order(labels: pa.Array, typed: bool) -> pa.Array:
-    """Sort the labels. A text file's are sorted as numbers if they are, and plain whole numbers
-    become integers."""
+    """Sort the labels. A text file's become numbers if that loses nothing of their spelling."""
     text = as_text(labels).to_pylist()
     if typed or not all(map(_NUMBER.fullmatch, text)):
         return labels.take(pc.sort_indices(labels))
     text.sort(key=float)
-    whole = all(re.fullmatch(r"0|-?[1-9]\d{0,17}", label) for label in text)
-    return pa.array([int(label) for label in text] if whole else text)
+    if all(re.fullmatch(r"0|-?[1-9]\d{0,17}", label) for label in text):
+        return pa.array(list(map(int, text)))
+    return pa.array(list(map(float, text)) if all(x == str(float(x)) for x in text) else text)

@@ -13,7 +13,7 @@ Family = Literal["number", "date", "text", "category", "null", "unsupported"]
 def family(kind: pa.DataType) -> Family:
     if types.is_dictionary(kind):
         return "unsupported" if family(kind.value_type) == "unsupported" else "category"
-    if types.is_boolean(kind):
+    if types.is_boolean(kind) or kind == pa.uuid():
         return "category"
     if types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind):
         return "text"

@@ -11,9 +11,9 @@ import numpy as np
 from talweg.arrays import Floats, Integers
 from talweg.errors import TalwegError, counted, listed, quoted
 from talweg.progress import Progress
-from talweg.tables import names
 from talweg.tables.levels import match_levels, read_levels
 from talweg.tables.meaning import Numbers, families, interpret, read_numbers
+from talweg.tables.names import Names
 from talweg.tables.profile import (
     UNIQUE,
     CategoryColumn,
@@ -52,8 +52,8 @@ class Encoder:
         return [column for column in self.columns if not isinstance(column, LeftOut)]
 
     @cached_property
-    def used_names(self) -> dict[str, None]:
-        return dict.fromkeys(column.name for column in self.used)
+    def used_names(self) -> Names:
+        return Names(column.name for column in self.used)
 
     @cached_property
     def gap_features(self) -> dict[str, int]:
@@ -124,13 +124,13 @@ def learn_encoding(
         name, declared = column.name, column.name in categorical
         cells = read_levels(column) if declared else interpret(column, notes)
         if isinstance(cells, Numbers):
-            number, counts[name] = profile_numbers(name, cells)
+            number, counts[name] = profile_numbers(column, cells)
             if isinstance(number, NumberColumn):
                 slots.put_numbers(slot, cells.values, number.mean, number.scale)
                 farthest = max(cells.high - number.mean, number.mean - cells.low)
                 reach_of[name] = farthest / number.scale
             return number
-        category, cells = profile_levels(name, cells, declared, notes)
+        category, cells = profile_levels(column, cells, declared, notes)
         if isinstance(category, CategoryColumn):
             counts[name] = cells.counts[: len(category.levels)]
             slots.put_codes(slot, cells.codes, cells.level_of, len(category.levels))
@@ -158,16 +158,16 @@ def encode(
     """Encode a table to be scored, in its own order and in full precision."""
     wanted = list(encoder.used_names)
     # A column that is absent must not be mistaken for another whose name differs only in case.
-    unclaimed = dict.fromkeys(name for name in table.names if name not in encoder.used_names)
+    unclaimed = Names(name for name in table.names if name not in encoder.used_names)
     for name in wanted:
         if name not in table.names:
-            names.require(name, unclaimed, table.label)
+            unclaimed.require(name, table.label)
     slots = Slots(table.rows, len(wanted), as_stored(table.rows), precise=True)
 
     def apply(slot: int, column: Column, notes: list[str]) -> int:
         known = encoder.used[slot]
         if isinstance(known, NumberColumn):
-            values = read_numbers(column, known.kind, notes, known.day_first).values
+            values = read_numbers(column, known.kind, notes, known.habits).values
             slots.put_numbers(slot, values, known.mean, known.scale)
             unseen = 0 if known.has_missing else np.count_nonzero(np.isnan(values))
             if unseen:

@@ -100,6 +100,8 @@ def read_levels(column: Column) -> Levels:
 def _with_dictionary(chunk: pa.Array) -> pa.DictionaryArray:
     if types.is_null(chunk.type):
         chunk = chunk.cast(TEXT)
+    elif chunk.type == pa.uuid():
+        chunk = pa.array([value and str(value) for value in chunk.to_pylist()], TEXT)
     elif types.is_float16(chunk.type):
         chunk = chunk.cast(pa.float32())
     return chunk if types.is_dictionary(chunk.type) else chunk.dictionary_encode()
@@ -123,9 +125,10 @@ def is_null_marker(text: pa.Array) -> Flags:
     return flags(pc.is_in(plain, pa.array(NULL_MARKERS, TEXT)))
 
 
-def merge_spellings(levels: Levels) -> tuple[Levels, list[tuple[str, str]]]:
+def merge_spellings(levels: Levels, by_value: bool) -> tuple[Levels, list[tuple[str, str]]]:
     """Sort the levels, and merge those that differ only in spelling into the commonest one.
 
+    `by_value` is for files that store the column in different types, such as `020` and `20`.
     Also returns a few of the merged spellings, each with the one that took its place.
     """
     text = levels.text
@@ -134,6 +137,8 @@ def merge_spellings(levels: Levels) -> tuple[Levels, list[tuple[str, str]]]:
     # If any two codes differ only in case, case means something in this column.
     if caseless < len(key) and len((folded := _fold_case(key)).unique()) == caseless:
         key = folded
+    if by_value:
+        key = _value(key).fill_null("")
     group_of = values_of(pc.rank(key, tiebreaker="dense"), np.int64) - 1
     alphabetical = values_of(pc.rank(text), np.int64)
     order = np.lexsort((alphabetical, -levels.counts[:-1], group_of))

@@ -1,7 +1,6 @@
 """What a column means: number, date, category or missing. Decided here, from all its rows."""
 
-import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
@@ -29,7 +28,8 @@ _MANY_LEVELS = 100
 _PROBED = 500
 _PADDED = r"^\s*0\d"
 _SPREADSHEET_ERROR = r"^#[A-Z/0]+[!?]$"
-_WITH_UNIT = r"^\D{0,4}\d[\d,. ]*[.,]\d+ ?\D{0,12}$"
+_WITH_UNIT = r"^-?\d[\d,.]*( \D{1,12}|[.,]\d+\D{1,12})$|^[A-Z]{3} \d[\d,]*[.,]\d+$"
+_LAST_DAY = 3_000_000  # After the year 9999. Databases write an infinite date as the largest.
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,17 @@ class Numbers:
     day_first: bool | None = None
 
 
+@dataclass(frozen=True)
+class Habits:
+    """How the training files spelled a column. It settles what a later file leaves open."""
+
+    day_first: bool | None = None
+    decimal_mark: str | None = None
+
+
+_NO_HABITS = Habits()
+
+
 def families(column: Column) -> set[Family]:
     return {family(part.type) for part in column.parts} - {"null"}
 
@@ -52,8 +63,8 @@ def interpret(column: Column, notes: list[str]) -> Numbers | Levels:
     if "category" in found:
         return read_levels(column)
     kind: Kind = "date" if found == {"date"} else "number"
-    declared_text = column.typed and found == {"text"}
-    if not declared_text and (values := _plain(column, kind, allow_padding=False)) is not None:
+    declared_text = any(part.typed and family(part.type) == "text" for part in column.parts)
+    if not declared_text and (values := _plain(column, kind, None)) is not None:
         return _checked(column, values, kind)
     levels = read_levels(column)
     if _is_plainly_text(column, levels):
@@ -65,7 +76,8 @@ def interpret(column: Column, notes: list[str]) -> Numbers | Levels:
         # Whoever stored numbers as text meant codes, unless they are plainly measurements.
         if not declared_text or (text.has_fractions() and len(levels.values) > _MANY_LEVELS):
             return text.numbers("number", notes)
-    if len(levels.values) > _MANY_LEVELS * 10 and text.share_of("number") > 0.25:
+    expected_levels = _MANY_LEVELS * (10 if column.typed and not column.is_mixed else 1)
+    if len(levels.values) > expected_levels and text.share_of("number") > 0.25:
         notes.append(
             f"column {quoted(column.name)} looks numeric, but is stored as text or holds codes; "
             f"it was read as a category with {counted(len(levels.values), 'level')}"
@@ -81,7 +93,7 @@ def _is_plainly_text(column: Column, levels: Levels) -> bool:
         return False
     probe = as_text(levels.values[:: len(levels.values) // _PROBED])
     with suppress(AmbiguousSpelling):
-        readings = parse_numbers(probe, column.decimal_mark), parse_dates(probe, None)[0]
+        readings = parse_numbers(probe, column.decimal_marks()), parse_dates(probe, None)[0]
         has_unit = flags(pc.match_substring_regex(probe, _WITH_UNIT))
         return bool(np.mean(~np.isnan(readings).all(axis=0) | has_unit) < 0.05)
     return False
@@ -91,24 +103,29 @@ def read_numbers(
     column: Column,
     kind: Kind,
     notes: list[str],
-    day_first: bool | None = None,
+    habits: Habits = _NO_HABITS,
     advice: str = "it held such values in training",
 ) -> Numbers:
     """Read a column that has to hold numbers or dates. `advice` is for when it holds none."""
     found = families(column)
     if found and found <= {"number", "date", "unsupported"} and found != {kind}:
+        if not read_levels(column).counts[:-1].any():  # pandas makes floats of an empty column.
+            return _checked(column, np.full(column.table.rows, np.nan), kind)
         types = listed({str(part.type) for part in column.parts})
         raise column.error(f"expected {kind}s, but its type is {types}; {advice}")
-    if (values := _plain(column, kind, allow_padding=True)) is not None:
+    if (values := _plain(column, kind, habits)) is not None:
         return _checked(column, values, kind)
-    text = _Text(column, read_levels(column), day_first)
+    text = _Text(column, read_levels(column), habits)
     if text.words.any() and not text.readable(kind).any():
         raise text.error(text.words, f"is not a {kind}, nor is any other cell; {advice}")
     return text.numbers(kind, notes)
 
 
-def _plain(column: Column, kind: Kind, allow_padding: bool) -> Floats | None:
-    """The quick way: typed values, or text that Arrow can cast. None if any cell needs more."""
+def _plain(column: Column, kind: Kind, habits: Habits | None) -> Floats | None:
+    """The quick way: typed values, or text that Arrow can cast. None if any cell needs more.
+
+    With no `habits` the column is not yet known to hold numbers, so leading zeros need more too.
+    """
     if not families(column) <= ({kind, "text"} if kind == "number" else {kind}):
         return None
     values, start = np.empty(column.table.rows), 0
@@ -117,13 +134,14 @@ def _plain(column: Column, kind: Kind, allow_padding: bool) -> Floats | None:
         start += len(chunk)
         if family(chunk.type) in (kind, "null"):
             copy_numbers(chunk, out)
-        elif not _cast_text(chunk.cast(pa.string()), out, column, allow_padding):
+        elif not _cast_text(chunk.cast(pa.string()), out, column, habits):
             return None
     return values
 
 
-def _cast_text(text: pa.Array, out: Floats, column: Column, allow_padding: bool) -> bool:
-    if column.decimal_mark != "." and pc.any(pc.match_substring(text, ".")).as_py():
+def _cast_text(text: pa.Array, out: Floats, column: Column, habits: Habits | None) -> bool:
+    marks = column.decimal_marks((habits or _NO_HABITS).decimal_mark)
+    if marks != {"."} and pc.any(pc.match_substring(text, ".")).as_py():
         return False
     numbers = _cast(text)
     if numbers is None:
@@ -134,7 +152,7 @@ def _cast_text(text: pa.Array, out: Floats, column: Column, allow_padding: bool)
     if numbers is None:
         return False
     copy_numbers(numbers, out)
-    return allow_padding or not (flags(pc.starts_with(text, "0")) & (out >= 1)).any()
+    return habits is not None or not (flags(pc.starts_with(text, "0")) & (out >= 1)).any()
 
 
 def _cast(text: pa.Array) -> pa.Array | None:
@@ -145,30 +163,38 @@ def _cast(text: pa.Array) -> pa.Array | None:
 
 
 def _checked(column: Column, values: Floats, kind: Kind, day_first: bool | None = None) -> Numbers:
-    for marker in _numeric(column.table.nulls):
-        values[values == marker] = np.nan
+    if column.table.nulls:
+        values[np.isin(values, _marker_values(column.table.nulls, kind))] = np.nan
     low = float(np.fmin.reduce(values, initial=np.nan))
     high = float(np.fmax.reduce(values, initial=np.nan))
-    if low < -LARGEST or high > LARGEST:
-        row = int(np.argmax(np.abs(values) > LARGEST))
+    largest = LARGEST if kind == "number" else _LAST_DAY
+    if low < -largest or high > largest:
+        row = int(np.argmax(np.abs(values) > largest))
         raise column.error(
-            f"{values[row]} is infinite or beyond {LARGEST:g}; "
+            f"{values[row]} is infinite, or absurd for a {kind}; "
             f"correct it, or pass --null={values[row]} to count it as missing",
             row,
         )
     return Numbers(values, kind, low, high, day_first)
 
 
-def _numeric(markers: Iterable[str]) -> list[float]:
-    number = re.compile(r"[+-]?(inf|infinity|(\d+\.?\d*|\.\d+)(e[+-]?\d+)?)", re.IGNORECASE)
-    return [float(marker) for marker in markers if number.fullmatch(marker)]
+def _marker_values(markers: Sequence[str], kind: Kind) -> Floats:
+    """The user's null markers as the values that a typed column would hold for them."""
+    text = pa.array(markers, pa.string())
+    numbers = parse_numbers(text, {"."})
+    numbers = np.append(numbers, [float(word) for word in markers if word in ("inf", "-inf")])
+    with np.errstate(over="ignore"):
+        singles = numbers.astype(np.float32)
+    dates = parse_dates(text, day_first=True)[0] if kind == "date" else np.empty(0)
+    return np.concatenate([numbers, singles[np.isfinite(singles)], dates])
 
 
 class _Text:
     """The distinct texts of a column, read as numbers or as dates."""
 
-    def __init__(self, column: Column, levels: Levels, day_first: bool | None = None) -> None:
-        self.column, self.day_first = column, day_first
+    def __init__(self, column: Column, levels: Levels, habits: Habits = _NO_HABITS) -> None:
+        self.column, self.day_first = column, habits.day_first
+        self._marks = column.decimal_marks(habits.decimal_mark)
         self.levels = levels.without(is_null_marker(levels.text))
         self.text, self.counts = self.levels.text, self.levels.counts[:-1]
         self.has_digit = self._matches(DIGIT) & ~self._matches(_SPREADSHEET_ERROR)
@@ -184,7 +210,7 @@ class _Text:
                 if kind == "date":
                     values, self.day_first = parse_dates(self.text, self.day_first)
                 else:
-                    values = parse_numbers(self.text, self.column.decimal_mark)
+                    values = parse_numbers(self.text, self._marks)
                     values[self._matches("(?i)^true$")] = 1
                     values[self._matches("(?i)^false$")] = 0
             except AmbiguousSpelling as doubt:
@@ -207,8 +233,12 @@ class _Text:
         return bool((values > np.floor(values)).any())
 
     def has_padding(self) -> bool:
-        """Leading zeros, as in `020`, mark codes. In `02.5` they do not."""
-        return bool(self._matches(_PADDED).any()) and not self.has_fractions()
+        """Leading zeros mark codes, as in `020`, unless they are a slip among plain numbers."""
+        padded = self._matches(_PADDED)
+        if not padded.any() or self.has_fractions():
+            return False
+        one_width = len(pc.utf8_length(self.text.filter(self.has_digit)).unique()) == 1
+        return one_width or bool(padded.mean() >= 1 / _MANY_VALUES)
 
     def looks_like(self, kind: Kind) -> bool:
         share = self.share_of(kind)
@@ -224,7 +254,8 @@ class _Text:
 
     def refuse_units(self) -> None:
         with_unit = self._matches(_WITH_UNIT)
-        if with_unit.sum() > max(_MANY_VALUES, len(with_unit) / 2):
+        units = pc.replace_substring_regex(self.text.filter(with_unit), r"[\d,. -]", "").unique()
+        if with_unit.sum() > max(_MANY_VALUES, len(with_unit) / 2) and len(units) <= 3:
             raise self.error(
                 with_unit,
                 "is a number with text attached; remove the text, or pass "

@@ -3,7 +3,9 @@
 import difflib
 import re
 import unicodedata
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 
 from talweg.errors import TalwegError, listed, quoted
 
@@ -20,24 +22,43 @@ def loose(name: str) -> str:
     return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
 
 
-def find(wanted: str, names: Collection[str]) -> str | None:
-    if wanted in names:
-        return wanted
-    alike = [name for name in names if loose(name) == loose(wanted)]
-    return alike[0] if len(alike) == 1 else None
+class Names:
+    """Column names, in order."""
 
+    def __init__(self, names: Iterable[str]) -> None:
+        self._exact = dict.fromkeys(names)
 
-def require(wanted: str, names: Collection[str], where: str) -> str:
-    found = find(wanted, names)
-    if found is not None:
-        return found
-    by_spelling = {loose(name): name for name in names}
-    if nearest := difflib.get_close_matches(loose(wanted), by_spelling, n=1):
-        hint = f"did you mean {quoted(by_spelling[nearest[0]])}?"
-    else:
-        hint = f"its other columns are {listed(names, 8) or 'none'}"
-        if any(re.fullmatch(r"-?[\d.]+", name) for name in names):
-            hint += (
-                f" (if it has no header, call them column0 to {positional_name(len(names) - 1)})"
-            )
-    raise TalwegError(f"{where} has no column {quoted(wanted)}; {hint}")
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._exact)
+
+    def __len__(self) -> int:
+        return len(self._exact)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._exact
+
+    @cached_property
+    def _by_spelling(self) -> dict[str, list[str]]:
+        alike = defaultdict(list)
+        for name in self:
+            alike[loose(name)].append(name)
+        return dict(alike)
+
+    def find(self, wanted: str) -> str | None:
+        if wanted in self:
+            return wanted
+        alike = self._by_spelling.get(loose(wanted), [])
+        return alike[0] if len(alike) == 1 else None
+
+    def require(self, wanted: str, where: str) -> str:
+        found = self.find(wanted)
+        if found is not None:
+            return found
+        if nearest := difflib.get_close_matches(loose(wanted), self._by_spelling, n=1):
+            hint = f"did you mean {quoted(self._by_spelling[nearest[0]][0])}?"
+        else:
+            hint = f"its other columns are {listed(self, 8) or 'none'}"
+            if any(re.fullmatch(r"-?[\d.]+", name) for name in self):
+                last = positional_name(len(self) - 1)
+                hint += f" (if it has no header, call them column0 to {last})"
+        raise TalwegError(f"{where} has no column {quoted(wanted)}; {hint}")

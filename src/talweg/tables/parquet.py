@@ -1,7 +1,9 @@
 """Parquet files as sources."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -11,11 +13,12 @@ from talweg.errors import TalwegError
 from talweg.tables.arrow_types import family
 from talweg.tables.table import Cells, Source
 
+PARQUET_SUFFIXES = {".parquet", ".parq", ".pq"}
 _BATCH_ROWS = 1 << 16  # Decoded numbers are still in cache when they are converted.
 
 
 def is_parquet(file: Path) -> bool:
-    if file.suffix.lower() in {".parquet", ".parq", ".pq"}:
+    if file.suffix.lower() in PARQUET_SUFFIXES:
         return True
     if not file.is_file():  # Looking into a pipe would use up its first bytes.
         return False
@@ -26,16 +29,17 @@ def is_parquet(file: Path) -> bool:
 def open_parquet(file: Path) -> Source:
     with _reading(file):
         # The buffer outlives the descriptor, so a table may have any number of files.
-        with pa.memory_map(str(file)) as mapped:
+        with pa.memory_map(os.fsencode(file)) as mapped:
             content = mapped.read_buffer()
-        metadata = pq.read_metadata(pa.BufferReader(content))
-        schema = metadata.schema.to_arrow_schema()
+        # Spark's timestamps would wrap around after the year 2262 as nanoseconds.
+        open_reader = partial(pq.ParquetFile, coerce_int96_timestamp_unit="us", pre_buffer=False)
+        plain = open_reader(pa.BufferReader(content))
+        metadata, schema = plain.metadata, plain.schema_arrow
         text = {field.name for field in schema if family(field.type) in ("text", "category")}
-        reader = pq.ParquetFile(
+        reader = open_reader(
             pa.BufferReader(content),
             metadata=metadata,
             read_dictionary=list(text),
-            pre_buffer=False,
             memory_pool=pa.system_memory_pool(),  # Shares freed memory with NumPy.
             page_checksum_verification=True,
         )

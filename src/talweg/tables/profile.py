@@ -11,10 +11,12 @@ import pyarrow as pa
 from talweg.arrays import Floats
 from talweg.compiling.kernels import kernel, reorders_sums
 from talweg.errors import quoted
-from talweg.tables.levels import Levels, merge_spellings
-from talweg.tables.meaning import Kind, Numbers
+from talweg.tables.levels import Levels, as_text, is_null_marker, merge_spellings
+from talweg.tables.meaning import Habits, Kind, Numbers
+from talweg.tables.table import Column
 
-_ID_NAME = re.compile(r"(?i:(.*[\W_])?id|index|row_?(number|num|no)|unnamed: 0)|.*[a-z](Id|ID)")
+_ID_NAME = re.compile(r"(?i:(.*[\W_])?id|index|row_?(number|num|no))|.*[a-z](Id|ID)")
+_PANDAS_INDEX = re.compile(r"__index_level_\d+__|Unnamed: 0")
 _FEW_ROWS = 10  # Below this, values that all differ are no sign of anything.
 
 
@@ -25,7 +27,7 @@ class NumberColumn:
     mean: float
     scale: float
     has_missing: bool
-    day_first: bool | None = None
+    habits: Habits
 
 
 @dataclass(frozen=True)
@@ -71,8 +73,9 @@ def _sums(values: Floats, centre: float, factor: float) -> tuple[float, float, f
     return count, total, squares
 
 
-def profile_numbers(name: str, numbers: Numbers) -> tuple[NumberColumn | LeftOut, int]:
+def profile_numbers(column: Column, numbers: Numbers) -> tuple[NumberColumn | LeftOut, int]:
     """The column, and how many of its cells are missing."""
+    name = column.name
     count, mean, deviation = spread(numbers.values, numbers.low, numbers.high)
     missing = len(numbers.values) - count
     if count == 0:
@@ -82,12 +85,13 @@ def profile_numbers(name: str, numbers: Numbers) -> tuple[NumberColumn | LeftOut
     if _is_row_id(name, numbers.values):
         return LeftOut(name, UNIQUE), missing
     scale = deviation or math.inf  # A constant with gaps: only its being missing can matter.
-    return NumberColumn(name, numbers.kind, mean, scale, missing > 0, numbers.day_first), missing
+    habits = Habits(numbers.day_first, "," if column.decimal_marks() == {","} else None)
+    return NumberColumn(name, numbers.kind, mean, scale, missing > 0, habits), missing
 
 
 def _is_row_id(name: str, values: Floats) -> bool:
     """Distinct whole numbers may be years or prices, so the name has to say `id` as well."""
-    if re.fullmatch(r"__index_level_\d+__", name):  # pandas stores its index under this name.
+    if _PANDAS_INDEX.fullmatch(name):
         return True
     if len(values) < _FEW_ROWS or not _ID_NAME.fullmatch(name):
         return False
@@ -95,17 +99,26 @@ def _is_row_id(name: str, values: Floats) -> bool:
     return bool((ordered == np.floor(ordered)).all() and (ordered[1:] > ordered[:-1]).all())
 
 
-def profile_levels(
-    name: str, levels: Levels, declared: bool, notes: list[str]
-) -> tuple[CategoryColumn | LeftOut, Levels]:
-    """The column, and its cells in terms of that column's levels."""
+def _are_ids(levels: Levels) -> bool:
     counts = levels.counts[:-1]
     singles = np.count_nonzero(counts == 1)
-    if not declared and singles >= max(_FEW_ROWS, 0.9 * len(counts), counts.sum() / 2):
+    if singles < max(_FEW_ROWS, 0.9 * len(counts)):
+        return False
+    repeated = counts > 1
+    gaps = is_null_marker(as_text(levels.values.filter(repeated)))
+    return bool(singles >= counts[repeated][~gaps].sum())
+
+
+def profile_levels(
+    column: Column, levels: Levels, declared: bool, notes: list[str]
+) -> tuple[CategoryColumn | LeftOut, Levels]:
+    """The column, and its cells in terms of that column's levels."""
+    name = column.name
+    if not declared and _are_ids(levels):
         return LeftOut(name, UNIQUE), levels
-    if len(counts) == 0:
+    if len(levels.values) == 0:
         return LeftOut(name, EMPTY), levels
-    levels, merged = merge_spellings(levels)
+    levels, merged = merge_spellings(levels, by_value=column.is_mixed)
     if merged:
         pairs = ", ".join(f"{quoted(rare)} as {quoted(usual)}" for rare, usual in merged)
         notes.append(f"column {quoted(name)} spells some levels in two ways; read {pairs}")

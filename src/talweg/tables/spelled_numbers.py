@@ -1,7 +1,7 @@
 """Numbers as people write them: `1,234.5`, `1.234,5`, `(12)`, `$3`, `4%`."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -16,8 +16,8 @@ DIGIT = r"[0-9\x{FF10}-\x{FF19}]"  # With the full-width ones. Unicode classes c
 _OTHER_MARK = {".": ",", ",": "."}
 _REWRITES = [
     (r"\x{2212}", "-"),
+    (r"^([(+-]?)\p{Sc} *| ?\p{Sc}(\)?)$", r"\1\2"),
     (r"^\((.*)\)$|^([^-].*)-$", r"-\1\2"),
-    (r"^([+-]?)\p{Sc} ?| ?\p{Sc}$", r"\1"),
     (r"^(.*\d) ?%$", r"\1e-2"),
     (r"^\+", ""),
 ]
@@ -37,15 +37,19 @@ def _pattern(mark: str) -> str:
     return rf"^-?(?:(?:\d+|{grouped})(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d+)?$"
 
 
-def decimal_mark_of(cells: Iterable[str]) -> str | None:
-    """The mark that most of the cells need in order to be numbers, if any need one."""
+def decimal_mark_of(cells: Iterable[str], separator: str) -> str | None:
+    """The mark that a file's cells need in order to be numbers, if they show one."""
     point, comma = re.compile(_pattern(".")), re.compile(_pattern(","))
-    lead = sum(bool(point.match(cell)) - bool(comma.match(cell)) for cell in cells)
+    marked = [cell for cell in cells if "." in cell or "," in cell]
+    fits = [(bool(point.match(cell)), bool(comma.match(cell))) for cell in marked]
+    lead = fits.count((True, False)) - fits.count((False, True))
+    if separator == ",":  # Here the cells that fit both count for the point.
+        return "," if lead + fits.count((True, True)) < 0 else "."
     return None if lead == 0 else "." if lead > 0 else ","
 
 
-def parse_numbers(text: pa.Array, file_mark: str | None) -> Floats:
-    """Each text's value, or NaN, under the decimal mark that explains the most of them."""
+def parse_numbers(text: pa.Array, file_marks: Collection[str | None]) -> Floats:
+    """Each text's value, or NaN. `file_marks` holds the decimal mark of each file, or None."""
     values = np.full(len(text), np.nan)
     # Most categories end here, after one cheap test.
     if not flags(pc.match_substring_regex(text, f"^[^A-Za-z]*{DIGIT}[^A-Za-z]*([eE].*)?$")).any():
@@ -53,15 +57,22 @@ def parse_numbers(text: pa.Array, file_mark: str | None) -> Floats:
     text = pc.utf8_trim_whitespace(pc.utf8_normalize(text, "NFKD"))
     for pattern, plain in _REWRITES:
         text = pc.replace_substring_regex(text, pattern, plain)
-    readings = {mark: _parse(text, mark) for mark in _OTHER_MARK}
-    point, comma = readings["."], readings[","]
-    lead = np.isnan(comma).sum() - np.isnan(point).sum()
+    point, comma = _parse(text, "."), _parse(text, ",")
+    lead = int(np.isnan(comma).sum() - np.isnan(point).sum())
     torn = (point != comma) & ~np.isnan(point) & ~np.isnan(comma)
-    if lead == 0 and file_mark is None and torn.any():
+    known = set(file_marks) - {None}
+    if torn.any() and (len(known) > 1 or not (known or lead)):
         at = int(np.argmax(torn))
-        advice = "write the numbers without thousands separators, or with more or fewer decimals"
+        advice = (
+            "write numbers without thousands separators, and with one decimal mark in all files"
+        )
         raise AmbiguousSpelling(at, f"may be {point[at]:g} or {comma[at]:g}; {advice}")
-    values = readings[file_mark or "."] if lead == 0 else point if lead > 0 else comma
+    if len(known) > 1:
+        values = np.fmax(point, comma)
+    elif known and abs(lead) <= torn.sum():  # A few odd cells must not change what the rest mean.
+        values = point if "." in known else comma
+    else:
+        values = point if lead >= 0 else comma
     values[flags(pc.match_substring_regex(text, r"(?i)^-?(inf|infinity|∞)$"))] = np.inf
     return values
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from talweg.arrays import Flags
 from talweg.errors import TalwegError, listed, quoted
-from talweg.tables import names
+from talweg.tables.names import Names
 
 MAX_COLUMNS = 100_000
 MAX_ROWS = 2**31 - 1
@@ -26,7 +26,9 @@ class Cells:
     typed: bool = True
     """False for text that nobody declared to be text, as in a CSV file."""
     decimal_mark: str | None = "."
-    """What the rest of the file uses. None if that cannot be told."""
+    """What the file shows itself to use, if it does."""
+    usual_decimal_mark: str | None = "."
+    """What files of its kind use, if they agree."""
 
 
 @dataclass(frozen=True)
@@ -49,8 +51,8 @@ class Source:
             raise TalwegError(f"{self.label} has more than one column named {listed(repeated)}")
 
     @cached_property
-    def name_set(self) -> dict[str, None]:
-        return dict.fromkeys(self.names)
+    def name_set(self) -> Names:
+        return Names(self.names)
 
 
 @dataclass(frozen=True)
@@ -79,23 +81,23 @@ class Table:
         return int(np.count_nonzero(self.kept))
 
     @cached_property
-    def names(self) -> dict[str, None]:
+    def names(self) -> Names:
         """Every source's columns, in order, as they are first spelled."""
-        known = dict(self.sources[0].name_set)
+        known = self.sources[0].name_set
         for source in self.sources[1:]:
-            known |= {name: None for name in source.names if names.find(name, known) is None}
+            if new := [name for name in source.names if known.find(name) is None]:
+                known = Names([*known, *new])
         return known
 
     def resolve(self, wanted: str) -> str:
-        return names.require(wanted, self.names, self.label)
+        return self.names.require(wanted, self.label)
 
     def where(self, kept: Flags) -> Self:
         return self if kept.all() else replace(self, kept=kept)
 
     def column(self, name: str) -> "Column":
         parts = [
-            source.read(names.require(name, source.name_set, source.label))
-            for source in self.sources
+            source.read(source.name_set.require(name, source.label)) for source in self.sources
         ]
         return Column(name, parts, self)
 
@@ -121,9 +123,13 @@ class Column:
         return all(part.typed for part in self.parts)
 
     @property
-    def decimal_mark(self) -> str | None:
-        marks = {part.decimal_mark for part in self.parts} - {None}
-        return marks.pop() if len(marks) == 1 else None
+    def is_mixed(self) -> bool:
+        """Whether its sources store it in different types."""
+        return len({(part.type, part.typed) for part in self.parts}) > 1
+
+    def decimal_marks(self, trained: str | None = None) -> set[str | None]:
+        """Each source's mark: its own, else the one that training met, else the usual one."""
+        return {part.decimal_mark or trained or part.usual_decimal_mark for part in self.parts}
 
     def chunks(self) -> Iterator[pa.Array]:
         kept, start = self.table.kept, 0
