@@ -56,6 +56,7 @@ SAVED = {
     "UTF-16": lambda f: text(f, sep="\t").encode("utf-16"),
     "title": lambda f: "Profit, by customer\n\n" + text(f),
     "spreadsheet's title": lambda f: "profit,,,,,\nExported,2024-01-01,,,,\n,,,,,\n" + text(f),
+    "details that name the target": lambda f: "target,profit,unit,EUR,2024\n" + text(f),
     "separator line": lambda f: "sep=;\n" + text(f, sep=";"),
     "blank lines": lambda f: text(f).replace("\n", "\n\n  \n", 9) + ",,,,,\n,,,,,\n\n",
     "trailing separators": lambda f: text(f, lineterminator=",\n"),

@@ -77,7 +77,7 @@ def _header_row(rows: list[list[str]], width: int, wanted: set[str]) -> tuple[in
     filled = [sum(map(bool, row)) for row in rows]
     wide = [at for at, row in enumerate(rows[:_MOST_TITLE_ROWS]) if len(row) >= width - 1]
     first = next((at for at in wide if filled[at] >= min(2, width)), 0)
-    for at in wide:
+    for at in sorted(wide, key=lambda at: len(rows[at]) < width):
         row = rows[at]
         if wanted.isdisjoint(map(names.loose, row)):
             continue
