@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from talweg.arrays import Floats, Integers
-from talweg.rules import RULES, grown_batch_size
+from talweg.rules import RULES, Rule, grown_batch_size
 from talweg.training.objective import Objective
 from talweg.training.options import METHODS, Options
 from talweg.training.shards import Steps
@@ -16,8 +16,7 @@ GROWTH_EVERY = 5
 """Epochs between rises of the batch size, as in the Adadb paper."""
 
 _PAPER_BATCH = 128
-_PAPER_STEPS = 2_000
-_TUNED_STEPS = 2_000
+_ENOUGH_STEPS = 2_000
 _USUAL_COLUMNS = 32
 
 
@@ -35,39 +34,42 @@ class Plan:
 
 
 def make_plan(options: Options, objective: Objective) -> Plan:
-    squares = objective.features.squares
     method, tuned = METHODS[options.method], options.method == "auto"
-    optimizer = options.optimizer or method.optimizer
-    rule, shard = RULES[optimizer], max(objective.engine.shard_sizes)
-    mean_square_norm = squares.sum() / objective.rows
-    batch_size = _PAPER_BATCH
+    optimizer, shard = options.optimizer or method.optimizer, max(objective.engine.shard_sizes)
+    squares = objective.features.squares
+    columns = float(squares.sum()) / objective.rows  # A row's mean squared norm.
     if tuned:
         # A step updates every weight, so a wide model needs batches that outweigh that.
-        outweighing = math.ceil(8 * len(squares) / mean_square_norm)
-        batch_size = max(min(max(shard // _TUNED_STEPS, _PAPER_BATCH), 256), outweighing)
-    batch_size = min(options.batch_size or batch_size, shard)
-    if tuned:  # More workers take fewer steps each, and have the cores for another epoch.
-        epochs = math.ceil(math.sqrt(objective.workers / 2))
+        usual = min(max(shard // _ENOUGH_STEPS, _PAPER_BATCH), 256)
+        batch_size = options.batch_size or max(usual, math.ceil(8 * len(squares) / columns))
+        # More workers take fewer steps each, have the cores for more, and average more noise away.
+        epochs = options.epochs or math.ceil(math.sqrt(objective.workers / 2))
+        boldness = max(1, objective.workers / 8) ** (1 / 3)
     else:
-        epochs = max(5, math.ceil(_PAPER_STEPS / math.ceil(shard / batch_size)))
-    curvature = objective.loss.peak_curvature
-    if rule.adaptive:
-        # A flatter loss has its optimum further away, and many columns add up their moves.
-        rate = rule.rate / math.sqrt(curvature * max(1, mean_square_norm / _USUAL_COLUMNS))
-        if tuned:  # And more workers average more noise away.
-            rate *= max(1, objective.workers / 8) ** (1 / 3)
-    else:  # The trace of the Hessian bounds the curvature in any direction.
-        rate = rule.rate / (curvature * mean_square_norm + objective.l2)
+        batch_size = options.batch_size or _PAPER_BATCH
+        steps = math.ceil(shard / batch_size)
+        epochs = options.epochs or max(5, math.ceil(_ENOUGH_STEPS / steps))
+        # A constant rate leaves noise, which a longer run can afford to lessen.
+        boldness = math.sqrt(min(1, _ENOUGH_STEPS / (steps * epochs)))
     return Plan(
         optimizer,
-        options.learning_rate or float(rate),
-        options.epochs or epochs,
+        options.learning_rate or _default_rate(RULES[optimizer], objective, columns, boldness),
+        epochs,
         options.tau or method.tau,
         method.drift if options.drift is None else options.drift,
-        batch_size,
+        min(batch_size, shard),
         options.batch_growth,
         tuned,
     )
+
+
+def _default_rate(rule: Rule, objective: Objective, columns: float, boldness: float) -> float:
+    curvature = objective.loss.peak_curvature
+    if rule.adaptive:
+        # A flatter loss has its optimum further away, and many columns add up their moves.
+        return boldness * rule.rate / math.sqrt(curvature * max(1, columns / _USUAL_COLUMNS))
+    # The trace of the Hessian bounds the curvature in any direction. A bolder rate may diverge.
+    return min(boldness, 1) * rule.rate / (curvature * columns + objective.l2)
 
 
 def planned_steps(
@@ -75,8 +77,8 @@ def planned_steps(
 ) -> Iterator[tuple[int, Steps]]:
     """The steps, in whole rounds of about an epoch, each with the epochs that are done by then.
 
-    Every epoch cuts each shuffled shard into batches from a new random row, and takes them in
-    random order. Rounds run on across the end of an epoch.
+    Every epoch cuts each shuffled shard into batches from a new random row. Rounds run on across
+    the end of an epoch.
     """
     random = np.random.default_rng([seed, 1])
     rows = np.array(shard_sizes)[:, None]
