@@ -278,5 +278,12 @@ def test_a_target_that_does_not_suit_the_loss(estimator, target, message, profit
         estimator().fit(profits, target)
 
 
+def test_a_target_of_an_unusable_type():
+    table = pa.table({"x": [1], "y": [[1]]})
+    for use in (Regressor().fit, fit(STEPS).evaluate):
+        with pytest.raises(TalwegError, match="a target cannot have the type list"):
+            use(table, "y")
+
+
 def test_a_boolean_target_is_a_number_to_a_regressor():
     assert fit(STEPS, STEPS > 9).coef_ == pytest.approx(fit(STEPS, 1.0 * (STEPS > 9)).coef_)

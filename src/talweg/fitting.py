@@ -56,8 +56,7 @@ def fit_model(
     del values, present
 
     small = table.rows * len(features) <= SMALL_CELLS
-    workers = min(options.workers or table.rows, table.rows)
-    with Threads(table.rows, workers) as threads, serial_blas():
+    with Threads(table.rows, options.workers) as threads, serial_blas():
 
         def encode(precise: bool) -> tuple[TrainingRows, list[str]]:
             slots, found = Slots(table.rows, len(features), order, precise), list[str]()
@@ -70,7 +69,7 @@ def fit_model(
             encoded, found = encode(precise=True)
         notes += found
         read = perf_counter()
-        workers = workers if options.workers else threads.count
+        workers = min(options.workers or threads.count, table.rows)
         engine = LocalEngine(encoded.rows, targets, workers, threads)
         l2 = 1 / table.rows if options.l2 is None else options.l2
         objective = Objective(engine, encoded.features, target.loss, l2, float(targets.mean()))

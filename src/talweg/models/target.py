@@ -34,8 +34,7 @@ class Target:
 
 def learn_target(column: Column, loss: Loss | None, notes: list[str]) -> tuple[Target, Floats]:
     """The target and its values, NaN where missing. With no `loss`, the values choose one."""
-    if not families(column) <= {"number", "text", "category"}:
-        raise column.error(f"a target cannot have the type {column.parts[0].type}")
+    _check_type(column)
     if loss is not None and not loss.classifies:
         return Target(column.name, loss, None), _quantities(column, notes)
     if loss is None:
@@ -52,6 +51,7 @@ def learn_target(column: Column, loss: Loss | None, notes: list[str]) -> tuple[T
 
 def read_target(target: Target, column: Column, notes: list[str]) -> Floats:
     """The values of a known target in another table, NaN where missing."""
+    _check_type(column)
     if target.labels is None:
         return _quantities(column, notes)
     levels = _labels(column, known=target.labels)
@@ -64,6 +64,11 @@ def read_target(target: Target, column: Column, notes: list[str]) -> Floats:
             levels.first_row(level),
         )
     return _per_row(levels, positions)
+
+
+def _check_type(column: Column) -> None:
+    if not families(column) <= {"number", "text", "category"}:
+        raise column.error(f"a target cannot have the type {column.parts[0].type}")
 
 
 def _per_row(levels: Levels, positions: np.ndarray) -> Floats:

@@ -108,7 +108,7 @@ def read_numbers(
 ) -> Numbers:
     """Read a column that has to hold numbers or dates. `advice` is for when it holds none."""
     found = families(column)
-    if found and found <= {"number", "date", "unsupported"} and found != {kind}:
+    if found and found <= {"number", "date"} and found != {kind}:
         if not read_levels(column).counts[:-1].any():  # pandas makes floats of an empty column.
             return _checked(column, np.full(column.table.rows, np.nan), kind)
         types = listed({str(part.type) for part in column.parts})
