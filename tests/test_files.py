@@ -238,6 +238,19 @@ def test_files_that_store_a_category_in_different_types(write, tmp_path):
         assert Regressor().fit(tmp_path, "y").summary_["categories"] == {"on": 2}
 
 
+def test_codes_stay_apart_when_all_files_hold_text(write, tmp_path):
+    codes = pa.array(["020", "20", "A1"])
+    for name, column in [("a", codes.cast(pa.large_string())), ("b", codes.dictionary_encode())]:
+        pq.write_table(pa.table({"code": column, "y": [1, 2, 3]}), tmp_path / f"{name}.parquet")
+    write("code,y\n020,1\n20,2\n")
+    assert Regressor().fit(tmp_path, "y").summary_["categories"] == {"code": 3}
+
+
+def test_evaluate_finds_the_header_by_the_target_too(write):
+    path = write("Exported,today\nx,y\n1,1\n1,3\n")
+    assert Regressor().fit(path, "y").evaluate(path)["loss"] == pytest.approx(1)
+
+
 def test_sparks_timestamps_and_a_date_that_means_missing(tmp_path):
     days = [dt.datetime(2024, 1, 1), dt.datetime(2024, 1, 3), dt.datetime(9999, 12, 31)]
     table, path = pa.table({"until": days, "y": [1.0, 3.0, 9.0]}), tmp_path / "t.parquet"

@@ -80,7 +80,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             raise TalwegError(f"a {type(self).__name__} cannot use the {options.loss} loss")
         if y is None:
             raise TalwegError("fit requires y to be passed, but the target y is None")
-        table = self._table(X, [y] if isinstance(y, str) else [], list(options.null))
+        table = self._table(X, y, [], list(options.null))
         self.model_ = fit_model(table, _target_column(table, y), options)
         _warn(self.summary_["notes"])
         if not self.converged_:
@@ -90,9 +90,10 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def evaluate(self, X: Any, y: Any = None) -> dict[str, Any]:
         """The loss and the usual metrics. `y` defaults to the column that was the target."""
-        findings, table = Findings(), self._scoring_table(X)
-        target = _target_column(table, self.model_.target.name if y is None else y)
-        metrics = self.model_.evaluate(table, target, findings)
+        check_is_fitted(self)
+        y = self.model_.target.name if y is None else y
+        findings, table = Findings(), self._scoring_table(X, y)
+        metrics = self.model_.evaluate(table, _target_column(table, y), findings)
         _warn(findings.notes)
         return metrics
 
@@ -139,22 +140,23 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         _warn(findings.notes)
         return scores
 
-    def _scoring_table(self, X: Any) -> Table:
+    def _scoring_table(self, X: Any, y: Any = None) -> Table:
         check_is_fitted(self)
         encoder = self.model_.encoder
         names = [column.name for column in encoder.columns]
-        return self._table(X, encoder.used_names, encoder.nulls, names)
+        return self._table(X, y, encoder.used_names, encoder.nulls, names)
 
     def _table(
         self,
         X: Any,
+        y: Any,
         expected: Collection[str],
         nulls: Sequence[str],
         fitted: list[str] | None = None,
     ) -> Table:
         """Columns go by name. They go by position if `X`, or what was `fitted`, is an array."""
         if isinstance(X, str | os.PathLike):
-            return open_files(X, expected, nulls)
+            return open_files(X, [y, *expected] if isinstance(y, str) else expected, nulls)
         frame = as_frame(X)
         if frame is None:
             X = np.ma.filled(X.astype(float), np.nan) if np.ma.isMaskedArray(X) else X

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from talweg.arrays import Flags
 from talweg.errors import TalwegError, listed, quoted
+from talweg.tables.arrow_types import family
 from talweg.tables.names import Names
 
 MAX_COLUMNS = 100_000
@@ -124,8 +125,9 @@ class Column:
 
     @property
     def is_mixed(self) -> bool:
-        """Whether its sources store it in different types."""
-        return len({(part.type, part.typed) for part in self.parts}) > 1
+        """Whether some sources store as text, numbers or booleans what others do not."""
+        kinds = (getattr(part.type, "value_type", part.type) for part in self.parts)
+        return len(set(map(family, kinds)) - {"null"}) > 1
 
     def decimal_marks(self, trained: str | None = None) -> set[str | None]:
         """Each source's mark: its own, else the one that training met, else the usual one."""
