@@ -17,7 +17,8 @@ from threadpoolctl import threadpool_info
 
 from talweg import Classifier, Regressor, TalwegWarning, fitting
 from talweg.rules import RULES
-from talweg.tables.rows import as_stored, shuffle, standardised
+from talweg.tables.order import as_stored, shuffle
+from talweg.tables.rows import standardised
 from talweg.training import curvature
 
 ESTIMATORS = {"squared": Regressor, "logistic": Classifier}

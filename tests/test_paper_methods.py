@@ -6,7 +6,8 @@ from scipy.special import expit
 
 from talweg import Classifier, Regressor, TalwegError, TalwegWarning
 from talweg.consensus import merge
-from talweg.tables.rows import shuffle, standardised
+from talweg.tables.order import shuffle
+from talweg.tables.rows import standardised
 from talweg.training import rounds
 from talweg.training.plan import Plan, planned_steps
 

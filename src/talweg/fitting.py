@@ -4,19 +4,18 @@ import math
 from dataclasses import asdict, replace
 from time import perf_counter
 
-import numpy as np
-
 from talweg.arrays import Floats
 from talweg.engines.blas import serial_blas
 from talweg.engines.local import LocalEngine
 from talweg.errors import TalwegError, counted, quoted
 from talweg.models.losses import LOSSES
 from talweg.models.model import Model
-from talweg.models.target import Target, learn_target
+from talweg.models.target import Target, learn_target, rows_with_target
 from talweg.progress import Progress, no_progress
 from talweg.tables.encoder import Encoder, TrainingRows, learn_encoding
+from talweg.tables.order import shuffle
 from talweg.tables.profile import IGNORED, LeftOut, spread
-from talweg.tables.rows import Slots, needs_doubles, shuffle, standardised
+from talweg.tables.rows import Slots, needs_doubles, standardised
 from talweg.tables.table import Column, Table
 from talweg.threads import Threads
 from talweg.training.objective import Objective
@@ -43,10 +42,8 @@ def fit_model(
     features = [name for name in inputs if name not in ignored]
 
     target, values = learn_target(target_column, LOSSES.get(options.loss or ""), notes)
-    present = ~np.isnan(values)
+    present = rows_with_target(target_column, values)
     table = table.where(present)
-    if not table.rows:
-        raise target_column.error("no row has a target")
     if without_target := len(values) - table.rows:
         notes.append(f"left out {counted(without_target, 'row')} with no {quoted(target.name)}")
         values = values[present]

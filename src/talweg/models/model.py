@@ -12,7 +12,7 @@ from talweg.arrays import Floats
 from talweg.errors import TalwegError
 from talweg.models.linear import score_rows, tile_rows
 from talweg.models.metrics import measure
-from talweg.models.target import Target, read_target
+from talweg.models.target import Target, read_target, rows_with_target
 from talweg.progress import Progress, no_progress
 from talweg.tables.encoder import Encoder, Findings, encode
 from talweg.tables.profile import CONSTANT, CategoryColumn, LeftOut, NumberColumn
@@ -64,9 +64,7 @@ class Model:
     ) -> dict[str, Any]:
         """The loss and the usual metrics, over the rows that have a target in `column`."""
         values = read_target(self.target, column, findings.notes)
-        present = ~np.isnan(values)
-        if not present.any():
-            raise column.error("no row has a target")
+        present = rows_with_target(column, values)
         scores = self.scores(table.where(present), findings, progress)
         return {
             "rows": len(scores),

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from talweg.arrays import Floats
+from talweg.arrays import Flags, Floats
 from talweg.errors import listed, quoted
 from talweg.models.losses import LOGISTIC, SQUARED, Loss
 from talweg.tables.levels import (
@@ -21,6 +21,7 @@ from talweg.tables.levels import (
 from talweg.tables.meaning import Numbers, families, interpret, read_numbers
 from talweg.tables.table import Column
 
+_NO_TARGETS = "no row has a target"
 _NUMBER = re.compile(r"\s*[+-]?\d+(\.\d*)?\s*")
 
 
@@ -66,6 +67,13 @@ def read_target(target: Target, column: Column, notes: list[str]) -> Floats:
     return _per_row(levels, positions)
 
 
+def rows_with_target(column: Column, values: Floats) -> Flags:
+    present = ~np.isnan(values)
+    if not present.any():
+        raise column.error(_NO_TARGETS)
+    return present
+
+
 def _check_type(column: Column) -> None:
     if not families(column) <= {"number", "text", "category"}:
         raise column.error(f"a target cannot have the type {column.parts[0].type}")
@@ -100,7 +108,7 @@ def _labels(column: Column, known: pa.Array | None = None) -> Levels:
 def _check_two_classes(column: Column, levels: Levels) -> None:
     count, examples = len(levels.values), listed(levels.values[:6].to_pylist())
     if count == 0:
-        raise column.error("no row has a target")
+        raise column.error(_NO_TARGETS)
     if count == 1:
         raise column.error(f"there is only one class, {examples}; a classifier needs two")
     if count > 2:

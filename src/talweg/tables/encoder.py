@@ -14,6 +14,7 @@ from talweg.progress import Progress
 from talweg.tables.levels import match_levels, read_levels
 from talweg.tables.meaning import Numbers, families, interpret, read_numbers
 from talweg.tables.names import Names
+from talweg.tables.order import as_stored
 from talweg.tables.profile import (
     UNIQUE,
     CategoryColumn,
@@ -22,7 +23,7 @@ from talweg.tables.profile import (
     profile_levels,
     profile_numbers,
 )
-from talweg.tables.rows import BYTE_LEVELS, Lines, Rows, Slots, as_stored
+from talweg.tables.rows import BYTE_LEVELS, Lines, Rows, Slots
 from talweg.tables.table import Column, Table
 from talweg.threads import Threads
 

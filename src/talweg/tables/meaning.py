@@ -129,30 +129,32 @@ def _plain(column: Column, kind: Kind, habits: Habits | None) -> Floats | None:
     if not families(column) <= ({kind, "text"} if kind == "number" else {kind}):
         return None
     values, start = np.empty(column.table.rows), 0
+    has_points = column.decimal_marks((habits or _NO_HABITS).decimal_mark) == {"."}
     for chunk in column.chunks():
         out = values[start : start + len(chunk)]
         start += len(chunk)
         if family(chunk.type) in (kind, "null"):
             copy_numbers(chunk, out)
-        elif not _cast_text(chunk.cast(pa.string()), out, column, habits):
+            continue
+        text = chunk.cast(pa.string())
+        if not has_points and pc.any(pc.match_substring(text, ".")).as_py():
+            return None
+        if not _cast_text(text, out, column.table.nulls, allow_padding=habits is not None):
             return None
     return values
 
 
-def _cast_text(text: pa.Array, out: Floats, column: Column, habits: Habits | None) -> bool:
-    marks = column.decimal_marks((habits or _NO_HABITS).decimal_mark)
-    if marks != {"."} and pc.any(pc.match_substring(text, ".")).as_py():
-        return False
+def _cast_text(text: pa.Array, out: Floats, nulls: Sequence[str], allow_padding: bool) -> bool:
     numbers = _cast(text)
     if numbers is None:
         text = pc.ascii_trim_whitespace(text)
         markers = [case(word) for word in NULL_MARKERS for case in (str.lower, str.upper)]
-        is_null = pc.is_in(text, pa.array([*markers, *column.table.nulls]))
+        is_null = pc.is_in(text, pa.array([*markers, *nulls]))
         numbers = _cast(pc.if_else(is_null, None, text))
     if numbers is None:
         return False
     copy_numbers(numbers, out)
-    return habits is not None or not (flags(pc.starts_with(text, "0")) & (out >= 1)).any()
+    return allow_padding or not (flags(pc.starts_with(text, "0")) & (out >= 1)).any()
 
 
 def _cast(text: pa.Array) -> pa.Array | None:

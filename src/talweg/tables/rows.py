@@ -7,11 +7,10 @@ import numpy as np
 
 from talweg.arrays import Floats, Integers
 from talweg.compiling.kernels import kernel
+from talweg.tables.order import Order, destination
 
 BYTE_LEVELS = 256
 _MOST_CHECKED = 3_000
-_RUN = 256  # Long enough for the processor to read ahead.
-_RUNS_A_PAGE = 128  # A page of a column fits the second-level cache.
 
 
 Lines = list[tuple[int, int]]
@@ -42,20 +41,6 @@ class Rows(NamedTuple):
         if category < few:
             return self.bytes[self.byte_columns[category, 0]]
         return self.words[self.word_columns[category - few, 0]]
-
-
-class Order(NamedTuple):
-    """An order of the rows that can be followed at the speed of the cache.
-
-    Runs of adjacent rows fill one page after another, and each page is rearranged in itself.
-    """
-
-    runs: Integers
-    """The first row of each run."""
-    places: Integers
-    """Where each row that arrives in a page goes."""
-    last_places: Integers
-    """The same for the last page, which has its own length."""
 
 
 class Slots:
@@ -99,10 +84,10 @@ def needs_doubles(rows: Rows, count: int) -> bool:
         return False
     sample = np.nan_to_num(rows.singles[slots, : min(count, 1024 + len(slots))]).astype(np.float64)
     sample = sample[np.ptp(sample, axis=1) > 0]  # A rare flag is stored exactly.
+    if not len(sample):
+        return False
     try:
-        factor = (
-            np.linalg.cholesky(np.atleast_2d(np.cov(sample))) if len(sample) else np.ones((1, 1))
-        )
+        factor = np.linalg.cholesky(np.atleast_2d(np.cov(sample)))
     except np.linalg.LinAlgError:
         return True
     return bool(factor.diagonal().min() < 0.01)
@@ -113,43 +98,6 @@ def standardised(values: Floats, order: Order, mean: float, scale: float) -> Flo
     out = np.empty(len(values))
     _standardise(values, order, mean, 1 / scale, True, out, out.view(np.float32))
     return out
-
-
-def shuffle(rows: int, seed: int) -> Order:
-    """A random order in which every page is a fair sample, even of a sorted table.
-
-    A page takes one random run of rows from each of a hundred or so equal parts of the table, and
-    mixes their rows. A table of a few pages is mixed as a whole.
-    """
-    random = np.random.default_rng(seed)
-    runs = np.arange(0, rows, _RUN)
-    pages = len(runs) // _RUNS_A_PAGE
-    if pages < 4:
-        return Order(runs, np.empty(0, np.uint32), random.permutation(rows).astype(np.uint32))
-    # What does not divide evenly makes a short last page, which ends with the table's last run.
-    a_page = (len(runs) - 1) // pages
-    in_last = np.zeros(len(runs), bool)
-    in_last[random.choice(len(runs) - 1, (len(runs) - 1) % pages, replace=False)] = True
-    in_last[-1] = True
-    dealt = random.permuted(runs[~in_last].reshape(a_page, pages), axis=1).T
-    page = a_page * _RUN
-    mixes = (random.permutation(size).astype(np.uint32) for size in (page, rows - pages * page))
-    return Order(np.append(dealt, runs[in_last]), *mixes)
-
-
-def as_stored(rows: int) -> Order:
-    page = _RUN if rows >= _RUN else 0
-    places = (np.arange(size, dtype=np.uint32) for size in (page, rows % _RUN))
-    return Order(np.arange(0, rows, _RUN), *places)
-
-
-def _destination(order: Order, run: int, rows: int) -> tuple[int, Integers]:
-    """The first row of a run's page, and the places of the run's rows in that page."""
-    position, last_page = run * _RUN, rows - len(order.last_places)
-    if position >= last_page:
-        return last_page, order.last_places[position - last_page :][:_RUN]
-    within = position % len(order.places)
-    return position - within, order.places[within:][:_RUN]
 
 
 @kernel
@@ -163,7 +111,7 @@ def _standardise(
     singles: Floats,
 ) -> None:
     for run in range(len(order.runs)):
-        first, places = _destination(order, run, len(values))
+        first, places = destination(order, run, len(values))
         source, double_page, single_page = (
             values[order.runs[run] :],
             doubles[first:],
@@ -182,7 +130,7 @@ def _look_up(
     codes: Integers, order: Order, level_of: Integers, few: bool, small: Integers, large: Integers
 ) -> None:
     for run in range(len(order.runs)):
-        first, places = _destination(order, run, len(codes))
+        first, places = destination(order, run, len(codes))
         source, small_page, large_page = codes[order.runs[run] :], small[first:], large[first:]
         for row in range(len(places)):
             if few:

@@ -138,14 +138,9 @@ class Column:
         for part in self.parts:
             for chunk in part.chunks():
                 stop = start + len(chunk)
-                yield chunk if kept is None else chunk.filter(_mask(kept[start:stop]))
+                yield chunk if kept is None else chunk.filter(kept[start:stop])
                 start = stop
 
     def error(self, problem: str, row: int | None = None) -> TalwegError:
         place = "" if row is None else f", {self.table.place(row)}"
         return TalwegError(f"column {quoted(self.name)}{place}: {problem}")
-
-
-def _mask(flags: Flags) -> pa.Array:
-    bits = pa.py_buffer(np.packbits(flags, bitorder="little"))
-    return pa.Array.from_buffers(pa.bool_(), len(flags), [None, bits])

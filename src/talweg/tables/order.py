@@ -1,0 +1,61 @@
+"""The order in which rows are stored: shuffled for training, as they came for scoring."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from talweg.arrays import Integers
+
+_RUN = 256  # Long enough for the processor to read ahead.
+_RUNS_A_PAGE = 128  # A page of a column fits the second-level cache.
+
+
+class Order(NamedTuple):
+    """An order of the rows that can be followed at the speed of the cache.
+
+    Runs of adjacent rows fill one page after another, and each page is rearranged in itself.
+    """
+
+    runs: Integers
+    """The first row of each run."""
+    places: Integers
+    """Where each row that arrives in a page goes."""
+    last_places: Integers
+    """The same for the last page, which has its own length."""
+
+
+def shuffle(rows: int, seed: int) -> Order:
+    """A random order in which every page is a fair sample, even of a sorted table.
+
+    A page takes one random run of rows from each of a hundred or so equal parts of the table, and
+    mixes their rows. A table of a few pages is mixed as a whole.
+    """
+    random = np.random.default_rng(seed)
+    runs = np.arange(0, rows, _RUN)
+    pages = len(runs) // _RUNS_A_PAGE
+    if pages < 4:
+        return Order(runs, np.empty(0, np.uint32), random.permutation(rows).astype(np.uint32))
+    # What does not divide evenly makes a short last page, which ends with the table's last run.
+    a_page = (len(runs) - 1) // pages
+    in_last = np.zeros(len(runs), bool)
+    in_last[random.choice(len(runs) - 1, (len(runs) - 1) % pages, replace=False)] = True
+    in_last[-1] = True
+    dealt = random.permuted(runs[~in_last].reshape(a_page, pages), axis=1).T
+    page = a_page * _RUN
+    mixes = (random.permutation(size).astype(np.uint32) for size in (page, rows - pages * page))
+    return Order(np.append(dealt, runs[in_last]), *mixes)
+
+
+def as_stored(rows: int) -> Order:
+    page = _RUN if rows >= _RUN else 0
+    places = (np.arange(size, dtype=np.uint32) for size in (page, rows % _RUN))
+    return Order(np.arange(0, rows, _RUN), *places)
+
+
+def destination(order: Order, run: int, rows: int) -> tuple[int, Integers]:
+    """The first row of a run's page, and the places of the run's rows in that page."""
+    position, last_page = run * _RUN, rows - len(order.last_places)
+    if position >= last_page:
+        return last_page, order.last_places[position - last_page :][:_RUN]
+    within = position % len(order.places)
+    return position - within, order.places[within:][:_RUN]
