@@ -25,7 +25,7 @@ from talweg.engines.flight.server import location
 from talweg.fitting import fit_prepared
 from talweg.preparing import prepare
 from talweg.progress import no_progress
-from talweg.tables.parts import open_dataset
+from talweg.tables.sources.parts import open_dataset
 from talweg.training.options import Options
 
 

@@ -10,8 +10,8 @@ from talweg.models.form import Form
 from talweg.models.losses import SOFTMAX
 from talweg.preparing import prepare
 from talweg.progress import no_progress
-from talweg.tables.frames import as_frame, frame_source
-from talweg.tables.parts import Dataset
+from talweg.tables.sources.frames import as_frame, frame_source
+from talweg.tables.sources.parts import Dataset
 from talweg.tables.table import Table
 from talweg.training.options import Options
 from talweg.training.passes import SUMS, Goal, Problem

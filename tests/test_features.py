@@ -9,8 +9,8 @@ from scipy.interpolate import CubicSpline
 from sklearn.linear_model import Ridge
 
 from talweg import Regressor, TalwegError, TalwegWarning, load
-from talweg.tables import crosses, profile
-from talweg.tables.carrying import carry
+from talweg.tables.encoding import crosses, profile
+from talweg.tables.encoding.carrying import carry
 from talweg.tables.hashing import KeyIndex, text_keys
 
 EVERYTHING = {"spline": "price", "cross": ["price:age", "age:city", "city:plan"]}

@@ -8,9 +8,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from talweg import TalwegError
-from talweg.tables.keys import Keys
-from talweg.tables.output import writer_for
-from talweg.tables.parts import open_dataset
+from talweg.tables.sources.parts import open_dataset
+from talweg.tables.writing.keys import Keys
+from talweg.tables.writing.output import writer_for
 
 
 def kept(data, names, out):

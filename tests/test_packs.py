@@ -17,11 +17,11 @@ from talweg.preparing.request import Request
 from talweg.preparing.targets import Outside
 from talweg.preparing.whole import encode_whole
 from talweg.progress import no_progress
-from talweg.tables import level_counts, profile
+from talweg.tables.cells.meaning import Numbers, Reading
+from talweg.tables.encoding import level_counts, profile
+from talweg.tables.encoding.packs import joined_numbers, pack_cells
+from talweg.tables.encoding.stored import store_encoder
 from talweg.tables.levels import keys_of
-from talweg.tables.meaning import Numbers, Reading
-from talweg.tables.packs import joined_numbers, pack_cells
-from talweg.tables.stored import store_encoder
 from talweg.tables.table import Cells, Source, Table
 from talweg.threads import Threads
 from talweg.training.options import Options

@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from talweg.tables.frames import frame_source, matrix_source, sparse_source
-from talweg.tables.parts import Dataset, open_dataset
-from talweg.tables.splits import parquet_splits
+from talweg.tables.sources.frames import frame_source, matrix_source, sparse_source
+from talweg.tables.sources.parts import Dataset, open_dataset
+from talweg.tables.sources.splits import parquet_splits
 from talweg.tables.table import Table
 
 ROWS = 300

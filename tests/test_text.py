@@ -17,8 +17,8 @@ from scipy import sparse
 from sklearn.datasets import dump_svmlight_file
 
 from talweg import Classifier, Regressor, TalwegError
-from talweg.tables.parts import open_dataset
-from talweg.tables.quotes import rows_end
+from talweg.tables.sources.parts import open_dataset
+from talweg.tables.sources.quotes import rows_end
 
 WHOLE = 1 << 30
 budgets = st.sampled_from([500, 2_000, 9_000, WHOLE])

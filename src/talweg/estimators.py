@@ -23,8 +23,8 @@ from talweg.models.verdict import shortfall
 from talweg.preparing import prepare
 from talweg.progress import no_progress
 from talweg.scoring import Scored, measured, scored_parts
-from talweg.tables.encoder import Findings
-from talweg.tables.parts import Dataset
+from talweg.tables.encoding.encoder import Findings
+from talweg.tables.sources.parts import Dataset
 from talweg.tables.table import Column
 from talweg.training.options import Options, Settings
 

@@ -8,9 +8,9 @@ from talweg.models.model import Model
 from talweg.models.warm_start import carried, earlier_model
 from talweg.preparing import Prepared, prepare
 from talweg.progress import Progress, no_progress
-from talweg.tables.columns import LeftOut
-from talweg.tables.encoder import Encoder
-from talweg.tables.parts import open_dataset
+from talweg.tables.encoding.columns import LeftOut
+from talweg.tables.encoding.encoder import Encoder
+from talweg.tables.sources.parts import open_dataset
 from talweg.training.holdout import Validation
 from talweg.training.options import Options
 from talweg.training.train import Task, train

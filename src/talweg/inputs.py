@@ -10,9 +10,15 @@ from scipy import sparse
 from sklearn.utils.validation import check_array, column_or_1d
 
 from talweg.errors import TalwegError, counted
-from talweg.tables.encoder import Encoder
-from talweg.tables.frames import as_frame, cells_of, frame_source, matrix_source, sparse_source
-from talweg.tables.parts import Dataset, open_dataset
+from talweg.tables.encoding.encoder import Encoder
+from talweg.tables.sources.frames import (
+    as_frame,
+    cells_of,
+    frame_source,
+    matrix_source,
+    sparse_source,
+)
+from talweg.tables.sources.parts import Dataset, open_dataset
 from talweg.tables.table import Column, Source, Table
 
 

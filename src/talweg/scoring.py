@@ -16,12 +16,12 @@ from talweg.models.model import Model
 from talweg.models.target import NO_TARGETS, read_outcomes
 from talweg.preparing.parts import own_rows
 from talweg.progress import Progress, no_progress
-from talweg.tables.encoder import Findings
-from talweg.tables.keys import Keys
-from talweg.tables.output import Write
-from talweg.tables.parts import Dataset, open_dataset
-from talweg.tables.storage_types import column_error
+from talweg.tables.cells.storage_types import column_error
+from talweg.tables.encoding.encoder import Findings
+from talweg.tables.sources.parts import Dataset, open_dataset
 from talweg.tables.table import Column, Table
+from talweg.tables.writing.keys import Keys
+from talweg.tables.writing.output import Write
 
 _PART_BYTES = 1 << 29
 

@@ -17,8 +17,8 @@ from talweg.engines.flight.server import serving
 from talweg.fitting import fit_prepared
 from talweg.preparing import prepare
 from talweg.progress import no_progress
-from talweg.tables.frames import as_frame, frame_source
-from talweg.tables.parts import Dataset
+from talweg.tables.sources.frames import as_frame, frame_source
+from talweg.tables.sources.parts import Dataset
 from talweg.tables.table import Table
 
 # Forks of a process that has only imported talweg start at once, and share no gRPC state.

@@ -28,7 +28,7 @@ Count = int | None
 
 
 def check_output(out: Path, tables: list[str], *other_inputs: Path) -> None:
-    from talweg.tables.paths import list_files
+    from talweg.tables.sources.paths import list_files
 
     check_writable(out)
     files = (file for table in tables if "://" not in table for file in list_files(table)[0])

@@ -36,8 +36,8 @@ def predict(
     """Write a prediction for each row of a table, in its order."""
     from talweg.models.storage import load_model
     from talweg.scoring import predict_files
-    from talweg.tables.encoder import Findings
-    from talweg.tables.output import writer_for
+    from talweg.tables.encoding.encoder import Findings
+    from talweg.tables.writing.output import writer_for
 
     output, model, findings = writer_for(out), load_model(model_file), Findings()
     check_output(out, [data], model_file)
@@ -63,7 +63,7 @@ def evaluate(
     """Measure a model on a table that has the target."""
     from talweg.models.storage import load_model
     from talweg.scoring import evaluate_files
-    from talweg.tables.encoder import Findings
+    from talweg.tables.encoding.encoder import Findings
 
     model, findings = load_model(model_file), Findings()
     with terminal.progress_bars() as progress:

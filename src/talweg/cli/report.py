@@ -8,7 +8,7 @@ from talweg.models.model import Model
 from talweg.report.accuracy import accuracy
 from talweg.report.pages import Measurement, page
 from talweg.scoring import scored_files
-from talweg.tables.encoder import Findings
+from talweg.tables.encoding.encoder import Findings
 
 
 def write_report(model: Model, data: str | None, out: Path, memory: str | None = None) -> None:

@@ -12,8 +12,8 @@ from talweg.experiments.consensus_shards import on_spark, on_threads
 from talweg.experiments.exhibits import markdown_table, new_figure, save_figure, save_lines
 from talweg.experiments.tpcds import write_tpcds
 from talweg.scoring import measured, scored_parts
-from talweg.tables.encoder import Findings
-from talweg.tables.parts import open_dataset
+from talweg.tables.encoding.encoder import Findings
+from talweg.tables.sources.parts import open_dataset
 
 _LAYOUTS = ("even", "skewed")
 _METHODS = {

@@ -13,8 +13,8 @@ from talweg.experiments.consensus import WORKERS
 from talweg.preparing import Prepared, prepare
 from talweg.preparing.request import Request
 from talweg.progress import no_progress
-from talweg.tables.parts import open_dataset
 from talweg.tables.rows import Shard
+from talweg.tables.sources.parts import open_dataset
 from talweg.training.options import Options
 
 TARGET = "net_profit"

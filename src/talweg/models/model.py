@@ -14,8 +14,8 @@ from talweg.models.losses import Shape
 from talweg.models.metrics import likeliest
 from talweg.models.target import Target
 from talweg.progress import no_progress
-from talweg.tables.effects import coefficients
-from talweg.tables.encoder import Encoder, Findings, encode
+from talweg.tables.encoding.effects import coefficients
+from talweg.tables.encoding.encoder import Encoder, Findings, encode
 from talweg.tables.levels import as_text
 from talweg.tables.notes import add_notes
 from talweg.tables.table import Table

@@ -12,8 +12,8 @@ from talweg.files import replacing
 from talweg.models.losses import LOSSES
 from talweg.models.model import Model
 from talweg.models.target import Target
+from talweg.tables.encoding.stored import restore_encoder, store_encoder
 from talweg.tables.levels import TEXT
-from talweg.tables.stored import restore_encoder, store_encoder
 
 FORMAT_VERSION = 2
 _FIRST_SUMMARY = {

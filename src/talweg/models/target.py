@@ -9,11 +9,11 @@ import pyarrow as pa
 from talweg.arrays import Flags, Floats
 from talweg.errors import listed, quoted
 from talweg.models.losses import Loss
+from talweg.tables.cells.meaning import Numbers, Reading, read_numbers
+from talweg.tables.cells.spellings import match_levels
+from talweg.tables.cells.storage_types import families
 from talweg.tables.levels import Levels, as_text, is_null_marker, read_levels
-from talweg.tables.meaning import Numbers, Reading, read_numbers
 from talweg.tables.notes import add_notes
-from talweg.tables.spellings import match_levels
-from talweg.tables.storage_types import families
 from talweg.tables.table import Column, Table
 
 NO_TARGETS = "no row has a target"

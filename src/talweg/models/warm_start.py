@@ -11,10 +11,10 @@ from talweg.errors import TalwegError, quoted
 from talweg.models.model import Model
 from talweg.models.storage import load_model
 from talweg.models.target import Target
-from talweg.tables.carrying import carry
-from talweg.tables.encoder import Encoder
+from talweg.tables.cells.spellings import match_levels
+from talweg.tables.encoding.carrying import carry
+from talweg.tables.encoding.encoder import Encoder
 from talweg.tables.levels import as_text
-from talweg.tables.spellings import match_levels
 
 _RARITY_OF_A_NEW_CLASS = 2.0
 

@@ -12,7 +12,7 @@ from talweg.preparing.packing import Profile, assemble, merge_profiles, read_par
 from talweg.preparing.parts import Parts
 from talweg.preparing.request import Request
 from talweg.progress import Progress
-from talweg.tables.packs import Pack
+from talweg.tables.encoding.packs import Pack
 from talweg.tables.rows import BYTE_LEVELS, Shard
 from talweg.tables.table import MAX_ROWS
 from talweg.training.options import Options

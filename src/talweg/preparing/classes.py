@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 from talweg.arrays import Floats
 from talweg.errors import TalwegError, listed, quoted
 from talweg.models.losses import LOSSES, Loss
+from talweg.tables.cells.spellings import match_levels
+from talweg.tables.cells.storage_types import column_error
 from talweg.tables.levels import TEXT, Levels, as_text
-from talweg.tables.spellings import match_levels
-from talweg.tables.storage_types import column_error
 
 MAX_CLASSES = 1_000
 

@@ -13,15 +13,15 @@ from talweg.errors import TalwegError, listed, quoted
 from talweg.models.target import Target
 from talweg.preparing.request import Request
 from talweg.preparing.targets import SettledTarget
-from talweg.tables.calendar import learn_calendar
-from talweg.tables.columns import UNIQUE, CategoryColumn, LeftOut, NumberColumn
-from talweg.tables.crosses import Product, Slopes, learn_pairs
-from talweg.tables.encoder import Derived, Encoder, Features, Term
-from talweg.tables.level_counts import LevelCounts
-from talweg.tables.matrix import MatrixProfile
-from talweg.tables.profile import Learnt, Spellings
+from talweg.tables.encoding.calendar import learn_calendar
+from talweg.tables.encoding.columns import UNIQUE, CategoryColumn, LeftOut, NumberColumn
+from talweg.tables.encoding.crosses import Product, Slopes, learn_pairs
+from talweg.tables.encoding.encoder import Derived, Encoder, Features, Term
+from talweg.tables.encoding.level_counts import LevelCounts
+from talweg.tables.encoding.matrix import MatrixProfile
+from talweg.tables.encoding.profile import Learnt, Spellings
+from talweg.tables.encoding.splines import learn_spline
 from talweg.tables.rows import Shard
-from talweg.tables.splines import learn_spline
 from talweg.training.shards import Engine
 
 SMALL_CELLS = 10_000_000

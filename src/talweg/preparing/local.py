@@ -16,10 +16,10 @@ from talweg.preparing.targets import Outside
 from talweg.preparing.validation import held_out_shard
 from talweg.preparing.whole import encode_whole
 from talweg.progress import Progress
-from talweg.tables.encoder import Findings
-from talweg.tables.packs import Pack
-from talweg.tables.parts import Dataset
+from talweg.tables.encoding.encoder import Findings
+from talweg.tables.encoding.packs import Pack
 from talweg.tables.rows import Shard
+from talweg.tables.sources.parts import Dataset
 from talweg.tables.table import MAX_ROWS, Column
 from talweg.threads import Threads
 from talweg.training.options import Options

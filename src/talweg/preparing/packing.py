@@ -27,19 +27,19 @@ from talweg.preparing.targets import (
     read_targets,
     settle_target,
 )
-from talweg.tables.columns import CategoryColumn
-from talweg.tables.crosses import count_pairs
-from talweg.tables.encoder import each_column
-from talweg.tables.level_counts import LevelCounts, merge_counts
+from talweg.tables.cells.meaning import IDS, Numbers
+from talweg.tables.encoding.columns import CategoryColumn
+from talweg.tables.encoding.crosses import count_pairs
+from talweg.tables.encoding.encoder import each_column
+from talweg.tables.encoding.level_counts import LevelCounts, merge_counts
+from talweg.tables.encoding.matrix import MatrixProfile
+from talweg.tables.encoding.packs import Pack, Packed, joined_codes, joined_numbers, pack_cells
+from talweg.tables.encoding.profile import learn_column
+from talweg.tables.encoding.survey import Survey, merge_surveys, survey_column, verdict
 from talweg.tables.levels import Levels
-from talweg.tables.matrix import MatrixProfile
-from talweg.tables.meaning import IDS, Numbers
 from talweg.tables.notes import add_notes
 from talweg.tables.order import shuffle
-from talweg.tables.packs import Pack, Packed, joined_codes, joined_numbers, pack_cells
-from talweg.tables.profile import learn_column
 from talweg.tables.rows import Rows, Shard, in_order, needs_doubles
-from talweg.tables.survey import Survey, merge_surveys, survey_column, verdict
 from talweg.tables.table import Column, Table
 from talweg.threads import Threads
 

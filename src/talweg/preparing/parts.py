@@ -6,7 +6,7 @@ import numpy as np
 
 from talweg.errors import TalwegError, counted
 from talweg.preparing.targets import Outside
-from talweg.tables.parts import Dataset
+from talweg.tables.sources.parts import Dataset
 from talweg.tables.table import Column, Table
 
 

@@ -8,12 +8,12 @@ from typing import Self
 from talweg.errors import TalwegError, quoted
 from talweg.models.losses import LOSSES
 from talweg.preparing.targets import TargetRequest
-from talweg.tables.columns import IGNORED
-from talweg.tables.meaning import Reading
+from talweg.tables.cells.meaning import Reading
+from talweg.tables.cells.time_zones import check_zone
+from talweg.tables.encoding.columns import IGNORED
+from talweg.tables.encoding.survey import Wish
 from talweg.tables.names import Names
-from talweg.tables.survey import Wish
 from talweg.tables.table import Column
-from talweg.tables.time_zones import check_zone
 from talweg.training.options import Options
 
 _ROLES = ("weight", "exposure", "offset")

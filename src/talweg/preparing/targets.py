@@ -22,14 +22,20 @@ from talweg.models.target import (
     within_range,
 )
 from talweg.preparing.classes import MAX_CLASSES, classifying_loss, sorted_labels, weigh_classes
-from talweg.tables.level_counts import LevelCounts, merge_counts
+from talweg.tables.cells.meaning import Numbers, Reading, refuse_words
+from talweg.tables.cells.spellings import match_levels, merge_spellings
+from talweg.tables.cells.storage_types import Storage, column_error
+from talweg.tables.encoding.level_counts import LevelCounts, merge_counts
+from talweg.tables.encoding.packs import (
+    PackedCodes,
+    PackedNumbers,
+    joined_codes,
+    joined_numbers,
+    pack_codes,
+)
+from talweg.tables.encoding.profile import Spellings
+from talweg.tables.encoding.survey import Survey, Wish, merge_surveys, read_cells, verdict
 from talweg.tables.levels import TEXT, Levels, as_text, read_levels
-from talweg.tables.meaning import Numbers, Reading, refuse_words
-from talweg.tables.packs import PackedCodes, PackedNumbers, joined_codes, joined_numbers, pack_codes
-from talweg.tables.profile import Spellings
-from talweg.tables.spellings import match_levels, merge_spellings
-from talweg.tables.storage_types import Storage, column_error
-from talweg.tables.survey import Survey, Wish, merge_surveys, read_cells, verdict
 from talweg.tables.table import Column, Table
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from talweg.models.target import read_outcomes
 from talweg.preparing.encoding import Encoding
 from talweg.progress import no_progress
-from talweg.tables.encoder import Findings, encode
+from talweg.tables.encoding.encoder import Findings, encode
 from talweg.tables.notes import add_notes
 from talweg.tables.rows import Shard
 from talweg.tables.table import Column, Table

@@ -6,18 +6,18 @@ from talweg.preparing.encoding import Encoding, encoding_of, is_small
 from talweg.preparing.request import Request
 from talweg.preparing.targets import Outside, TargetRequest, read_targets, settle_target
 from talweg.progress import Progress
-from talweg.tables.calendar import PARTS
-from talweg.tables.columns import CategoryColumn, NumberColumn
-from talweg.tables.crosses import count_pairs
-from talweg.tables.encoder import Filling, each_column
+from talweg.tables.cells.meaning import Numbers
+from talweg.tables.encoding.calendar import PARTS
+from talweg.tables.encoding.columns import CategoryColumn, NumberColumn
+from talweg.tables.encoding.crosses import count_pairs
+from talweg.tables.encoding.encoder import Filling, each_column
+from talweg.tables.encoding.matrix import MatrixProfile
+from talweg.tables.encoding.profile import Learnt, learn_column
+from talweg.tables.encoding.splines import MOST_KNOTS
+from talweg.tables.encoding.survey import survey_column, verdict
 from talweg.tables.levels import Levels
-from talweg.tables.matrix import MatrixProfile
-from talweg.tables.meaning import Numbers
 from talweg.tables.order import shuffle
-from talweg.tables.profile import Learnt, learn_column
 from talweg.tables.rows import Rows, Shard, Slots, in_order, needs_doubles
-from talweg.tables.splines import MOST_KNOTS
-from talweg.tables.survey import survey_column, verdict
 from talweg.tables.table import Column, Table
 from talweg.threads import Threads
 

@@ -9,10 +9,10 @@ from talweg.errors import counted
 from talweg.models.model import Model
 from talweg.report.effects import level_text, number_text, step_text
 from talweg.report.figures import short
-from talweg.tables.calendar import Calendar
-from talweg.tables.columns import CategoryColumn, LeftOut, NumberColumn
-from talweg.tables.encoder import Derived
-from talweg.tables.splines import Spline
+from talweg.tables.encoding.calendar import Calendar
+from talweg.tables.encoding.columns import CategoryColumn, LeftOut, NumberColumn
+from talweg.tables.encoding.encoder import Derived
+from talweg.tables.encoding.splines import Spline
 
 _EXAMPLES = 4
 

@@ -10,12 +10,12 @@ import numpy as np
 from talweg.arrays import Floats
 from talweg.models.model import Model
 from talweg.report.figures import figure, short
-from talweg.tables.calendar import Calendar
-from talweg.tables.columns import MISSING, CategoryColumn, NumberColumn
-from talweg.tables.crosses import Pairs, Product, Slopes
-from talweg.tables.encoder import Term
-from talweg.tables.matrix import Matrix
-from talweg.tables.splines import Spline
+from talweg.tables.encoding.calendar import Calendar
+from talweg.tables.encoding.columns import MISSING, CategoryColumn, NumberColumn
+from talweg.tables.encoding.crosses import Pairs, Product, Slopes
+from talweg.tables.encoding.encoder import Term
+from talweg.tables.encoding.matrix import Matrix
+from talweg.tables.encoding.splines import Spline
 
 _MOST_PAIRED = 60
 

@@ -16,7 +16,7 @@ from talweg.preparing.encoding import Encoding
 from talweg.preparing.packing import assemble
 from talweg.spark.flows import Flow, Parcel
 from talweg.spark.gathering import without_summaries
-from talweg.tables.packs import Pack
+from talweg.tables.encoding.packs import Pack
 from talweg.tables.rows import Shard
 
 TABLES = TRAINING, VALIDATION = range(2)

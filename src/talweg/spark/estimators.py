@@ -16,7 +16,7 @@ from talweg.spark.persistence import ModelReader, ModelWriter, StageWriter
 from talweg.spark.scoring import evaluate, frame_to_score
 from talweg.spark.transforming import with_predictions
 from talweg.spark.vectors import the_vector
-from talweg.tables.encoder import Findings
+from talweg.tables.encoding.encoder import Findings
 from talweg.tables.names import Names
 
 _USUAL_VECTOR = "features"

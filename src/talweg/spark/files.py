@@ -17,11 +17,11 @@ from talweg.spark.frames import FrameInput
 from talweg.spark.inputs import Input, Part, partition_id
 from talweg.spark.jobs import Job
 from talweg.spark.slots import count_slots
-from talweg.tables.keys import Keys
 from talweg.tables.names import Names, united
-from talweg.tables.parts import Dataset, open_dataset
-from talweg.tables.paths import Partitions, data_files, with_notes, with_partitions
-from talweg.tables.splits import parquet_splits
+from talweg.tables.sources.parts import Dataset, open_dataset
+from talweg.tables.sources.paths import Partitions, data_files, with_notes, with_partitions
+from talweg.tables.sources.splits import parquet_splits
+from talweg.tables.writing.keys import Keys
 
 Opener = Callable[[Sequence[str]], Dataset]
 """From the markers of a missing cell to one task's rows."""

@@ -16,10 +16,10 @@ from talweg.spark.inputs import Part, partition_id
 from talweg.spark.texts import joined, parted
 from talweg.spark.vectors import Vectors
 from talweg.spark.zones import with_known_zone
-from talweg.tables.keys import Keys
 from talweg.tables.names import Names
-from talweg.tables.parts import Dataset
+from talweg.tables.sources.parts import Dataset
 from talweg.tables.table import Cells, Origin, Source, Table, check_names
+from talweg.tables.writing.keys import Keys
 
 _PART_BYTES = 1 << 26
 

@@ -7,9 +7,9 @@ from pyspark import TaskContext
 
 from talweg.arrays import Integers
 from talweg.spark.flows import Flow
-from talweg.tables.keys import Keys
 from talweg.tables.names import Names
 from talweg.tables.table import Table
+from talweg.tables.writing.keys import Keys
 
 Part = tuple[Table, Integers | None]
 """Some rows, and if their order can change between readings, a hash of each one's content."""

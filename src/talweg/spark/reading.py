@@ -19,7 +19,7 @@ from talweg.spark.flows import Flow
 from talweg.spark.gathering import Summary, gather
 from talweg.spark.inputs import Input, Part, partition_id
 from talweg.spark.scoring import merge_findings, scored_columns
-from talweg.tables.encoder import Findings
+from talweg.tables.encoding.encoder import Findings
 from talweg.threads import Threads
 
 

@@ -20,9 +20,9 @@ from talweg.spark.gathering import Summary, gather, merged, without_summaries
 from talweg.spark.inputs import Input, Part
 from talweg.spark.sessions import open_session
 from talweg.spark.vectors import Vectors
-from talweg.tables.encoder import Encoder, Findings
-from talweg.tables.keys import Keys
-from talweg.tables.output import Write
+from talweg.tables.encoding.encoder import Encoder, Findings
+from talweg.tables.writing.keys import Keys
+from talweg.tables.writing.output import Write
 
 Evaluation = tuple[Tally, Findings]
 

@@ -18,7 +18,7 @@ from talweg.scoring import Scored, score_part
 from talweg.spark.frames import FrameInput, Reader
 from talweg.spark.scoring import scored_columns
 from talweg.spark.shipping import shipped
-from talweg.tables.encoder import Findings
+from talweg.tables.encoding.encoder import Findings
 
 _OUTPUTS = "talweg outputs"
 _PER_CLASS = ("probability", "rawPrediction")

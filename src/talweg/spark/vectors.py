@@ -10,7 +10,7 @@ from pyspark.sql import Column, DataFrame, functions
 
 from talweg.errors import TalwegError, listed, quoted
 from talweg.spark.jobs import collect
-from talweg.tables.frames import cells_of, sparse_source
+from talweg.tables.sources.frames import cells_of, sparse_source
 from talweg.tables.table import Cells, Source
 
 _SAMPLED = 1_000

@@ -10,7 +10,7 @@ import numpy as np
 from talweg.arrays import Floats
 from talweg.models.form import Form
 from talweg.models.losses import Loss
-from talweg.tables.encoder import Features
+from talweg.tables.encoding.encoder import Features
 from talweg.tables.rows import Shard
 from talweg.training.passes import SUMS, Problem
 from talweg.training.shards import Engine

@@ -12,7 +12,7 @@ from talweg.errors import TalwegError
 from talweg.models.form import Form
 from talweg.models.losses import Loss, Shape
 from talweg.progress import Progress
-from talweg.tables.encoder import Features
+from talweg.tables.encoding.encoder import Features
 from talweg.training.checkpoint import Checkpoint
 from talweg.training.convex import fit_linear
 from talweg.training.factorization import default_rank, fit_factors

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from talweg.arrays import Flags, Integers
 from talweg.compiling.kernels import kernel
-from talweg.tables.text import lines_end
+from talweg.tables.sources.text import lines_end
 
 _QUOTE, _BACKSLASH, _SPACE, _FEED, _RETURN = b'"\\ \n\r'
 

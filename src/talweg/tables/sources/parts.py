@@ -9,7 +9,7 @@ from typing import Self
 from talweg.arrays import Flags
 from talweg.errors import TalwegError
 from talweg.tables.names import ENDS, Names, united
-from talweg.tables.paths import open_origins
+from talweg.tables.sources.paths import open_origins
 from talweg.tables.table import MAX_ROWS, Origin, Source, Table
 
 

@@ -12,12 +12,12 @@ import numpy as np
 import pyarrow as pa
 
 from talweg.errors import TalwegError, counted, listed
-from talweg.tables.delimited import open_delimited
-from talweg.tables.json_lines import JSON_SUFFIXES, is_json, open_json_lines
-from talweg.tables.libsvm import LIBSVM_SUFFIXES, is_libsvm, open_libsvm
-from talweg.tables.parquet import PARQUET_SUFFIXES, is_parquet, open_parquet
+from talweg.tables.sources.delimited import open_delimited
+from talweg.tables.sources.json_lines import JSON_SUFFIXES, is_json, open_json_lines
+from talweg.tables.sources.libsvm import LIBSVM_SUFFIXES, is_libsvm, open_libsvm
+from talweg.tables.sources.parquet import PARQUET_SUFFIXES, is_parquet, open_parquet
+from talweg.tables.sources.text import COMPRESSIONS, TextFile
 from talweg.tables.table import Cells, Origin, Source, footprint
-from talweg.tables.text import COMPRESSIONS, TextFile
 
 Partitions = Mapping[str, str]
 

@@ -10,14 +10,14 @@ import pyarrow as pa
 
 from talweg.arrays import Integers
 from talweg.tables.buffers import values_of
-from talweg.tables.calendar import PARTS, Calendar
-from talweg.tables.columns import CategoryColumn, LeftOut, NumberColumn
-from talweg.tables.crosses import Pairs, Product, Slopes
-from talweg.tables.encoder import Derived, Encoder
+from talweg.tables.cells.meaning import Habits
+from talweg.tables.encoding.calendar import PARTS, Calendar
+from talweg.tables.encoding.columns import CategoryColumn, LeftOut, NumberColumn
+from talweg.tables.encoding.crosses import Pairs, Product, Slopes
+from talweg.tables.encoding.encoder import Derived, Encoder
+from talweg.tables.encoding.matrix import Matrix
+from talweg.tables.encoding.splines import Spline
 from talweg.tables.levels import TEXT
-from talweg.tables.matrix import Matrix
-from talweg.tables.meaning import Habits
-from talweg.tables.splines import Spline
 
 AnyColumn = NumberColumn | CategoryColumn | LeftOut
 

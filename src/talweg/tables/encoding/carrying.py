@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 from talweg.arrays import Floats, Integers
-from talweg.tables.calendar import Calendar
-from talweg.tables.columns import CategoryColumn, NumberColumn
-from talweg.tables.crosses import Pairs, Product, Slopes
-from talweg.tables.encoder import Encoder, Term
-from talweg.tables.matrix import Matrix
+from talweg.tables.encoding.calendar import Calendar
+from talweg.tables.encoding.columns import CategoryColumn, NumberColumn
+from talweg.tables.encoding.crosses import Pairs, Product, Slopes
+from talweg.tables.encoding.encoder import Encoder, Term
+from talweg.tables.encoding.matrix import Matrix
+from talweg.tables.encoding.splines import Spline
 from talweg.tables.names import loose
-from talweg.tables.splines import Spline
 
 
 def carry(old: Encoder, new: Encoder, weights: Floats, shift_intercept: bool = True) -> Floats:

@@ -10,11 +10,11 @@ import pyarrow as pa
 
 from talweg.arrays import Floats, Integers
 from talweg.tables.buffers import values_of
-from talweg.tables.columns import CategoryColumn, Inputs, NumberColumn
+from talweg.tables.encoding.columns import CategoryColumn, Inputs, NumberColumn
+from talweg.tables.encoding.level_counts import MOST_LEVELS, LevelCounts, rarity
+from talweg.tables.encoding.profile import Spellings
 from talweg.tables.hashing import NULL_KEY, KeyIndex, mixed
-from talweg.tables.level_counts import MOST_LEVELS, LevelCounts, rarity
 from talweg.tables.levels import Levels
-from talweg.tables.profile import Spellings
 
 _OTHER = "(other)"
 

@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from talweg.errors import TalwegError
 from talweg.tables.arrow_types import family
-from talweg.tables.spelled_numbers import mark_of_mixed
+from talweg.tables.cells.spelled_numbers import mark_of_mixed
+from talweg.tables.sources.transposing import Transposer
 from talweg.tables.table import Cells, Source, SparseCells
-from talweg.tables.transposing import Transposer
 
 
 def as_frame(data: Any) -> nw.DataFrame[Any] | None:

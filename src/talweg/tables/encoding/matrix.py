@@ -9,7 +9,7 @@ import numpy as np
 
 from talweg.arrays import Flags, Floats, Integers
 from talweg.errors import TalwegError, quoted
-from talweg.tables.meaning import LARGEST
+from talweg.tables.cells.meaning import LARGEST
 from talweg.tables.notes import CountingNote
 from talweg.tables.order import Order
 from talweg.tables.rows import NO_SPARSE, Sparse, in_order

@@ -12,13 +12,12 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from talweg.errors import TalwegError, counted, quoted
+from talweg.tables.cells.spelled_numbers import decimal_marks_of
 from talweg.tables.levels import flags
 from talweg.tables.notes import CountingNote
-from talweg.tables.quotes import rows_end
-from talweg.tables.spelled_numbers import decimal_marks_of
-from talweg.tables.table import Cells, Origin, Source
-from talweg.tables.text import TextFile, block_size
-from talweg.tables.text_layout import (
+from talweg.tables.sources.quotes import rows_end
+from talweg.tables.sources.text import TextFile, block_size
+from talweg.tables.sources.text_layout import (
     END_ROWS,
     Layout,
     find_layout,
@@ -26,6 +25,7 @@ from talweg.tables.text_layout import (
     rows_above_total,
     telling_heading,
 )
+from talweg.tables.table import Cells, Origin, Source
 
 _SAMPLED_CELLS = 50_000
 

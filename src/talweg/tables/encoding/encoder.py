@@ -12,18 +12,18 @@ from pyarrow import types
 from talweg.arrays import Floats, Integers
 from talweg.errors import TalwegError, quoted
 from talweg.progress import Progress, no_progress
-from talweg.tables.calendar import Calendar
-from talweg.tables.columns import CategoryColumn, LeftOut, NumberColumn
-from talweg.tables.crosses import Pairs, Product, Slopes
+from talweg.tables.cells.meaning import read_as_trained
+from talweg.tables.cells.storage_types import families
+from talweg.tables.encoding.calendar import Calendar
+from talweg.tables.encoding.columns import CategoryColumn, LeftOut, NumberColumn
+from talweg.tables.encoding.crosses import Pairs, Product, Slopes
+from talweg.tables.encoding.matrix import Matrix, read_matrix, sparse_entries, stacked
+from talweg.tables.encoding.splines import Spline
 from talweg.tables.levels import is_plain_text, keys_of, read_levels
-from talweg.tables.matrix import Matrix, read_matrix, sparse_entries, stacked
-from talweg.tables.meaning import read_as_trained
 from talweg.tables.names import Names
 from talweg.tables.notes import EXAMPLES, CountingNote, add_notes
 from talweg.tables.order import Order, as_stored
 from talweg.tables.rows import BYTE_LEVELS, Lines, Rows, Slots
-from talweg.tables.splines import Spline
-from talweg.tables.storage_types import families
 from talweg.tables.table import Column, Table
 from talweg.threads import Threads
 

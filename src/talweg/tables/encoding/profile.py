@@ -10,15 +10,22 @@ import pyarrow as pa
 
 from talweg.arrays import Floats, Integers
 from talweg.errors import quoted
-from talweg.tables.columns import CONSTANT, EMPTY, UNIQUE, CategoryColumn, LeftOut, NumberColumn
+from talweg.tables.cells.meaning import IDS, Kind, Reading
+from talweg.tables.cells.spellings import alphabetical, merge_spellings
+from talweg.tables.cells.storage_types import Storage
+from talweg.tables.encoding.columns import (
+    CONSTANT,
+    EMPTY,
+    UNIQUE,
+    CategoryColumn,
+    LeftOut,
+    NumberColumn,
+)
+from talweg.tables.encoding.level_counts import FEW_ROWS, MOST_LEVELS, SAMPLED, LevelCounts, rarity
+from talweg.tables.encoding.moments import Moments
+from talweg.tables.encoding.survey import Survey
 from talweg.tables.hashing import NULL_KEY, KeyIndex
-from talweg.tables.level_counts import FEW_ROWS, MOST_LEVELS, SAMPLED, LevelCounts, rarity
 from talweg.tables.levels import NULL_MARKERS, TEXT, Levels, as_text, is_null_marker
-from talweg.tables.meaning import IDS, Kind, Reading
-from talweg.tables.moments import Moments
-from talweg.tables.spellings import alphabetical, merge_spellings
-from talweg.tables.storage_types import Storage
-from talweg.tables.survey import Survey
 
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__|Unnamed: 0")
 _MOST_SORTED = 10_000  # Beyond this the commonest come first, which keeps their weights in cache.

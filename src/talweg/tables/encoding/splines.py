@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from talweg.arrays import Floats
-from talweg.tables.columns import Inputs, NumberColumn
-from talweg.tables.moments import Distribution
+from talweg.tables.encoding.columns import Inputs, NumberColumn
+from talweg.tables.encoding.moments import Distribution
 
 MOST_KNOTS = 12
 _TAIL = 0.005  # The share of the rows beyond each outer knot, so that no outlier is a knot.

@@ -8,9 +8,9 @@ import pyarrow.compute as pc
 
 from talweg.arrays import Floats
 from talweg.tables.buffers import copy_numbers
+from talweg.tables.cells.spelled_numbers import AmbiguousSpelling
+from talweg.tables.cells.time_zones import days_on_clocks_of, on_clocks_of
 from talweg.tables.levels import flags
-from talweg.tables.spelled_numbers import AmbiguousSpelling
-from talweg.tables.time_zones import days_on_clocks_of, on_clocks_of
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = f"(?:{'|'.join(_MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?"

@@ -13,8 +13,8 @@ import pyarrow as pa
 
 from talweg.arrays import Floats
 from talweg.tables import names
+from talweg.tables.cells.spelled_numbers import parse_numbers
 from talweg.tables.levels import NULL_MARKERS
-from talweg.tables.spelled_numbers import parse_numbers
 
 END_ROWS = 5
 """A row of totals is among this many last ones."""

@@ -16,9 +16,9 @@ import pyarrow.json as arrow_json
 
 from talweg.errors import TalwegError, quoted
 from talweg.tables.arrow_types import family
-from talweg.tables.spelled_numbers import mark_of_mixed
+from talweg.tables.cells.spelled_numbers import mark_of_mixed
+from talweg.tables.sources.text import Fault, TextFile, block_size
 from talweg.tables.table import MAX_COLUMNS, POINT, Cells, Origin, Source
-from talweg.tables.text import Fault, TextFile, block_size
 
 JSON_SUFFIXES = {".jsonl", ".ndjson"}
 

@@ -13,11 +13,7 @@ import numpy as np
 
 from talweg.arrays import Floats, Integers
 from talweg.errors import TalwegError
-from talweg.tables.calendar import count_calendar
-from talweg.tables.hashing import mixed
-from talweg.tables.level_counts import SAMPLED, LevelCounts, merge_counts
-from talweg.tables.levels import Levels, read_levels
-from talweg.tables.meaning import (
+from talweg.tables.cells.meaning import (
     CATEGORY,
     IDS,
     Numbers,
@@ -27,9 +23,13 @@ from talweg.tables.meaning import (
     plain_reading,
     read_numbers,
 )
-from talweg.tables.moments import Distribution, Moments
+from talweg.tables.cells.storage_types import Storage, column_error, families
+from talweg.tables.encoding.calendar import count_calendar
+from talweg.tables.encoding.level_counts import SAMPLED, LevelCounts, merge_counts
+from talweg.tables.encoding.moments import Distribution, Moments
+from talweg.tables.hashing import mixed
+from talweg.tables.levels import Levels, read_levels
 from talweg.tables.notes import CountingNote, add_notes
-from talweg.tables.storage_types import Storage, column_error, families
 from talweg.tables.table import Column
 
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?id|index|row_?(number|num|no))|.*[a-z](Id|ID)")

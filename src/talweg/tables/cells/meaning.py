@@ -13,13 +13,18 @@ from talweg.arrays import Flags, Floats
 from talweg.errors import counted, listed, quoted
 from talweg.tables.arrow_types import family
 from talweg.tables.buffers import copy_numbers
+from talweg.tables.cells.spelled_dates import LIKE_A_DATE, YEAR_AND_MONTH, parse_dates
+from talweg.tables.cells.spelled_numbers import (
+    DIGIT,
+    AmbiguousSpelling,
+    numbers_and_mark,
+    parse_numbers,
+)
+from talweg.tables.cells.storage_types import Storage, column_error, families
+from talweg.tables.cells.time_zones import days_on_clocks_of, on_clocks_of
 from talweg.tables.levels import NULL_MARKERS, Levels, as_text, flags, is_null_marker, read_levels
 from talweg.tables.notes import EXAMPLES, CountingNote
-from talweg.tables.spelled_dates import LIKE_A_DATE, YEAR_AND_MONTH, parse_dates
-from talweg.tables.spelled_numbers import DIGIT, AmbiguousSpelling, numbers_and_mark, parse_numbers
-from talweg.tables.storage_types import Storage, column_error, families
 from talweg.tables.table import Column
-from talweg.tables.time_zones import days_on_clocks_of, on_clocks_of
 
 Kind = Literal["number", "date"]
 

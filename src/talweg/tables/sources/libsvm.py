@@ -16,8 +16,8 @@ from talweg.arrays import Floats, Integers
 from talweg.compiling.kernels import kernel
 from talweg.errors import TalwegError, quoted
 from talweg.tables.buffers import values_of
+from talweg.tables.sources.text import Fault, TextFile, block_size
 from talweg.tables.table import Cells, Origin, Source, SparseCells
-from talweg.tables.text import Fault, TextFile, block_size
 
 LIBSVM_SUFFIXES = {".libsvm", ".svm", ".svmlight"}
 LABEL = "label"

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 
-from talweg.tables.parquet import is_parquet, open_parquet, row_group_sizes
-from talweg.tables.parts import Dataset
-from talweg.tables.paths import Partitions, data_files, with_notes, with_partitions
+from talweg.tables.sources.parquet import is_parquet, open_parquet, row_group_sizes
+from talweg.tables.sources.parts import Dataset
+from talweg.tables.sources.paths import Partitions, data_files, with_notes, with_partitions
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from talweg.arrays import Floats, Integers
+from talweg.tables.cells.meaning import Numbers
 from talweg.tables.hashing import NULL_KEY
 from talweg.tables.levels import Levels
-from talweg.tables.meaning import Numbers
 
 _UNITS = (1.0, 100.0, 10_000.0)
 _TOPS: dict[type, int] = {np.uint8: 255, np.uint16: 65_535, np.float32: 1 << 24}

@@ -9,7 +9,7 @@ import numpy as np
 
 from talweg.arrays import Floats, Integers
 from talweg.tables.buffers import SECONDS_A_DAY
-from talweg.tables.columns import MISSING, Inputs, NumberColumn
+from talweg.tables.encoding.columns import MISSING, Inputs, NumberColumn
 
 _ROWS_A_LEVEL = 20  # With fewer, a part adds more noise than it can explain.
 _ROUNDING = 1e-4 / SECONDS_A_DAY  # Days in float64 may fall just short of a full hour.

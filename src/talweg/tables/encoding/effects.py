@@ -6,12 +6,12 @@ from collections.abc import Iterable
 import numpy as np
 
 from talweg.arrays import Floats
-from talweg.tables.calendar import Calendar
-from talweg.tables.columns import CONSTANT, MISSING, CategoryColumn, LeftOut, NumberColumn
-from talweg.tables.crosses import Pairs, Product, Slopes
-from talweg.tables.encoder import Encoder, Term
-from talweg.tables.matrix import Matrix
-from talweg.tables.splines import Spline
+from talweg.tables.encoding.calendar import Calendar
+from talweg.tables.encoding.columns import CONSTANT, MISSING, CategoryColumn, LeftOut, NumberColumn
+from talweg.tables.encoding.crosses import Pairs, Product, Slopes
+from talweg.tables.encoding.encoder import Encoder, Term
+from talweg.tables.encoding.matrix import Matrix
+from talweg.tables.encoding.splines import Spline
 
 
 def coefficients(encoder: Encoder, weights: Floats) -> tuple[float, dict[str, float]]:

@@ -1,0 +1,1 @@
+"""Files, folders, data frames and arrays, read as tables."""

@@ -1,0 +1,1 @@
+"""Predictions, and the key columns beside them, as files."""
