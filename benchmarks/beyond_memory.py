@@ -8,7 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from run import HERE, markdown, middle
+from pages import markdown
+from run import HERE, middle
 
 TARGET = "net_profit"
 TALWEG = [sys.executable, "-m", "talweg"]

@@ -17,9 +17,9 @@ import pyarrow.csv as arrow_csv
 import pyarrow.parquet as pq
 import tasks
 from contenders import warm_up_file
+from pages import markdown, rewrite
 
 HERE = Path(__file__).parent
-PAGE = HERE.parent / "docs" / "benchmarks.md"
 PEERS = {"glum": "glum", "scikit_learn": "scikit-learn", "vowpal_wabbit": "Vowpal Wabbit"}
 PEER_LIMIT = 60
 # Pinning OpenBLAS to an older processor's kernels would slow the peers more than us.
@@ -45,11 +45,6 @@ def prepare_text(task):
 
 def middle(runs, figure=lambda run: run["wall"]):
     return sorted(runs, key=figure)[len(runs) // 2]
-
-
-def markdown(header, rows):
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def peers(arguments):
@@ -228,8 +223,7 @@ def main():
             continue
         text = sections[name](arguments)
         print(text, end="\n\n", flush=True)
-        before, opening, rest = PAGE.read_text().partition(f"<!-- {name} -->\n")
-        PAGE.write_text(f"{before}{opening}{text}\n{rest[rest.index('<!-- end -->') :]}")
+        rewrite(name, text)
 
 
 if __name__ == "__main__":

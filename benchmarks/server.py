@@ -12,8 +12,9 @@ from threading import Event, Thread
 import numpy as np
 import pyarrow as pa
 import tasks
+from pages import markdown
 from pyarrow import flight
-from run import HERE, markdown
+from run import HERE
 
 sys.path.insert(0, str(HERE.parent / "tests" / "cluster"))
 from crew import Fault, preparing, served, shards_of

@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 import tasks
-from run import ENVIRONMENT, HERE, markdown
+from pages import markdown
+from run import ENVIRONMENT, HERE
 
 from talweg.experiments.tpcds import write_tpcds
 
