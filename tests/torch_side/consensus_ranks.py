@@ -1,4 +1,4 @@
-"""Scenarios that every rank runs, under torchrun. Its argument is a scratch folder."""
+"""Scenarios that every rank runs, under torchrun. Its arguments: a scratch folder, a device."""
 
 import copy
 import os
@@ -28,7 +28,7 @@ from talweg.torch import CASGD, SGD, Adadb, Consensus
 from talweg.torch.backends import plain
 from talweg.torch.consensus import ranks
 
-SCENARIOS = []
+SCENARIOS, DEVICE = [], sys.argv[-1]
 
 
 def scenario(function):
@@ -43,7 +43,7 @@ def network(seed=0, normalised=False):
 
 
 def loss_of(net, rank, step):
-    draws = torch.Generator().manual_seed(100 * step + rank)
+    draws = torch.Generator(DEVICE).manual_seed(100 * step + rank)
     inputs = torch.randn(6, 3, generator=draws, dtype=torch.float64) + rank
     return (net(inputs) - inputs[:, :1].sin()).square().mean()
 
@@ -288,7 +288,8 @@ def ranks_that_disagree_all_say_so(rank):
 
 @scenario
 def a_failing_rank_leaves_at_once_and_the_other_names_its_wait(rank):
-    net, group = network(), dist.new_group(timeout=timedelta(seconds=60))
+    # At a timeout, NCCL ends the process instead.
+    net, group = network(), dist.new_group(timeout=timedelta(seconds=60), backend="gloo")
     expected = (KeyError, "own") if rank else (RuntimeError, "the other ranks in round 1")
     with (
         pytest.raises(expected[0], match=expected[1]),
@@ -319,7 +320,7 @@ def the_optimizers_under_ddp(rank):
 @scenario
 def the_optimizers_under_fsdp2_are_fused_and_resume_from_a_distributed_checkpoint(rank):
     def sharded(seed):
-        net = fully_shard(network(seed), mesh=init_device_mesh("cpu", (2,)))
+        net = fully_shard(network(seed), mesh=init_device_mesh(DEVICE, (2,)))
         return net, Adadb(net.parameters(), 0.05)
 
     def state_of(net, optimizer):
@@ -341,7 +342,7 @@ def the_optimizers_under_fsdp2_are_fused_and_resume_from_a_distributed_checkpoin
 
 @scenario
 def the_optimizers_sum_a_partial_gradient_first(rank):
-    mesh, whole = init_device_mesh("cpu", (2,)), torch.zeros(5)
+    mesh, whole = init_device_mesh(DEVICE, (2,)), torch.zeros(5)
     shards = [distribute_tensor(whole.clone(), mesh, [Shard(0)]) for _ in range(2)]
     optimizers = [Adadb([whole]), Adadb(shards[:1]), Adadb(shards[1:], backend="torch")]
     for step in range(4):
@@ -354,7 +355,12 @@ def the_optimizers_sum_a_partial_gradient_first(rank):
 
 
 if __name__ == "__main__":
+    if DEVICE == "cuda":
+        # Two ranks may share one card only if NCCL takes them for two hosts.
+        os.environ.update(NCCL_HOSTID=os.environ["RANK"], NCCL_SOCKET_IFNAME="lo")
+        torch.set_default_device(DEVICE)
     for function in SCENARIOS:
         function(int(os.environ["RANK"]))
         dist.barrier()
         sys.stdout.write(f"{function.__name__}\n")
+        sys.stdout.flush()

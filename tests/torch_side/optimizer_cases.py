@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import pytest
 import torch
 
 import talweg.torch
@@ -95,6 +96,7 @@ class Place(NamedTuple):
 
 NUMBA, PLAIN = Place("numba", "cpu"), Place("torch", "cpu")
 HAS_GPU = torch.cuda.is_available()
+needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
 ON_GPU = [Place("triton", "cuda"), Place("torch", "cuda")]
 PLACES = [NUMBA, PLAIN, *(ON_GPU if HAS_GPU else [Place("triton", "cpu")])]
 
@@ -102,7 +104,7 @@ PLACES = [NUMBA, PLAIN, *(ON_GPU if HAS_GPU else [Place("triton", "cpu")])]
 def gradient(param, step, scale=1.0):
     """Seeded, with some exact zeros, and exact in every floating-point type."""
     draws = torch.Generator().manual_seed(1000 * step + param.numel())
-    values = torch.randint(-24, 25, param.shape, generator=draws) / 8 * scale
+    values = torch.randint(-24, 25, param.shape, generator=draws, device="cpu") / 8 * scale
     return values.to(param.device, param.dtype)
 
 

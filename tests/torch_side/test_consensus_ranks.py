@@ -6,19 +6,23 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+from optimizer_cases import needs_gpu
+
 HERE = Path(__file__).parent
 SCRIPT = HERE / "consensus_ranks.py"
 
 
-def torchrun(*arguments):
+def torchrun(*arguments, device="cpu"):
     launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
     command = [*launcher, "--local-addr=127.0.0.1", "--nproc-per-node=2", *arguments]
-    environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    environment = os.environ | ({"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {})
     return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
 
 
-def test_every_scenario_passes_on_both_ranks(tmp_path):
-    done = torchrun(SCRIPT, tmp_path)
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+def test_every_scenario_passes_on_both_ranks(device, tmp_path):
+    done = torchrun(SCRIPT, tmp_path, device, device=device)
     assert done.returncode == 0, done.stderr
     names = re.findall(r"@scenario\ndef (\w+)", SCRIPT.read_text())
     assert sorted(done.stdout.split()) == sorted(names * 2)

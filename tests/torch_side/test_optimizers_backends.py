@@ -10,13 +10,13 @@ import pytest
 import torch
 from optimizer_cases import (
     CASES,
-    HAS_GPU,
     NUMBA,
     ON_GPU,
     RATE,
     assert_agree,
     doubles,
     gradient,
+    needs_gpu,
     oracle,
     ours,
     pair,
@@ -29,8 +29,6 @@ from talweg.compiling.tracing import trace
 from talweg.torch import backends, fused
 from talweg.torch.backends import cpu, plain
 from talweg.torch.recipe import Recipe
-
-needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
 
 
 def run(script, **environment):

@@ -8,6 +8,7 @@ from itertools import chain
 import numpy as np
 import pytest
 import torch
+from optimizer_cases import needs_gpu
 from PIL import Image, ImageOps
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -192,7 +193,7 @@ def test_replayed_steps_equal_eager_ones_as_the_batch_grows(data, busy_trial, ta
     assert (TapedGraph.captures, TapedGraph.replays) == (3, 4 * 8 - 3 * EAGER_STEPS)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@needs_gpu
 def test_cuda_graphs_equal_eager_steps_as_the_batch_grows(data, busy_trial):
     machine = best_machine(find_device("cuda"), None, compiled=False)
     with torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True):

@@ -47,13 +47,10 @@ class Learner:
             torch.default_generator.manual_seed(trial.seed)
             self.network = resnet18(DATASETS[data.name].classes, width)
         self.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._compiled = torch.compile(self.network) if machine.compiled else None
+        self._compiled = torch.compile(self._loss) if machine.compiled else None
+        self._weights = list(self.network.parameters())
 
         # A graph holds addresses, so all that outlives a step is written in place.
-        self._weights = list(self.network.parameters())
-        self._gradients = [torch.zeros_like(weight) for weight in self._weights]
-        for weight, gradient in zip(self._weights, self._gradients, strict=True):
-            weight.grad = gradient
         self._rate = torch.tensor(run.learning_rate, device=device)
         self._loss_sum = torch.zeros((), device=device)
         self._optimizer = _optimizer(trial, self._weights, self._rate)
@@ -62,6 +59,7 @@ class Learner:
             data.train, run.batch_size, growth=None if run.growing else 1, seed=trial.seed
         )
         self._augmenter = Augmenter(data.train, run.cutout, device)
+        self._smoothing = run.label_smoothing  # Read by the run's name, it would compile for each.
         self._test_pixels = torch.from_numpy(data.test.pixels).to(device)
         self._test_labels = torch.from_numpy(data.test.labels).to(device)
         self._full_step: dict[int, Step] = {}
@@ -104,28 +102,34 @@ class Learner:
         self._full_step = {}
 
     def _step(self, draws: Tensor, full: bool = False) -> None:
-        inputs, labels = self._augmenter(draws)
         if full and self._compiled is not None:
+            draws = draws.clone()  # A view's offset would be compiled in.
+            if self.trial.run.growing:  # One compilation then serves every batch size.
+                torch._dynamo.maybe_mark_dynamic(draws, 0)
             try:
-                self._differentiate(self._compiled, inputs, labels)
+                self._differentiate(self._compiled, draws)
             except Exception as error:  # If it is not the compiler's, the next try raises it too.
-                self._differentiate(self.network, inputs, labels)
+                self._differentiate(self._loss, draws)
                 self._compiled, self.machine = None, replace(self.machine, compiled=False)
                 reason = quoted(error, width=200)
                 warnings.warn(f"going on without torch.compile: {reason}", TalwegWarning, 1)
         else:
-            self._differentiate(self.network, inputs, labels)
+            self._differentiate(self._loss, draws)
         self._optimizer.step()
+        self._optimizer.zero_grad()
 
-    def _differentiate(
-        self, network: Callable[[Tensor], Tensor], inputs: Tensor, labels: Tensor
-    ) -> None:
+    def _differentiate(self, loss_of: Callable[[Tensor], Tensor], draws: Tensor) -> None:
         with self.machine.autocast():
-            scores = network(inputs)
-        loss = cross_entropy(scores.float(), labels, label_smoothing=self.trial.run.label_smoothing)
-        # One fused copy, where `backward` would zero each gradient and then add to it.
-        torch._foreach_copy_(self._gradients, torch.autograd.grad(loss, self._weights))
-        self._loss_sum.add_(loss.detach(), alpha=len(labels))
+            loss = loss_of(draws)
+        gradients = torch.autograd.grad(loss, self._weights)
+        for weight, gradient in zip(self._weights, gradients, strict=True):
+            weight.grad = gradient
+        self._loss_sum.add_(loss.detach(), alpha=len(draws))
+
+    def _loss(self, draws: Tensor) -> Tensor:
+        inputs, labels = self._augmenter(draws)
+        scores = self.network(inputs).float()
+        return cross_entropy(scores, labels, label_smoothing=self._smoothing)
 
 
 def _optimizer(trial: Trial, weights: list[Any], rate: Tensor) -> torch.optim.Optimizer:
