@@ -1,18 +1,25 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench
+.PHONY: demo test lint wheel bench
 
 demo: .venv/base.done
 	$(BIN)/talweg tpcds --scale 1 --out build/demo
 	$(BIN)/talweg fit build/demo/train.parquet --target net_profit --out build/demo/profit.talweg
 	$(BIN)/talweg evaluate build/demo/profit.talweg build/demo/test.parquet
 
-test: .venv/dev.done
+# pip and mypy use one core, so the wheel is tried on the other meanwhile.
+test:
+	$(MAKE) --jobs 2 lint wheel
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+
+lint: .venv/dev.done
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+
+wheel:
+	$(PYTHON) tests/installed/check.py
 
 bench: .venv/bench.done
 	$(BIN)/python benchmarks/run.py $(if $(DATA),--data $(DATA))

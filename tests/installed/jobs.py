@@ -1,0 +1,89 @@
+"""The main job of each part of talweg, for check.py to run where it installed the package."""
+
+import json
+import pickle
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+FIT = "fit sales/train.parquet --target net_profit --out profit.talweg"
+
+
+def run(*command, fails=False):
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert bool(done.returncode) == fails, done.stderr
+    return done.stderr.splitlines() if fails else done.stdout
+
+
+def talweg(words, fails=False):
+    return run(Path(sys.executable).with_name("talweg"), *words.split(), fails=fails)
+
+
+def tables():
+    import pyarrow.csv
+    import pyarrow.parquet as pq
+
+    import talweg as package
+
+    assert Path(package.__file__).is_relative_to(sys.prefix)
+    assert Path(package.__file__).with_name("py.typed").exists()
+    talweg("tpcds --scale 0.01 --out sales")
+    assert json.loads(talweg(f"{FIT} --json"))["converged"]
+    assert json.loads(talweg("evaluate profit.talweg sales/test.parquet --json"))["r2"] > 0.7
+    later = pq.read_table("sales/test.parquet")
+    pyarrow.csv.write_csv(later, "later.csv")
+    talweg("predict profit.talweg later.csv --out predictions.csv")
+    talweg("report profit.talweg later.csv --out profit.html")
+    assert "<svg" in Path("profit.html").read_text("utf-8")
+    assert "sales_price" in talweg("show profit.talweg")
+
+    model = pickle.loads(pickle.dumps(package.load("profit.talweg")))
+    written = pyarrow.csv.read_csv("predictions.csv")["prediction"].to_numpy()
+    assert abs(model.predict(later) - written).max() < 1e-6
+    assert package.Regressor().fit(later, "net_profit").score(later, "net_profit") > 0.7
+
+
+def with_spark():
+    from pyspark.sql import SparkSession
+
+    from talweg.spark import Regressor
+
+    assert json.loads(talweg(f"{FIT} --spark local[2] --json"))["converged"]
+    sales = SparkSession.builder.getOrCreate().read.parquet("sales/test.parquet")
+    assert Regressor(labelCol="net_profit").fit(sales).transform(sales).first().prediction
+
+
+def without_spark():
+    [line] = talweg(f"{FIT} --spark local[2]", fails=True)
+    assert "talweg[spark]" in line
+    assert "talweg[spark]" in run(sys.executable, "-c", "import talweg.spark", fails=True)[-1]
+
+
+def with_torch():
+    import torch
+
+    from talweg.torch import Adadb
+
+    x, network = torch.randn(64, 8), torch.nn.Linear(8, 1)
+    optimizer = Adadb(network.parameters(), lr=0.05)
+    for _ in range(300):
+        optimizer.zero_grad()
+        loss = torch.nn.functional.mse_loss(network(x), x.sum(1, keepdim=True))
+        loss.backward()
+        optimizer.step()
+    assert loss < 0.1
+
+
+def without_torch():
+    [line] = talweg("reproduce cifar", fails=True)
+    assert "talweg[torch]" in line
+    assert "talweg[torch]" in run(sys.executable, "-c", "import talweg.torch", fails=True)[-1]
+
+
+if __name__ == "__main__":
+    extras = sys.argv[1:]
+    assert extras or not find_spec("pandas")
+    tables()
+    (with_spark if "spark" in extras else without_spark)()
+    (with_torch if "torch" in extras else without_torch)()
