@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 
@@ -60,3 +61,20 @@ def talweg(tmp_path):
         return json.loads(done.stdout) if "--json" in arguments else done
 
     return run
+
+
+@pytest.fixture(scope="session")
+def small_tpcds(tmp_path_factory):
+    from talweg.experiments.tpcds import write_tpcds
+
+    return write_tpcds(0.01, tmp_path_factory.mktemp("tpcds"))
+
+
+@pytest.fixture
+def readers_folder(small_tpcds, tmp_path, monkeypatch, request):
+    """The current folder, with the files that the docs' examples take for granted."""
+    for table, name in zip(small_tpcds, ["sales.parquet", "later.parquet"], strict=True):
+        shutil.copy(table, tmp_path / name)
+    shutil.copytree(request.config.rootpath / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
