@@ -33,7 +33,9 @@ def main():
         venv.create(folder / "tools", with_pip=True)
         venv.create(folder / "user")
         source = f"git+{ROOT.as_uri()}"
-        if not arguments.git:
+        if arguments.git:  # The pip of Python 3.11 refuses a URL with no host.
+            python("tools", "-m", "pip", "install", "--quiet", "--upgrade", "pip")
+        else:
             python("tools", "-m", "pip", "install", "--quiet", "build")
             python("tools", "-m", "build", "--quiet", "--outdir", "dist", ROOT)  # By the sdist.
             [source] = (wheel.as_uri() for wheel in folder.glob("dist/*.whl"))
