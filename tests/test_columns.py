@@ -334,3 +334,15 @@ def test_a_row_major_array_is_read_as_its_columns(random):
     model = Regressor(l2=0, ignore=["x0"]).fit(X, y)
     assert model.coef_ == pytest.approx(np.arange(1, 19))
     np.testing.assert_array_equal(model.predict(X), model.predict(np.asfortranarray(X)))
+
+
+def test_plain_python_rows_and_columns_are_tables(profits):
+    model = Regressor().fit(profits, "profit")
+    expected, rows = model.predict(profits), profits.to_dict("records")
+    for table in (rows, profits.to_dict("list"), dict(profits.items())):
+        np.testing.assert_allclose(model.predict(table), expected)
+    assert Regressor().fit(rows, "profit").coefficients_ == pytest.approx(model.coefficients_)
+    as_posted = {name: str(cell) for name, cell in rows[0].items()}
+    assert [*model.predict(rows[0]), *model.predict(as_posted)] == pytest.approx([expected[0]] * 2)
+    with pytest.raises(TalwegError, match="differ in length: 1, 2"):
+        model.predict({"age": [30], "city": ["Oslo", "Bern"]})

@@ -16,6 +16,7 @@ from talweg.tables.sources.frames import (
     cells_of,
     frame_source,
     matrix_source,
+    records_source,
     sparse_source,
 )
 from talweg.tables.sources.parts import Dataset, open_dataset
@@ -44,6 +45,8 @@ def _source(X: Any, expected: Collection[str], owner: str, fitted: Encoder | Non
     frame = None if isinstance(X, np.ndarray) else as_frame(X)
     names = None if fitted is None else [column.name for column in fitted.columns]
     by_position = fitted is not None and names == array_names(len(fitted.columns))
+    if frame is None and (records := records_source(X)):
+        return records
     if frame is None:
         X = np.ma.filled(X.astype(float), np.nan) if np.ma.isMaskedArray(X) else X
         X = check_array(

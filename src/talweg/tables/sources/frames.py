@@ -1,13 +1,13 @@
 """Data frames, NumPy arrays and SciPy matrices as sources."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Sized
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 import pyarrow as pa
 
-from talweg.errors import TalwegError
+from talweg.errors import TalwegError, listed
 from talweg.tables.arrow_types import family
 from talweg.tables.cells.spelled_numbers import mark_of_mixed
 from talweg.tables.sources.transposing import Transposer
@@ -39,6 +39,27 @@ def frame_source(frame: nw.DataFrame[Any], names: Sequence[str] | None = None) -
         len(frame),
         lambda name: cells_of(frame.get_column(own_names[name])),
         between=lambda start, stop: frame_source(frame[start:stop], names),
+    )
+
+
+def records_source(data: Any) -> Source | None:
+    """A dict of one row's cells or of columns, or a list of rows. None for anything else."""
+    if isinstance(data, Mapping):
+        is_row = not all(isinstance(x, Sized) and not isinstance(x, str) for x in data.values())
+        columns = {name: [x] if is_row else x for name, x in data.items()}
+    elif isinstance(data, list | tuple) and data and isinstance(data[0], Mapping):
+        names = dict.fromkeys(name for row in data for name in row)
+        columns = {name: [row.get(name) for row in data] for name in names}
+    else:
+        return None
+    if len(lengths := set(map(len, columns.values()))) > 1:
+        raise TalwegError(f"the table's columns differ in length: {listed(sorted(lengths))}")
+    cells = {str(name): column for name, column in columns.items()}
+    return Source(
+        "the table",
+        list(cells),
+        max(lengths, default=0),
+        lambda name: cells_of(np.fromiter(cells[name], object)),
     )
 
 
