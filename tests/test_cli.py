@@ -225,3 +225,15 @@ def test_more_than_two_classes_get_a_probability_each(talweg, sales, tmp_path):
     assert written.probability_Oslo.mean() > 0.8
     assert list(talweg("show", "model", "--json")["coefficients"]["age"]) == labels
     assert talweg("show", "model").stdout.splitlines()[1].split() == labels
+
+
+def test_an_estimator_writes_the_report_of_the_command(talweg, profits, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = Regressor().fit(profits, "profit")
+    model.save("model")
+    talweg("report", "model", "data.csv", "--out", "command.html")
+    model.report("method.html", "data.csv")
+    assert (tmp_path / "method.html").read_bytes() == (tmp_path / "command.html").read_bytes()
+    for table, is_measured in [((), False), ((profits, profits.profit), True)]:
+        model.report("method.html", *table)
+        assert ("RMSE" in (tmp_path / "method.html").read_text("utf-8")) == is_measured

@@ -346,3 +346,9 @@ def test_plain_python_rows_and_columns_are_tables(profits):
     assert [*model.predict(rows[0]), *model.predict(as_posted)] == pytest.approx([expected[0]] * 2)
     with pytest.raises(TalwegError, match="differ in length: 1, 2"):
         model.predict({"age": [30], "city": ["Oslo", "Bern"]})
+
+
+def test_a_target_that_is_left_among_the_features_gets_a_note(profits):
+    with pytest.warns(TalwegWarning, match="X has a column 'profit', as y is named"):
+        Regressor().fit(profits, profits.profit)
+    assert Regressor(ignore="profit").fit(profits, profits.profit).score(profits) < 0.9

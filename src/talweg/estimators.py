@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from talweg.arrays import Floats
-from talweg.errors import TalwegError, TalwegWarning
+from talweg.errors import TalwegError, TalwegWarning, quoted
 from talweg.fitting import fit_prepared
 from talweg.inputs import array_names, column_of, dataset_of, validation_pair, width_of
 from talweg.models.losses import LOSSES
@@ -68,6 +68,10 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
         self, X: Any, y: Any, sample_weight: Any, options: Options, classify: bool
     ) -> Model:
         dataset, target = self._with_target(X, y, options)
+        name = getattr(y, "name", None)
+        if isinstance(name, str) and name in dataset.names and name not in options.ignore:
+            advice = f"if that gives the answer away, drop it or call fit(X, {quoted(name)})"
+            _warn([f"X has a column {quoted(name)}, as y is named; {advice}"], stacklevel=4)
         weights = _weights(sample_weight, dataset)
         validation = None
         if (held_out := options.validation) is not None:
@@ -112,8 +116,8 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
         y = self.model_.target.name if y is None else y
         return measured(self.model_, self._gather(lambda part: part.tally, X, y, sample_weight))
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R² or accuracy. The arguments are those of `fit`."""
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """R² or accuracy. The arguments are those of `evaluate`."""
         score = self.evaluate(X, y, sample_weight)[self._headline]
         return np.nan if score is None else score
 
@@ -121,6 +125,17 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
         """Write the model file, which `talweg.load` and the command line read."""
         self._check_fitted()
         save_model(self.model_, Path(path))
+
+    def report(self, path: PathLike, X: Any = None, y: Any = None) -> None:
+        """Write the page of `talweg report`, with the accuracy on `X` if that is given."""
+        from talweg.report.writing import write_report
+
+        self._check_fitted()
+        findings, y = Findings(), self.model_.target.name if y is None else y
+        parts = None if X is None else self._scored(findings, X, y)
+        label = str(X) if isinstance(X, str | os.PathLike) else "the table"
+        write_report(self.model_, Path(path), label, parts, findings.notes)
+        _warn(findings.notes)
 
     def _html_repr(self) -> str:
         """What scikit-learn gives a notebook to show."""
@@ -167,16 +182,21 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
     ) -> list[Result]:
         """What `take` makes of each part of `X`, once it is scored."""
         self._check_fitted()
-        model, findings = self.model_, Findings()
+        findings = Findings()
+        results = list(map(take, self._scored(findings, X, y, sample_weight)))
+        _warn(findings.notes, stacklevel=4)
+        return results
+
+    def _scored(
+        self, findings: Findings, X: Any, y: Any, sample_weight: Any = None
+    ) -> Iterable[Scored]:
+        model = self.model_
         dataset = dataset_of(X, y, model.encoder.nulls, type(self).__name__, model.encoder)
         target = None if y is None else column_of(y, dataset, "y")
         weights = (
             None if sample_weight is None else column_of(sample_weight, dataset, "sample_weight")
         )
-        parts = scored_parts(model, dataset, findings, target, weights, self.memory)
-        results = list(map(take, parts))
-        _warn(findings.notes, stacklevel=4)
-        return results
+        return scored_parts(model, dataset, findings, target, weights, self.memory)
 
     def _lines(self, take: Callable[[Scored], np.ndarray], X: Any) -> np.ndarray:
         parts = self._gather(take, X)

@@ -108,11 +108,17 @@ def report(
     memory: Memory = None,
 ) -> None:
     """Write one self-contained page about a model, and about its accuracy on a table."""
-    from talweg.cli.report import write_report
     from talweg.models.storage import load_model
+    from talweg.report.writing import write_report
+    from talweg.scoring import scored_files
+    from talweg.tables.encoding.encoder import Findings
 
     check_output(out, [] if data is None else [data], model_file)
-    write_report(load_model(model_file), data, out, memory)
+    model, findings = load_model(model_file), Findings()
+    with terminal.progress_bars() as progress:
+        parts = None if data is None else scored_files(model, data, findings, memory, progress)
+        write_report(model, out, data or "", parts, findings.notes)
+    terminal.print_notes(findings.notes)
     terminal.show([f"Wrote {out}"])
 
 
