@@ -352,3 +352,10 @@ def test_a_target_that_is_left_among_the_features_gets_a_note(profits):
     with pytest.warns(TalwegWarning, match="X has a column 'profit', as y is named"):
         Regressor().fit(profits, profits.profit)
     assert Regressor(ignore="profit").fit(profits, profits.profit).score(profits) < 0.9
+
+
+def test_the_weights_are_found_as_any_other_column_is(profits):
+    table = profits.rename(columns={"age": "row_weight"})
+    model = Regressor(weight="row_weight").fit(table, "profit")
+    respelled = table.rename(columns={"row_weight": "Row Weight"})
+    assert model.evaluate(respelled) == model.evaluate(table)

@@ -402,8 +402,7 @@ def test_a_null_date_is_in_the_order_of_its_column(write):
 def test_a_feature_does_not_stand_in_for_a_role(random):
     frame = pd.DataFrame(random.uniform(1, 2, (30, 3)), columns=["W", "w", "y"])
     model, without = Regressor(weight="w").fit(frame, "y"), frame.drop(columns="w")
-    with pytest.warns(TalwegWarning, match="not weighted"):
-        loss = model.evaluate(without)["loss"]
+    loss = model.evaluate(without)["loss"]
     assert loss == pytest.approx(model.evaluate(frame.assign(w=1))["loss"])
     with pytest.raises(TalwegError, match="no column 'w'"):
         Regressor(offset="w").fit(frame, "y").predict(without)

@@ -69,7 +69,9 @@ def score_part(
     target: Column | None = None,
     sample_weight: Column | None = None,
 ) -> Scored:
-    outcomes = read_outcomes(model.target, part, target, findings.notes, sample_weight)
+    outcomes = read_outcomes(
+        model.target, part, target, model.encoder, findings.notes, sample_weight
+    )
     targets = weights = outcomes.targets
     missing = int(np.isnan(targets).sum())
     if target is not None:

@@ -12,6 +12,7 @@ from talweg.models.losses import Loss
 from talweg.tables.cells.meaning import Numbers, Reading, read_numbers
 from talweg.tables.cells.spellings import match_levels
 from talweg.tables.cells.storage_types import families
+from talweg.tables.encoding.encoder import Encoder
 from talweg.tables.levels import Levels, as_text, is_null_marker, read_levels
 from talweg.tables.notes import add_notes
 from talweg.tables.table import Column, Table
@@ -66,6 +67,7 @@ def read_outcomes(
     target: Target,
     table: Table,
     column: Column | None,
+    encoder: Encoder,
     notes: list[str],
     sample_weight: Column | None = None,
 ) -> Outcomes:
@@ -80,13 +82,9 @@ def read_outcomes(
     if column is not None:
         targets, weight = _read_target(target, column, own_notes), sample_weight
         if weight is None and target.weight and (found := table.names.find(target.weight)):
-            if found == target.weight:
-                weight = table.column(found)
-            else:  # It may be a feature, as `W` beside `w` is.
-                own_notes.append(
-                    f"the rows are not weighted; if column {quoted(found)} holds the weights, "
-                    f"name it {quoted(target.weight)} as in training"
-                )
+            # Training may have had another column of that name, as `W` beside `w`.
+            others = {target.name, *(known.name for known in encoder.columns)} - {target.weight}
+            weight = None if found in others else table.column(found)
     add_notes(notes, own_notes)
     return with_roles(targets, table, weight, target.exposure, target.offset, target.loss)
 

@@ -17,7 +17,7 @@ def held_out_shard(
 ) -> Shard:
     """The rows that count, encoded as for scoring and weighted as in training."""
     add_notes(findings.notes, part.notes)
-    outcomes = read_outcomes(encoding.target.target, part, target, findings.notes)
+    outcomes = read_outcomes(encoding.target.target, part, target, encoding.encoder, findings.notes)
     counted = outcomes.counted
     outcomes, table = outcomes.where(counted), part.where(counted)
     targets, weights = outcomes.for_loss()
