@@ -75,9 +75,7 @@ def evaluate(
             metrics = scoring.evaluate_files(model, data, spark, findings)
     terminal.print_notes(findings.notes)
     report = metrics | vars(findings)
-    terminal.show(
-        report if as_json else terminal.metric_lines(metrics, model.target.loss.reported_as)
-    )
+    terminal.show(report if as_json else terminal.metric_lines(metrics, model.target))
 
 
 @app.command()

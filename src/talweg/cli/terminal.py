@@ -5,13 +5,15 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from talweg.errors import counted
 from talweg.progress import Progress, no_progress
 
+if TYPE_CHECKING:
+    from talweg.models.target import Target
+
 _NAMES_SHOWN = 8
-_METRIC_NAMES = {"rmse": "RMSE", "mae": "MAE", "r2": "R2", "auc": "ROC AUC", "f1": "macro F1"}
 
 
 def printable(text: str) -> str:
@@ -95,15 +97,15 @@ def fit_summary(summary: Mapping[str, Any], out: Path) -> list[str]:
     return [heading, *_aligned([(name, text) for name, text in lines.items() if text], "  ")]
 
 
-def metric_lines(metrics: Mapping[str, Any], loss_name: str) -> list[str]:
-    names = _METRIC_NAMES | {"loss": loss_name}
-    return _aligned(
-        [
-            (names.get(key, key.replace("_", " ")), _figure(value))
-            for key, value in metrics.items()
-            if value or key != "rows_without_target"
-        ]
-    )
+def metric_lines(metrics: Mapping[str, Any], target: "Target") -> list[str]:
+    from talweg.models.metrics import named_metrics
+
+    shown = {key: value for key, value in metrics.items() if value or key != "rows_without_target"}
+    lines = {name: _figure(value) for name, value in named_metrics(shown, target.loss).items()}
+    if target.labels is not None:
+        for name in {"precision", "recall"} & lines.keys():
+            lines[name] += f" for {target.name}={target.labels[1]}"
+    return _aligned(list(lines.items()))
 
 
 def coefficient_lines(report: Mapping[str, Any], link: str) -> list[str]:

@@ -14,6 +14,7 @@ from talweg.models.terms import CURVATURE, TARGET, WEIGHT, into_slopes, loss_ing
 Metrics = dict[str, float | None]
 """A metric that is undefined is None."""
 
+_NAMES = {"rmse": "RMSE", "mae": "MAE", "r2": "R²", "auc": "ROC AUC", "f1": "macro F1"}
 _TILE = 1 << 14
 _MOST_RANKED = 1 << 21
 _RANKED_BITS = 14  # Of a score's mantissa, once there are more. That moves AUC by under 1e-6.
@@ -170,3 +171,9 @@ def _ranked(scores: Floats, weights: Floats) -> Floats:
 
 def _ratio(part: float, whole: float) -> float | None:
     return float(part / whole) if whole else None
+
+
+def named_metrics(metrics: Metrics, loss: Loss) -> Metrics:
+    """Under the names that a person reads."""
+    names = _NAMES | {"loss": loss.reported_as}
+    return {names.get(key, key.replace("_", " ")): value for key, value in metrics.items()}

@@ -10,6 +10,7 @@ import jinja2
 import numpy as np
 
 from talweg.errors import counted
+from talweg.models.metrics import named_metrics
 from talweg.models.model import Model
 from talweg.models.verdict import verdict
 from talweg.report.accuracy import Accuracy
@@ -20,7 +21,6 @@ from talweg.report.figures import figure, short
 
 _MOST_COLUMNS = 300
 _MOST_NOTES = 50
-_METRIC_NAMES = {"rmse": "RMSE", "mae": "MAE", "r2": "R²", "auc": "ROC AUC", "f1": "Macro F1"}
 
 
 class Measurement(NamedTuple):
@@ -164,10 +164,6 @@ def _bars(model: Model, effects: Sequence[Effect], factors: bool) -> list[Bar]:
 
 
 def _metrics(model: Model, accuracy: Accuracy) -> dict[str, str]:
-    loss = model.target.loss.reported_as
-    names = _METRIC_NAMES | {"loss": loss[0].upper() + loss[1:]}
-    return {
-        names.get(key, key.replace("_", " ").capitalize()): figure(value)
-        for key, value in accuracy.metrics.items()
-        if key != "rows_without_target"
-    }
+    shown = {key: value for key, value in accuracy.metrics.items() if key != "rows_without_target"}
+    named = named_metrics(shown, model.target.loss)
+    return {name[0].upper() + name[1:]: figure(value) for name, value in named.items()}
