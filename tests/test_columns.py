@@ -359,3 +359,16 @@ def test_the_weights_are_found_as_any_other_column_is(profits):
     model = Regressor(weight="row_weight").fit(table, "profit")
     respelled = table.rename(columns={"row_weight": "Row Weight"})
     assert model.evaluate(respelled) == model.evaluate(table)
+
+
+def test_a_later_part_settles_the_order_of_day_and_month(tmp_path):
+    days = [dt.date(2024, 3, 1 + row // 100) for row in range(1500)]
+    model, path = fit(DAYS), tmp_path / "t.csv"
+    expected = model.predict({"x": days})
+    model.set_params(memory="20KB")
+    path.write_text("x\n" + "".join(f"{day:%d/%m/%Y}\n" for day in days))
+    with pytest.warns(TalwegWarning, match="with the day first"):
+        np.testing.assert_allclose(model.predict(path), expected)
+    path.write_text("x\n" + "".join(f"{day:%d/%m/%Y}\n" for day in days[:1200]))
+    with pytest.raises(TalwegError, match=r"row 1 of .* may put the day or the month first"):
+        model.predict(path)

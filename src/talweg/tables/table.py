@@ -172,6 +172,8 @@ class Table:
     """Of a part of a dataset: the rows in the parts before it."""
     is_last: bool = True
     dataset_names: Names | None = field(default=None, repr=False)
+    all_parts: Callable[[], Iterable["Table"]] = field(default=tuple, repr=False)
+    """Reads its dataset anew."""
 
     def __post_init__(self) -> None:
         if self.rows > MAX_ROWS:

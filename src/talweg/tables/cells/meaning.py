@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from talweg.arrays import Flags, Floats
-from talweg.errors import counted, listed, quoted
+from talweg.errors import TalwegError, counted, listed, quoted
 from talweg.tables.arrow_types import family
 from talweg.tables.buffers import copy_numbers
 from talweg.tables.cells.spelled_dates import LIKE_A_DATE, YEAR_AND_MONTH, parse_dates
@@ -192,12 +192,29 @@ def read_as_trained(
         if _order_note(name, order) in earlier:
             reading = replace(trained, habits=replace(trained.habits, day_first=order))
     advice = "it held such values in training"
-    numbers = read_numbers(column, reading, notes, advice)
+    try:
+        numbers = read_numbers(column, reading, notes, advice)
+    except TalwegError:
+        is_open = reading.kind == "date" and reading.habits.day_first is None
+        if not (is_open and (settled := _as_a_later_part_shows(column, reading))):
+            raise
+        numbers = read_numbers(column, settled, notes, advice)
     if trained.habits.day_first is None and (found := numbers.reading.habits.day_first) is not None:
         notes.append(_order_note(name, found))
     if table.is_last and table.first_row and np.isnan(numbers.low):
         refuse_words(name, trained.kind, [*earlier, *notes], table.first_row + table.rows, advice)
     return numbers.values
+
+
+def _as_a_later_part_shows(column: Column, reading: Reading) -> Reading | None:
+    """With the order of day and month, which one part's dates may leave open."""
+    for part in () if column.table.is_last else column.table.all_parts():
+        if part.first_row > column.table.first_row:
+            with suppress(TalwegError):
+                found = read_numbers(part.column(column.name), reading, [], None).reading
+                if found.habits.day_first is not None:
+                    return found
+    return None
 
 
 def refuse_words(name: str, kind: str, notes: Sequence[str], cells: int, advice: str) -> None:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 from talweg.arrays import Flags
@@ -71,7 +71,8 @@ class Dataset:
         for sources, is_last in self._packed(most_bytes):
             stop = start + sum(source.rows for source in sources)
             kept = None if self.kept is None else self.kept[start:stop]
-            part = Table(sources, self.nulls, kept, first_row, is_last, self.names)
+            anew = partial(self.parts, most_bytes)
+            part = Table(sources, self.nulls, kept, first_row, is_last, self.names, anew)
             start, first_row = stop, first_row + part.rows
             yield part
 
