@@ -44,7 +44,7 @@ def frame_source(frame: nw.DataFrame[Any], names: Sequence[str] | None = None) -
 
 def records_source(data: Any) -> Source | None:
     """A dict of one row's cells or of columns, or a list of rows. None for anything else."""
-    if isinstance(data, Mapping):
+    if isinstance(data, Mapping) and not hasattr(data, "tocsr"):  # SciPy's DOK is a dict.
         is_row = not all(isinstance(x, Sized) and not isinstance(x, str) for x in data.values())
         columns = {name: [x] if is_row else x for name, x in data.items()}
     elif isinstance(data, list | tuple) and data and isinstance(data[0], Mapping):
