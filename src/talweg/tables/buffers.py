@@ -21,6 +21,16 @@ def values_of(chunk: pa.Array, dtype: Any, words: int = 1) -> np.ndarray:
     return view
 
 
+def may_hold(text: pa.Array, character: str) -> bool:
+    """Whether an ASCII character is in a chunk of strings, or under one of its nulls."""
+    _, offsets, data = text.buffers()
+    if not (len(text) and data):
+        return False
+    bounds = np.frombuffer(offsets, np.int64 if types.is_large_string(text.type) else np.int32)
+    start, stop = bounds[text.offset], bounds[text.offset + len(text)]
+    return bool((np.frombuffer(data, np.uint8)[start:stop] == ord(character)).any())
+
+
 def copy_numbers(chunk: pa.Array, out: Floats) -> None:
     """Nulls become NaN, dates become days since 1970, and times and durations become seconds."""
     if chunk.null_count == len(chunk):

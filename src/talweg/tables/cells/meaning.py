@@ -12,17 +12,18 @@ import pyarrow.compute as pc
 from talweg.arrays import Flags, Floats
 from talweg.errors import TalwegError, counted, listed, quoted
 from talweg.tables.arrow_types import family
-from talweg.tables.buffers import copy_numbers
+from talweg.tables.buffers import copy_numbers, may_hold
 from talweg.tables.cells.spelled_dates import LIKE_A_DATE, YEAR_AND_MONTH, parse_dates
 from talweg.tables.cells.spelled_numbers import (
     DIGIT,
     AmbiguousSpelling,
+    cast_numbers,
     numbers_and_mark,
     parse_numbers,
 )
 from talweg.tables.cells.storage_types import Storage, column_error, families
 from talweg.tables.cells.time_zones import days_on_clocks_of, on_clocks_of
-from talweg.tables.levels import NULL_MARKERS, Levels, as_text, flags, is_null_marker, read_levels
+from talweg.tables.levels import Levels, as_text, flags, is_null_marker, is_plain_text, read_levels
 from talweg.tables.notes import EXAMPLES, CountingNote
 from talweg.tables.table import Column
 
@@ -253,34 +254,14 @@ def _plain(column: Column, reading: Reading, allow_padding: bool) -> Numbers | N
         if family(chunk.type) in (kind, "null"):
             copy_numbers(on_clocks_of(habits.time_zone, chunk), out)
             continue
-        text = chunk.cast(pa.string())
-        if mark is None and pc.any(pc.match_substring(text, ".")).as_py():
+        text = chunk if is_plain_text(chunk.type) else chunk.cast(pa.string())
+        if mark is None and may_hold(text, "."):
             mark = "."
             if Storage.of(column).decimal_marks(habits.decimal_mark) != {mark}:
                 return None
-        if not _cast_text(text, out, column.table.nulls, allow_padding):
+        if not cast_numbers(text, out, column.table.nulls, allow_padding):
             return None
     return _checked(column, values, Reading(kind, replace(habits, decimal_mark=mark)))
-
-
-def _cast_text(text: pa.Array, out: Floats, nulls: Sequence[str], allow_padding: bool) -> bool:
-    numbers = _cast(text)
-    if numbers is None:
-        text = pc.ascii_trim_whitespace(text)
-        markers = [case(word) for word in NULL_MARKERS for case in (str.lower, str.upper)]
-        is_null = pc.is_in(text, pa.array([*markers, *nulls]))
-        numbers = _cast(pc.if_else(is_null, None, text))
-    if numbers is None:
-        return False
-    copy_numbers(numbers, out)
-    return allow_padding or not (flags(pc.starts_with(text, "0")) & (out >= 1)).any()
-
-
-def _cast(text: pa.Array) -> pa.Array | None:
-    with suppress(pa.ArrowInvalid):
-        text[:100].cast(pa.float64())  # A failing cast does not stop at the first failure.
-        return text.cast(pa.float64())
-    return None
 
 
 def _checked(column: Column, values: Floats, reading: Reading) -> Numbers:

@@ -1,7 +1,10 @@
 """Numbers as people write them: `1,234.5`, `1.234,5`, `(12)`, `$3`, `4%`."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Sequence
+from contextlib import suppress
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +12,7 @@ import pyarrow.compute as pc
 
 from talweg.arrays import Floats
 from talweg.tables.buffers import copy_numbers
-from talweg.tables.levels import flags
+from talweg.tables.levels import NULL_MARKERS, flags
 from talweg.tables.table import Mark
 
 DIGIT = r"[0-9\x{FF10}-\x{FF19}]"  # With the full-width ones. Unicode classes compile slowly.
@@ -17,6 +20,10 @@ DIGIT = r"[0-9\x{FF10}-\x{FF19}]"  # With the full-width ones. Unicode classes c
 _OTHER_MARK = {".": ",", ",": "."}
 _MONTH_AND_YEAR = re.compile(r"(0?\d|1[0-2])\.(19|20)\d\d|(19|20)\d\d\.[01]?\d")
 _VERSION = re.compile(r"\d\d?\.([0-5]?\d)?")  # Or a day and a month, or a time of day.
+_ONES = str.maketrans("23456789", "1" * 8)
+_MARKERS = [case(word) for word in NULL_MARKERS for case in (str.lower, str.upper)]
+_PROBED = 16
+_TO_FLOATS = pc.CastOptions(pa.float64())
 _REWRITES = [
     (r"\x{2212}", "-"),
     (r"^([(+-]?)\p{Sc} *| ?\p{Sc}(\)?)$", r"\1\2"),
@@ -40,41 +47,77 @@ def _pattern(mark: str) -> str:
     return rf"^-?(?:(?:\d+|{grouped})(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d+)?$"
 
 
+@lru_cache(maxsize=1 << 12)
+def _marks_fitting(cell: str) -> str | None:
+    """Those under which it is a number. None if it has neither."""
+    if "." not in cell and "," not in cell:
+        return None
+    return "".join(mark for mark in ".," if re.match(_pattern(mark), cell))
+
+
 def decimal_marks_of(columns: Sequence[Sequence[str]], separator: str) -> list[Mark]:
     """The mark of each column of a delimited file, from its first cells."""
-    point, comma = re.compile(_pattern(".")), re.compile(_pattern(","))
-    marked = [[cell for cell in cells if "." in cell or "," in cell] for cells in columns]
+    texts = ["\0".join(cells) for cells in columns]
     leads, lead, either, has_decimals = [], 0, 0, False
-    for cells in marked:
-        fits = [(bool(point.match(cell)), bool(comma.match(cell))) for cell in cells]
-        points = [cell for cell, fit in zip(cells, fits, strict=True) if fit == (True, False)]
-        leads.append(len(points) - fits.count((False, True)))
-        either += fits.count((True, True))
+    for cells, text in zip(columns, texts, strict=True):
+        # Cells that differ only in their digits, apart from zeros, fit the same marks.
+        shapes = text.translate(_ONES).split("\0") if "." in text or "," in text else []
+        fits = Counter(map(_marks_fitting, shapes))
+        leads.append(fits["."] - fits[","])
+        either += fits[".,"]
         # Dates and versions say nothing of other columns, though versions look like numbers.
-        if 2 * fits.count((False, False)) > len(fits) or (
-            points and all(map(_MONTH_AND_YEAR.fullmatch, points))
+        if 2 * fits[""] > len(shapes) - fits[None] or (
+            fits["."] and _all_points_are(_MONTH_AND_YEAR, cells)
         ):
             continue
-        may_be_versions = all(map(_VERSION.fullmatch, points))
+        may_be_versions = not fits["."] or _all_points_are(_VERSION, cells)
         has_decimals |= not may_be_versions
-        lead += leads[-1] - (len(points) if may_be_versions and separator == ";" else 0)
+        lead += leads[-1] - (fits["."] if may_be_versions and separator == ";" else 0)
     shown = None if lead == 0 else "." if lead > 0 else ","
     if separator == ",":  # Here the cells that fit both count for the point.
         shown = "," if lead + either < 0 else "."
 
-    def mark(cells: list[str], own_lead: int) -> Mark:
+    def mark(text: str, own_lead: int) -> Mark:
         own = None if own_lead == 0 else "." if own_lead > 0 else ","
         is_plain = own is not None and shown in (None, own)
         if (separator, shown) == (",", "."):
-            is_plain |= has_decimals or not any("," in cell for cell in cells)
+            is_plain |= has_decimals or "," not in text
         return Mark(shown or own, None if separator == ";" else ".", is_plain)
 
-    return list(map(mark, marked, leads))
+    return list(map(mark, texts, leads))
+
+
+def _all_points_are(form: re.Pattern[str], cells: Sequence[str]) -> bool:
+    """Whether the cells that are numbers only under a decimal point all have this form."""
+    return all(form.fullmatch(cell) for cell in cells if _marks_fitting(cell) == ".")
 
 
 def mark_of_mixed(text: pa.Array | pa.ChunkedArray) -> Mark:
     """Of numbers that were made text because some cells are: those always have a point."""
     return Mark(is_plain=not pc.any(pc.match_substring(text, ",")).as_py())
+
+
+def cast_numbers(
+    text: pa.Array, out: Floats, nulls: Sequence[str] = (), allow_padding: bool = True
+) -> bool:
+    """The quick way, for numbers as programs write them. False if any cell needs more."""
+    numbers = _cast(text)
+    if numbers is None:
+        text = pc.ascii_trim_whitespace(text)
+        is_null = pc.is_in(text, pa.array([*_MARKERS, *nulls], text.type))
+        numbers = _cast(pc.if_else(is_null, pa.scalar(None, text.type), text))
+    if numbers is None:
+        return False
+    copy_numbers(numbers, out)
+    return allow_padding or not (flags(pc.starts_with(text, "0")) & (out >= 1)).any()
+
+
+def _cast(text: pa.Array) -> pa.Array | None:
+    with suppress(pa.ArrowInvalid):
+        if len(text) > _PROBED:  # A failing cast does not stop at the first failure.
+            pc.call_function("cast", [text[:_PROBED]], _TO_FLOATS)
+        return pc.call_function("cast", [text], _TO_FLOATS)
+    return None
 
 
 def parse_numbers(text: pa.Array, file_marks: Collection[str | None]) -> Floats:

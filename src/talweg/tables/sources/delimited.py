@@ -1,6 +1,5 @@
 """CSV and other delimited text as sources. Cells stay text: `meaning` says what they are."""
 
-from collections import deque
 from collections.abc import Collection, Iterator
 from functools import partial
 from itertools import zip_longest
@@ -12,9 +11,11 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from talweg.errors import TalwegError, counted, quoted
+from talweg.tables.buffers import may_hold
 from talweg.tables.cells.spelled_numbers import decimal_marks_of
 from talweg.tables.levels import flags
 from talweg.tables.notes import CountingNote
+from talweg.tables.sources.gathering import long_chunks, source_bytes
 from talweg.tables.sources.quotes import rows_end
 from talweg.tables.sources.text import TextFile, block_size
 from talweg.tables.sources.text_layout import (
@@ -28,6 +29,7 @@ from talweg.tables.sources.text_layout import (
 from talweg.tables.table import Cells, Origin, Source
 
 _SAMPLED_CELLS = 50_000
+_ANY_BLOCK = 1 << 30  # So that Arrow does not cut a block again.
 
 
 def open_delimited(file: TextFile, head: list[bytes], expected: Collection[str]) -> Origin:
@@ -56,6 +58,12 @@ class _Reader:
     def __init__(self, file: TextFile, head: list[bytes], layout: Layout) -> None:
         self._file, self._names, self._separator = file, layout.header, layout.separator
         self._schema = pa.schema([(name, pa.string()) for name in layout.header])
+        self._reading = arrow_csv.ReadOptions(
+            use_threads=False, block_size=_ANY_BLOCK, column_names=self._names
+        )
+        self._converting = arrow_csv.ConvertOptions(
+            check_utf8=False, column_types=self._schema, null_values=[""], strings_can_be_null=True
+        )
         self._top = b"".join(head[: layout.lines_above_data])
         self._headings, self._telling = layout.headings, telling_heading(layout)
         self._sample = layout.sample[: max(2, _SAMPLED_CELLS // len(self._names))]
@@ -66,20 +74,20 @@ class _Reader:
         self._spaced = any(late_quote in line for line in head[: layout.lines_above_data + 1])
 
     def sources(self, most_bytes: int) -> Iterator[Source]:
-        """A block is held back until enough rows follow to show that it is not the table's end."""
-        size = block_size(most_bytes)
-        held: deque[tuple[pa.Table, int]] = deque()
-        first_row = rows = headers = 0
+        """Blocks are held back until enough rows follow to show that they are not the end."""
+        size = block_size(most_bytes, len(self._names))
+        held: list[pa.Table] = []
+        first_row = headers = taken = 0
         for table, _, repeated in self._blocks(size):
             headers += repeated
-            filled = rows_above_padding(table)
-            rows += len(table)
-            held.append((table, rows))
-            while filled and held[0][1] + END_ROWS <= rows - len(table) + filled:
-                passed, stop = held.popleft()
-                yield from self._source(passed, first_row, []).cut(most_bytes)
-                first_row = stop
-        end = pa.concat_tables([self._schema.empty_table(), *(table for table, _ in held)])
+            held.append(table)
+            taken += table.get_total_buffer_size()
+            if taken >= source_bytes(most_bytes) and (filled := rows_above_padding(table)):
+                rows = pa.concat_tables(held)
+                if (passed := len(rows) - len(table) + filled - END_ROWS) > 0:
+                    yield from self._source(rows[:passed], first_row, []).cut(most_bytes)
+                    held, first_row, taken = [rows[passed:]], first_row + passed, 0
+        end = pa.concat_tables(held or [self._schema.empty_table()])
         filled, label = rows_above_padding(end), self._file.label
         mark = "," if any(mark.shown == "," for mark in self._marks.values()) else "."
         kept = rows_above_total(
@@ -103,11 +111,10 @@ class _Reader:
 
     def _source(self, table: pa.Table, first_row: int, notes: list[str]) -> Source:
         def read(name: str) -> Cells:
-            chunks = [chunk for chunk in table.column(name).chunks if len(chunk)]
-            return Cells(pa.string(), lambda: chunks, False, self._marks[name])
+            return Cells(pa.string(), lambda: long_chunks(table[name]), False, self._marks[name])
 
-        label = self._file.label
-        return Source(label, self._names, len(table), read, notes, first_row, table.nbytes)
+        label, held = self._file.label, table.get_total_buffer_size()
+        return Source(label, self._names, len(table), read, notes, first_row, held)
 
     def _blocks(self, size: int) -> Iterator[_Block]:
         cut = partial(rows_end, separator=self._separator, spaced=self._spaced)
@@ -144,9 +151,7 @@ class _Reader:
         try:
             table = arrow_csv.read_csv(
                 pa.BufferReader(pa.py_buffer(text)),
-                arrow_csv.ReadOptions(
-                    use_threads=False, block_size=len(text) + 1, column_names=self._names
-                ),
+                self._reading,
                 arrow_csv.ParseOptions(
                     delimiter=self._separator,
                     quote_char=has_quotes and '"',
@@ -154,18 +159,13 @@ class _Reader:
                     newlines_in_values=has_quotes,
                     invalid_row_handler=on_ragged,
                 ),
-                arrow_csv.ConvertOptions(
-                    check_utf8=False,
-                    column_types=self._schema,
-                    null_values=[""],
-                    strings_can_be_null=True,
-                ),
+                self._converting,
             )
         except pa.ArrowInvalid:
             if ragged:
                 raise _Ragged(ragged[0]) from None
             raise
-        has_breaks = has_quotes and text.count(b"\n") > len(table)
+        has_breaks = has_quotes and _line_feeds(text) > len(table)
         data = self._without_headers(table)
         return _Block(data, self._swallowed(table) if has_breaks else {}, len(table) - len(data))
 
@@ -192,6 +192,8 @@ class _Reader:
         """A stray quote makes one cell of all rows up to the next quote, which is valid CSV."""
         found: dict[int, tuple[int, int] | None] = {}
         for at, column in enumerate(table.columns):
+            if not any(may_hold(chunk, "\n") for chunk in column.chunks):
+                continue
             has_breaks = pc.match_substring(column, "\n")
             if not len(cells := column.filter(has_breaks)):
                 continue
@@ -202,3 +204,8 @@ class _Reader:
             first = pc.index(has_breaks, True).as_py(), int(breaks[0])
             found[at] = first if whole_rows.all() else None
         return found
+
+
+def _line_feeds(text: bytearray) -> int:
+    """Several times as fast as `text.count`, and without the GIL."""
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))

@@ -39,6 +39,8 @@ def open_origins(pattern: str | os.PathLike[str], expected: Collection[str]) -> 
 def data_files(pattern: str | os.PathLike[str]) -> tuple[dict[Path, Partitions], list[str]]:
     """The files to read, in order, each with what its Hive folders say; and any notes."""
     files, others = list_files(pattern)
+    if files == [Path(pattern)]:
+        return {files[0]: {}}, []
     depth = len(_fixed_part(pattern).parts)
     files = [file for file in files if not file.is_file() or file.stat().st_size] or files
     note = (
@@ -50,8 +52,10 @@ def data_files(pattern: str | os.PathLike[str]) -> tuple[dict[Path, Partitions],
 
 def list_files(pattern: str | os.PathLike[str]) -> tuple[list[Path], list[Path]]:
     """The data files that `pattern` names, in order, and the other files in its folders."""
-    root = _fixed_part(pattern)
     path = Path(pattern).expanduser()
+    if path.is_file():
+        return [path], []
+    root = _fixed_part(pattern)
     found = [path] if path.exists() else map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
     matches = [m for m in found if not any(map(_is_bookkeeping, m.parts[len(root.parts) :]))]
     if not matches or not os.fspath(pattern):
@@ -125,6 +129,8 @@ def _partitions(folders: Sequence[str]) -> Partitions:
 def with_partitions(origin: Origin, partitions: Partitions) -> Origin:
     """Add a column for each Hive folder, `key=value`."""
     values = {key: value for key, value in partitions.items() if key not in origin.names}
+    if not values:
+        return origin
     names = [*origin.names, *values]
 
     def widened(source: Source) -> Source:
@@ -145,7 +151,7 @@ def with_partitions(origin: Origin, partitions: Partitions) -> Origin:
     def type_of(name: str) -> pa.DataType:
         return pa.string() if name in values else origin.type_of(name)
 
-    return replace(origin, names=names, sources=sources, type_of=type_of) if values else origin
+    return replace(origin, names=names, sources=sources, type_of=type_of)
 
 
 def with_notes(origin: Origin, notes: Sequence[str]) -> Origin:

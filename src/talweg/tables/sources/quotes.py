@@ -40,7 +40,9 @@ def _end_by_parity(text: bytearray, view: Integers, separator: int) -> int:
     for shift in (1, 2, 4, 8, 16, 32):
         inside ^= inside << shift
     inside[1:] ^= -np.bitwise_xor.accumulate(inside[:-1] >> 63)
-    after_mark = marks << 1 | np.insert(marks[:-1] >> 63, 0, 1)
+    after_mark = marks << 1
+    after_mark[0] |= 1
+    after_mark[1:] |= marks[:-1] >> 63
     end = text.rfind(b"\n") + 1
     is_open = int(inside[(end - 1) // 64]) >> (end - 1) % 64 & 1
     return 0 if is_open or (quotes & inside & ~after_mark).any() else end
@@ -48,7 +50,7 @@ def _end_by_parity(text: bytearray, view: Integers, separator: int) -> int:
 
 def _bits(flags: Flags) -> NDArray[np.uint64]:
     packed = np.packbits(flags, bitorder="little")
-    return np.pad(packed, (0, -len(packed) % 8)).view("<u8")
+    return np.append(packed, np.zeros(-len(packed) % 8, np.uint8)).view("<u8")
 
 
 @kernel

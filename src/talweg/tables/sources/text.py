@@ -4,7 +4,9 @@ import codecs
 import shutil
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import NoReturn, TypeVar
@@ -20,8 +22,11 @@ MAX_LINE_BYTES = 4 << 20
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # The first that fits: almost anything fits the last.
 _CHUNK_BYTES = 1 << 20
+_USUAL_BLOCK = 1 << 20  # It stays in the cache while it is parsed.
+_BLOCK_BYTES_A_COLUMN = 8 << 10  # Each column of each block has a fixed cost.
 _LARGEST_BLOCK = 8 << 20
 _HEAD_LINES = 200
+_LEAST_HEAD_BYTES = 1 << 14
 _MOST_THREADS = 8  # One thread reads and cuts the text, and cannot feed more.
 
 
@@ -38,15 +43,17 @@ def lines_end(text: bytearray) -> int:
     return text.rfind(b"\n") + 1 or text.rfind(b"\r", 0, -1) + 1
 
 
-def block_size(most_bytes: int) -> int:
+def block_size(most_bytes: int, columns: int = 1) -> int:
     """The blocks that are being parsed, at several times their size, take little of the budget."""
-    return max(1, min(_LARGEST_BLOCK, most_bytes // (32 * min(core_count(), _MOST_THREADS))))
+    quickest = min(max(_USUAL_BLOCK, columns * _BLOCK_BYTES_A_COLUMN), _LARGEST_BLOCK)
+    return max(1, min(quickest, most_bytes // (32 * min(core_count(), _MOST_THREADS))))
 
 
 class TextFile:
     def __init__(self, path: Path) -> None:
         self.label, self._path = str(path), path
         self._codec = COMPRESSIONS.get(path.suffix.lower())
+        self._encoding: str | None = None
         if not path.is_file():  # A pipe can be read only once.
             self._copy = NamedTemporaryFile(prefix="talweg-")  # noqa: SIM115
             with path.open("rb") as pipe:
@@ -56,15 +63,17 @@ class TextFile:
 
     def head(self) -> list[bytes]:
         """The first lines, with their ends."""
-        text, lines = b"", list[bytes]()
+        text, size = b"", _LEAST_HEAD_BYTES
         for chunk in self._chunks():
             text += chunk
             if text.count(0, 0, 1000) > 10:
                 raise self._not_text(text)
-            lines = text.splitlines(keepends=True)
-            if len(lines) > _HEAD_LINES or len(text) > 2 * MAX_LINE_BYTES:
-                return lines[:-1]
-        return lines
+            while size <= len(text):
+                lines = text[:size].splitlines(keepends=True)
+                if len(lines) > _HEAD_LINES or size >= 2 * MAX_LINE_BYTES:
+                    return lines[:-1]
+                size *= 2
+        return text.splitlines(keepends=True)
 
     def parsed(
         self,
@@ -78,20 +87,24 @@ class TextFile:
         `rows_end` says where the last whole row of some text ends. `parse` may raise a `Fault`.
         """
         threads = min(core_count(), _MOST_THREADS)
-        ahead: deque[tuple[int, Future[Parsed]]] = deque()
+        ahead: deque[tuple[int, Callable[[], Parsed]]] = deque()
 
         def first() -> Parsed:
-            offset, future = ahead.popleft()
+            offset, result = ahead.popleft()
             try:
-                return future.result()
+                return result()
             except Fault as fault:
                 raise self._error(offset + fault.position, str(fault)) from None
 
+        blocks = self._blocks(size, start, rows_end)
+        leading = list(islice(blocks, 2))
         with ThreadPoolExecutor(threads, thread_name_prefix="talweg") as pool:
-            for block, is_whole in self._blocks(size, start, rows_end):
-                ahead.append((start, pool.submit(parse if is_whole else _unclosed, block)))
+            for block, is_whole in chain(leading, blocks):
+                work = partial(parse if is_whole else _unclosed, block)
+                # A lone block is not worth starting a thread.
+                ahead.append((start, pool.submit(work).result if len(leading) > 1 else work))
                 start += len(block)
-                if len(ahead) > threads:
+                if len(ahead) > 2 * threads:
                     yield first()
             while ahead:
                 yield first()
@@ -143,7 +156,7 @@ class TextFile:
         decoder, offset = None, 0
         for raw in self._raw():
             if decoder is None and not raw.isascii():
-                encoding = self._encoding(raw)
+                encoding = self._encoding = self._encoding or self._encoding_of(raw)
                 decoder = codecs.getincrementaldecoder(encoding)()
             try:
                 chunk = decoder.decode(raw, final=not raw).encode() if decoder else raw
@@ -168,7 +181,7 @@ class TextFile:
                 raise TalwegError(f"{self.label} is damaged or cut off: {error}") from error
         yield b""
 
-    def _encoding(self, raw: bytes) -> str:
+    def _encoding_of(self, raw: bytes) -> str:
         import charset_normalizer
 
         end = len(raw)

@@ -7,14 +7,15 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from talweg.arrays import Floats
 from talweg.tables import names
-from talweg.tables.cells.spelled_numbers import parse_numbers
-from talweg.tables.levels import NULL_MARKERS
+from talweg.tables.cells.spelled_numbers import cast_numbers, parse_numbers
+from talweg.tables.levels import NULL_MARKERS, TEXT
 
 END_ROWS = 5
 """A row of totals is among this many last ones."""
@@ -23,6 +24,7 @@ _SAMPLE_ROWS = 100
 _MOST_TITLE_ROWS = 30
 _SEPARATORS = "\t;|,"  # In a tie the comma loses, because it also appears inside numbers.
 _NUMBER = re.compile(r"[+-]?[\d.,]+([eE][+-]?\d+)?")
+_NO_NUMBER = re.compile(r"^\D*$|[a-df-z]|\d[-/:]\d", re.IGNORECASE)  # Words and dates.
 _LONG_CELL = re.compile(r'(^|[\t;|,"])[^\t;|,"\r\n]{5000,}')
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt)( \d{4})?:?", re.IGNORECASE)
 _COMPARED_ROWS = 20
@@ -35,66 +37,84 @@ class Layout:
     header: list[str]
     lines_above_data: int
     sample: list[list[str]]
-    merit: tuple[bool, bool, int]
     headings: Sequence[str] = ()
     """The header's cells as the file has them, if it has a header."""
+
+
+class _Split(NamedTuple):
+    """The first rows under one separator."""
+
+    separator: str
+    lines: list[str]
+    rows: list[list[str]]
+    ends: list[int]
+    """The number of each row's last line."""
+    width: int
+    header_row: int
+    merit: tuple[bool, bool, int]
+    """Whether it has a wanted name, and several columns; and its rows of the usual width."""
 
 
 def find_layout(lines: list[str], expected: Collection[str]) -> Layout | None:
     """The layout of a file that begins with `lines`, or None if it is blank."""
     # Long cells say nothing of the layout, and the csv module refuses them.
-    lines = [_LONG_CELL.sub(r"\1...", line) if len(line) > 5000 else line for line in lines]
-    readings = [lines]
-    if any('\\"' in line for line in lines):  # Spark's way to write a quote in a cell.
+    limit = csv.field_size_limit()
+    lines = [_LONG_CELL.sub(r"\1...", line) if len(line) > limit else line for line in lines]
+    readings, text = [lines], "".join(lines)
+    if "\\" in text and '\\"' in text:  # Spark's way to write a quote in a cell.
         readings.append([line.replace("\\\\", "").replace('\\"', "") for line in lines])
     wanted = set(map(names.loose, expected))
-    layouts = [_layout(reading, mark, wanted) for reading in readings for mark in _SEPARATORS]
-    return max(filter(None, layouts), key=lambda layout: layout.merit, default=None)
+
+    def best(marks: Sequence[str]) -> _Split | None:
+        splits = (_split(reading, mark, wanted) for reading in readings for mark in marks)
+        return max(filter(None, splits), key=lambda split: split.merit, default=None)
+
+    # A separator that the text lacks gives one column, which cannot beat several with a name.
+    split = best([mark for mark in _SEPARATORS if mark in text])
+    if split is None or not all(split.merit):
+        split = best(_SEPARATORS)
+    return split and _layout(split, wanted)
 
 
-def _records(lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]]:
-    """The rows that are not blank, each with the number of its last line."""
+def _split(lines: list[str], separator: str, wanted: set[str]) -> _Split | None:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    try:
-        for row in reader:
-            if any(cells := [cell.strip() for cell in row]):
-                yield reader.line_num, cells
-    except csv.Error:  # Not this separator, or a fault that the full parse will name.
-        return
-
-
-def _layout(lines: list[str], separator: str, wanted: set[str]) -> Layout | None:
-    records = list(islice(_records(lines, separator), _SAMPLE_ROWS))
-    if not records:
+    rows, ends = [], []
+    with suppress(csv.Error):  # Not this separator, or a fault that the full parse will name.
+        for row in islice(filter(any, (list(map(str.strip, x)) for x in reader)), _SAMPLE_ROWS):
+            rows.append(row)
+            ends.append(reader.line_num)
+    if not rows:
         return None
-    rows = [row for _, row in records]
     widths = Counter(map(len, rows))
     width = max(widths, key=lambda width: (width > 1, widths[width], width))
     at, named = _header_row(rows, width, wanted)
-    merit = (named, width > 1, widths[width])
+    return _Split(separator, lines, rows, ends, width, at, (named, width > 1, widths[width]))
+
+
+def _layout(split: _Split, wanted: set[str]) -> Layout:
+    separator, lines, rows, ends, width, at, (named, *_) = split
     full = [row for row in rows if len(row) == width]
-    by_position = any(map(names.POSITIONAL.fullmatch, wanted))
-    is_data = len(rows[at]) != width - 1 and _begins_with_data(full)
+    by_position = not named and any(map(names.POSITIONAL.fullmatch, wanted))
     # A wanted name may be a cell of the first row by chance, as `0` or `first` may.
-    by_chance = is_data and (_repeats_a_number(full[0]) or not wanted.isdisjoint(names.ENDS))
-    if by_chance or (not named and (by_position or is_data)):
+    may_be_data = not named or _repeats_a_number(full[0]) or not wanted.isdisjoint(names.ENDS)
+    if by_position or (may_be_data and len(rows[at]) != width - 1 and _begins_with_data(full)):
         at = rows.index(full[0])
         header = [names.positional_name(index) for index in range(width)]
         if _begins_with_headings(full):
-            return Layout(separator, header, records[at][0], rows[at + 1 :], merit, full[0])
-        return Layout(separator, header, records[at - 1][0] if at else 0, rows[at:], merit)
-    header, above, sample = rows[at], records[at][0], rows[at + 1 :]
-    if not any(any(row[len(header) :]) for row in sample) and not any(header[width:]):
+            return Layout(separator, header, ends[at], rows[at + 1 :], full[0])
+        return Layout(separator, header, ends[at - 1] if at else 0, rows[at:])
+    header, above, sample = rows[at], ends[at], rows[at + 1 :]
+    if not any(header[width:]) and not any(any(row[len(header) :]) for row in sample):
         header = [*header, *[""] * width][:width]  # A separator at the end of only some lines.
     elif len(header) == width - 1 and lines[above].startswith('"'):
         header = ["", *header]  # R's write.table gives its row names no heading.
     filled = [name or f"Unnamed: {index}" for index, name in enumerate(header)]
-    return Layout(separator, filled, above, sample, merit, header)
+    return Layout(separator, filled, above, sample, header)
 
 
 def _header_row(rows: list[list[str]], width: int, wanted: set[str]) -> tuple[int, bool]:
     """The header's place under any titles, and whether it has one of the wanted names."""
-    filled = [sum(map(bool, row)) for row in rows]
+    filled = [len(row) - row.count("") for row in rows]
     wide = [at for at, row in enumerate(rows[:_MOST_TITLE_ROWS]) if len(row) >= width - 1]
     first = next((at for at in wide if filled[at] >= min(2, width)), 0)
     for at in sorted(wide, key=lambda at: len(rows[at]) < width):
@@ -161,7 +181,7 @@ def rows_above_padding(table: pa.Table) -> int:
 
     With few columns, such a row is as likely to be a real one in which every cell is missing.
     """
-    rows, step = len(table), int(table.num_columns > 3)
+    rows, step = len(table), int(table.num_columns > 3 and table[0].null_count > 0)
     while rows and step:
         tail = table[max(0, rows - step) : rows]
         if all(column.null_count == len(tail) for column in tail.columns):
@@ -183,20 +203,21 @@ def rows_above_total(
     Remarks may stand below it. The table's `blocks` are read only if there are sums to check.
     """
     width, start = end.num_columns, max(0, len(end) - END_ROWS)
-    columns = (column[start:].fill_null("").to_pylist() for column in end.columns)
-    last = [[cell.strip() for cell in row] for row in zip(*columns, strict=True)]
+    columns = (column.to_pylist() for column in end[start:].columns)
+    last = [[(cell or "").strip() for cell in row] for row in zip(*columns, strict=True)]
     for row in range(len(end) - 1, max(1 - rows_before, start - 1), -1):
         own, above = last[row - start], rows_before + row
         if not (cells := list(filter(None, own))):
             continue
         others = [*first_rows[: min(above, _COMPARED_ROWS)], *last[: row - start]]
         compared = [own, *(other for other in others if len(other) == width and other != own)]
-        text = pa.array([cell for each in compared for cell in each], pa.string())
-        values = np.nan_to_num(_numbers(text, decimal_mark)).reshape(-1, width)
-        summed = np.flatnonzero(values[0])
-        totals, sizes = values[0, summed], abs(values[1:, summed])
+        numeric = np.array([at for at in range(width) if not _NO_NUMBER.search(own[at])], int)
+        text = pa.array([each[at] or None for at in numeric.tolist() for each in compared], TEXT)
+        values = _numbers(text, decimal_mark).reshape(-1, len(compared))
+        nonzero = values[:, 0] != 0
+        summed, totals, sizes = numeric[nonzero], values[nonzero, 0], abs(values[nonzero, 1:])
         # Even terms of both signs add up to about the root of their count.
-        usual = sizes.max(axis=0, initial=0)
+        usual = sizes.max(axis=1, initial=0)
         stands_out = (usual > 0) & (abs(totals) > usual * max(2, above**0.5 / 10))
         says_so = bool(_TOTAL.fullmatch(cells[0]))
         if len(summed) and (says_so or stands_out.any()):
@@ -219,7 +240,7 @@ def _sums(
     while rows > 0:
         block = next(blocks)
         for place, at in enumerate(columns):
-            values = np.nan_to_num(_numbers(block.column(at)[:rows].combine_chunks(), decimal_mark))
+            values = _numbers(block.column(at)[:rows].combine_chunks(), decimal_mark)
             sums[place] += values.sum()
             terms[place] += np.count_nonzero(values)
         rows -= len(block)
@@ -227,11 +248,8 @@ def _sums(
 
 
 def _numbers(text: pa.Array, decimal_mark: str) -> Floats:
-    """NaN for what is no finite number."""
-    values = None
-    if decimal_mark == ".":
-        with suppress(pa.ArrowInvalid):
-            values = text.cast(pa.float64()).to_numpy(zero_copy_only=False)
-    if values is None:
+    """Zero for what is no finite number."""
+    values = np.empty(len(text))
+    if decimal_mark != "." or not cast_numbers(text, out=values):
         values = parse_numbers(text.fill_null(""), {decimal_mark})
-    return np.where(abs(values) < 1e150, values, np.nan)
+    return np.where(abs(values) < 1e150, values, 0.0)
