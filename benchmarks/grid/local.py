@@ -94,7 +94,8 @@ class Local:
         for convert in [self.as_input, *[IN_MEMORY["NumPy"]] * (self.table.shape.kind == "dense")]:
             X, y = convert(rows.features), rows.targets["squared"]
             peers = [
-                kind(rows.features, "squared", 1.0).fit(X, y) for kind in (ScikitLearn, GlumLbfgs)
+                kind(rows.features, "squared", 1.0, iterations=2).fit(X, y)
+                for kind in (ScikitLearn, GlumLbfgs)
             ]
             pairs.append(
                 (peers[0], min(peers, key=lambda peer: seconds(partial(peer.predict, X, None))))

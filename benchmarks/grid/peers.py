@@ -33,8 +33,8 @@ def read(path):
 class Peer:
     """`kinds` is a table with the features' names, types and missing cells, or a sparse matrix."""
 
-    def __init__(self, kinds, loss, l2):
-        self.loss, self.l2, self.rows = loss, l2, kinds.shape[0]
+    def __init__(self, kinds, loss, l2, iterations=1000):
+        self.loss, self.l2, self.iterations, self.rows = loss, l2, iterations, kinds.shape[0]
         names = getattr(kinds, "column_names", [])
         self.texts = [name for name in names if pa.types.is_string(kinds[name].type)]
         self.numbers = [name for name in names if name not in self.texts]
@@ -96,7 +96,7 @@ class ScikitLearn(Peer):
         learner = (
             Ridge(penalty)
             if self.loss == "squared"
-            else LogisticRegression(C=1 / penalty, max_iter=1000)
+            else LogisticRegression(C=1 / penalty, max_iter=self.iterations)
         )
         self.model = (make_pipeline(*stages, learner) if stages else learner).fit(X, y)
         self.coefficients = learner.coef_
@@ -122,7 +122,7 @@ class Glum(Peer):
             alpha=self.l2,
             l1_ratio=0,
             solver=self.solver,
-            max_iter=1000,
+            max_iter=self.iterations,
             cat_missing_method="zero",
         ).fit(self._encoded(X), y)
         self.coefficients = self.model.coef_
