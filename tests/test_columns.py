@@ -1,6 +1,7 @@
 """What columns mean in training, and how they are matched at scoring."""
 
 import datetime as dt
+import json
 from decimal import Decimal
 
 import joblib
@@ -372,3 +373,22 @@ def test_a_later_part_settles_the_order_of_day_and_month(tmp_path):
     path.write_text("x\n" + "".join(f"{day:%d/%m/%Y}\n" for day in days[:1200]))
     with pytest.raises(TalwegError, match=r"row 1 of .* may put the day or the month first"):
         model.predict(path)
+
+
+@pytest.mark.parametrize(
+    ("trained", "cells"),
+    [
+        ([1.5, 2, 4], ["4,5", "5,5"] * 50 + ["4,125"] * 900),
+        (["1,5", "2", "4"], ["1.234"] * 900 + ["4,5", "5,5", 7]),
+    ],
+    ids=["strings", "mixed"],
+)
+def test_json_lines_keep_one_decimal_mark_in_all_parts(trained, cells, tmp_path):
+    training, path = tmp_path / "t.csv", tmp_path / "t.jsonl"
+    training.write_text("x;y\n" + "".join(f"{x};{y}\n" for y, x in enumerate(trained)))
+    path.write_text("".join(json.dumps({"x": cell}) + "\n" for cell in cells))
+    model = Regressor().fit(
+        pa.table({"x": trained, "y": [0, 1, 2]}) if 2 in trained else training, "y"
+    )
+    whole = model.predict(path)
+    np.testing.assert_allclose(model.set_params(memory="20KB").predict(path), whole)

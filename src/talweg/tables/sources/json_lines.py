@@ -16,15 +16,16 @@ import pyarrow.json as arrow_json
 
 from talweg.errors import TalwegError, quoted
 from talweg.tables.arrow_types import family
-from talweg.tables.cells.spelled_numbers import mark_of_mixed
+from talweg.tables.cells.spelled_numbers import decimal_marks_of, mark_of_mixed
 from talweg.tables.sources.text import Fault, TextFile, block_size
-from talweg.tables.table import MAX_COLUMNS, POINT, Cells, Origin, Source
+from talweg.tables.table import MAX_COLUMNS, POINT, Cells, Mark, Origin, Source
 
 JSON_SUFFIXES = {".jsonl", ".ndjson"}
 
 _START = re.compile(rb'\s*(\[\s*)?\{\s*("[^"]*"\s*:|\})')
 _KEY = re.compile(rb'"([^"]*)"\s*:')
 _SURVEYED_BYTES = 1 << 20
+_MARKED_LINES = 200
 _NESTED = pa.json_()
 _MIXED = pa.large_string()  # Values of several types, each as its text.
 _TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
@@ -50,6 +51,7 @@ def open_json_lines(file: TextFile, head: list[bytes]) -> Origin:
         if len(types) > MAX_COLUMNS:
             raise TalwegError(f"{file.label} has more keys than the limit of {MAX_COLUMNS:,}")
     names = list(types)
+    marks = _marks(file, head, types)
     cells_a_byte = max(1, 8 * rows * len(names) // max(text_bytes, 1))
 
     def source(table: pa.Table, text: bytearray, first_row: int) -> Source:
@@ -57,7 +59,7 @@ def open_json_lines(file: TextFile, head: list[bytes]) -> Origin:
             if types[name] == _NESTED:  # Seldom wanted, and slow.
                 return Cells(_NESTED, lambda: [_column(list(_objects(text)), name, _NESTED)])
             chunks = table.column(name).chunks
-            mark = mark_of_mixed(table.column(name)) if types[name] == _MIXED else POINT
+            mark = marks.get(name, POINT)
             # Numbers are often put in quotes, so text means no more than in a CSV file.
             return Cells(types[name], lambda: chunks, family(types[name]) != "text", mark)
 
@@ -73,6 +75,21 @@ def open_json_lines(file: TextFile, head: list[bytes]) -> Origin:
     if not rows:
         raise TalwegError(f"{file.label} is empty")
     return Origin(file.label, names, rows, sources, types.__getitem__)
+
+
+def _marks(file: TextFile, head: list[bytes], types: Types) -> dict[str, Mark]:
+    """The decimal marks of text columns, which must not depend on where the file is cut."""
+    strings: dict[str, list[str]] = {key: [] for key in types if types[key] == pa.string()}
+    for record in _objects(bytearray().join(head[:_MARKED_LINES])) if strings else ():
+        for key in strings.keys() & record.keys():
+            strings[key] += filter(None, [record[key]])
+    marks = dict(zip(strings, decimal_marks_of(list(strings.values()), "\t"), strict=True))
+    if mixed := {key: kind for key, kind in types.items() if kind == _MIXED}:
+        for table, _ in file.parsed(partial(_parse, mixed), _SURVEYED_BYTES):
+            for key in mixed:
+                if key not in marks or marks[key].is_plain:
+                    marks[key] = mark_of_mixed(table.column(key))
+    return marks
 
 
 def _survey(text: bytearray) -> tuple[Types, int, int]:
