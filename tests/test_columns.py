@@ -392,3 +392,22 @@ def test_json_lines_keep_one_decimal_mark_in_all_parts(trained, cells, tmp_path)
     )
     whole = model.predict(path)
     np.testing.assert_allclose(model.set_params(memory="20KB").predict(path), whole)
+
+
+@pytest.mark.parametrize("memory", [None, "20KB"])
+@pytest.mark.parametrize("kind", ["int64", "float64", "string", "csv"])
+def test_eight_digits_are_a_date_if_all_of_the_column_s_are(kind, memory, tmp_path):
+    def stored(cells):
+        table = pa.table({"x": cells, "y": np.tile(Y, 10)})
+        if kind == "csv":
+            table.to_pandas().to_csv(tmp_path / "t.csv", index=False)
+            return tmp_path / "t.csv"
+        return table.set_column(0, "x", table["x"].cast(kind))
+
+    days = [None, *(DAYS * 10)[1:]]
+    digits = [day and int(f"{day:%Y%m%d}") for day in days]
+    typed, model = fit(days, np.tile(Y, 10)), Regressor(memory=memory).fit(stored(digits), "y")
+    assert model.coefficients_ == pytest.approx(typed.coefficients_, abs=1e-4)
+    np.testing.assert_allclose(typed.predict(stored(digits)), typed.predict({"x": days}))
+    amounts = Regressor(memory=memory).fit(stored([*digits[:-1], 20240132]), "y")
+    assert not amounts.summary_["dates"]

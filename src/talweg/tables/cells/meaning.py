@@ -13,7 +13,13 @@ from talweg.arrays import Flags, Floats
 from talweg.errors import TalwegError, counted, listed, quoted
 from talweg.tables.arrow_types import family
 from talweg.tables.buffers import copy_numbers, may_hold
-from talweg.tables.cells.spelled_dates import LIKE_A_DATE, YEAR_AND_MONTH, parse_dates
+from talweg.tables.cells.spelled_dates import (
+    COMPACT,
+    LIKE_A_DATE,
+    YEAR_AND_MONTH,
+    days_of_compact,
+    parse_dates,
+)
 from talweg.tables.cells.spelled_numbers import (
     DIGIT,
     AmbiguousSpelling,
@@ -95,7 +101,11 @@ def interpret(column: Column, notes: list[str], zone: str | None = None) -> Numb
         return read_levels(column)
     reading = plain_reading(storage, zone)
     if not storage.declared_text and (numbers := _plain(column, reading, allow_padding=False)):
-        return numbers
+        days = days_of_compact(numbers.values, numbers.low, numbers.high)
+        if days is None:
+            return numbers
+        dates = plain_reading(storage, zone, "date")
+        return Numbers(days, dates, float(np.nanmin(days)), float(np.nanmax(days)))
     levels = read_levels(column)
     text = _judged(storage, levels, zone, notes, column)
     return levels if text is None else replace(text.numbers(column, notes), text=levels)
@@ -107,8 +117,8 @@ def judge(storage: Storage, levels: Levels, zone: str | None, notes: list[str]) 
     return CATEGORY if text is None else text.reading()
 
 
-def plain_reading(storage: Storage, zone: str | None) -> Reading:
-    if storage.families == {"date"}:
+def plain_reading(storage: Storage, zone: str | None, kind: str = "number") -> Reading:
+    if kind == "date" or storage.families == {"date"}:
         return Reading("date", Habits(time_zone=zone or storage.time_zone))
     return Reading("number")
 
@@ -167,11 +177,13 @@ def read_numbers(column: Column, reading: Reading, notes: list[str], advice: str
     """
     found, kind = families(column), reading.kind
     if found and found <= {"number", "date"} and found != {kind}:
-        if not read_levels(column).counts[:-1].any():  # pandas makes floats of an empty column.
+        cells = read_levels(column).text
+        if not len(cells):  # pandas makes floats of an empty column.
             return _checked(column, np.full(column.table.rows, np.nan), reading)
-        types = listed({str(part.type) for part in column.parts})
-        problem = f"expected {kind}s, but its type is {types}"
-        raise column.error(f"{problem}; {advice or 'store it alike in all files'}")
+        if not flags(pc.match_substring_regex(cells, f"^{COMPACT}$")).any() or kind != "date":
+            types = listed({str(part.type) for part in column.parts})
+            problem = f"expected {kind}s, but its type is {types}"
+            raise column.error(f"{problem}; {advice or 'store it alike in all files'}")
     if numbers := _plain(column, reading, allow_padding=True):
         return numbers
     text = _Text(Storage.of(column), read_levels(column), reading.habits, column)
@@ -383,6 +395,9 @@ class _Text:
             return True
         if kind == "date" and (self._matches(f"^{YEAR_AND_MONTH}$") & ~readable).any():
             return False  # Seasons, such as 2012-13.
+        if kind == "date" and self._matches(f"^{COMPACT}$")[readable].all():  # noqa: SIM102
+            if (self.readable("number") & ~readable).any():
+                return False  # Numbers, of which some happen to spell dates.
         if kind == "date" or self.has_fractions():
             return bool(values >= 3 * min(others, (self.words & ~readable).sum() + 1))
         return bool(values >= max(_MANY_VALUES, 3 * others) and share >= 0.9)

@@ -10,7 +10,7 @@ from talweg.arrays import Floats
 from talweg.tables.buffers import copy_numbers
 from talweg.tables.cells.spelled_numbers import AmbiguousSpelling
 from talweg.tables.cells.time_zones import days_on_clocks_of, on_clocks_of
-from talweg.tables.levels import flags
+from talweg.tables.levels import as_text, flags
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = f"(?:{'|'.join(_MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?"
@@ -23,12 +23,14 @@ _DAY = (
     rf"|(?:\d\d?\.?[- ]{_MONTH}\.?|{_MONTH}\.?[- ]\d\d?),?[- ]\d\d(?:\d\d)?"
 )
 YEAR_AND_MONTH = r"(?:19|20)\d\d-\d\d"
+COMPACT = r"((?:19|20)\d\d)(\d\d)(\d\d)(?:\.0)?"
 LIKE_A_DATE = rf"(?i)\b{_MONTH}\W*\d|\d\W*{_MONTH}\b|^\d\d([-/]\d\d){{2}}$|^\d\d?/(19|20)\d\d$"
 """Also what `parse_dates` does not read."""
 _TO_THREE_FIELDS = [
     (f"^{_WEEKDAY}", ""),
     (r"^(\d\d?)([a-z]+)(\d)", r"\1 \2 \3"),
     (f"^({YEAR_AND_MONTH})$", r"\1-01"),
+    (f"^{COMPACT}$", r"\1-\2-\3"),
 ]
 _CLOCK = (
     r"(?:,?[ t](?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))? ?(?P<half>[ap]m)?"
@@ -45,11 +47,11 @@ def parse_dates(
     The dates decide the order only if `day_first` is None.
     """
     days = np.full(len(text), np.nan)
-    if not flags(pc.match_substring_regex(text, rf"(?i)\d(?:[-/., ].*|{_MONTH})\d")).any():
+    if not flags(pc.match_substring_regex(text, rf"(?i)\d(?:[-/., ].*|{_MONTH}|\d{{6}})\d")).any():
         return days, day_first  # Most categories end here, after one cheap test.
     text = pc.utf8_trim_whitespace(text)
     lower = pc.utf8_lower(text)
-    shape = f"^(?:(?:{_WEEKDAY})?(?:{_DAY}){_CLOCK}|{YEAR_AND_MONTH})$"
+    shape = f"^(?:(?:{_WEEKDAY})?(?:{_DAY}){_CLOCK}|{YEAR_AND_MONTH}|{COMPACT})$"
     shaped = flags(pc.match_substring_regex(lower, shape))
     if not shaped.any():
         return days, day_first
@@ -78,6 +80,18 @@ def parse_dates(
     found[instants] = days_on_clocks_of(zone, found[instants])
     days[shaped] = found
     return days, day_first
+
+
+def days_of_compact(numbers: Floats, low: float, high: float) -> Floats | None:
+    """The days that numbers such as 20240131 spell, if all do but the missing ones."""
+    if not 1900_00_00 < low <= high < 2100_00_00:
+        return None
+    for some in (numbers[:100], numbers):  # Amounts of this size fail at once.
+        distinct = pa.array(some, from_pandas=True).dictionary_encode(null_encoding="encode")
+        days = parse_dates(as_text(distinct.dictionary).fill_null(""), None)[0]
+        if np.isnan(days).sum() > distinct.dictionary.null_count:
+            return None
+    return days[distinct.indices.to_numpy()]
 
 
 def _may_begin_with_years(fields: pa.StructArray) -> bool:
