@@ -411,3 +411,11 @@ def test_eight_digits_are_a_date_if_all_of_the_column_s_are(kind, memory, tmp_pa
     np.testing.assert_allclose(typed.predict(stored(digits)), typed.predict({"x": days}))
     amounts = Regressor(memory=memory).fit(stored([*digits[:-1], 20240132]), "y")
     assert not amounts.summary_["dates"]
+
+
+def test_a_few_numbers_with_one_unit_get_a_note():
+    with pytest.warns(TalwegWarning, match="numbers with text attached; .* 3 levels"):
+        fit(["51kg", "60kg", "72.5kg"] * 20)
+    fit(["51kg", "60kg", "72.5kg"] * 20, categorical="x")
+    fit(["36 months", "60 months"] * 30)
+    fit(["1st", "2nd", "3rd"] * 20)

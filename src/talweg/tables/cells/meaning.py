@@ -411,7 +411,8 @@ class _Text:
 
     def doubt(self, may_refuse: bool) -> str | None:
         """What the texts look like, if that is not a category. Plain measurements are refused."""
-        if len(self.text) <= _SOME_VALUES or self.has_digit.mean() <= 0.5:
+        # Two levels fit whatever two numbers would.
+        if len(self.text) <= 2 or self.has_digit.mean() <= 0.5:
             return None
         with_unit = self._matches(_WITH_UNIT)
         units = pc.replace_substring_regex(self.text.filter(with_unit), r"[\d,. -]", "").unique()
@@ -422,9 +423,10 @@ class _Text:
                 "is a number with text attached; remove the text, or pass "
                 f"--categorical {quoted(self._name)} if these are codes",
             )
-        if self._matches(LIKE_A_DATE).mean() > 0.5:
+        are_few = len(self.text) <= _SOME_VALUES
+        if not are_few and self._matches(LIKE_A_DATE).mean() > 0.5:
             return "looks like dates, but not in a form that is read, such as YYYY-MM-DD"
-        if with_unit.mean() > 0.5 and len(units) <= _SOME_VALUES:
+        if with_unit.mean() > 0.5 and len(units) <= (1 if are_few else _SOME_VALUES):
             return "holds numbers with text attached"
         return None
 
