@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from importlib import metadata
 
 import numpy as np
 import pandas as pd
@@ -110,6 +111,7 @@ def test_a_table_with_no_rows_gets_no_predictions(talweg, profits, tmp_path):
     [
         ("fit nope.csv --target profit --out model", "no such file or folder: nope.csv"),
         ("fit data.csv --target proft --out model", "did you mean 'profit'"),
+        ("fit data.csv --target profit --out model --ignore age,city", "its own flag"),
         ("fit data.csv --target profit --out nowhere/model", "there is no folder nowhere"),
         ("fit data.csv --target profit --out data.csv", "is one of the inputs"),
         ("fit data.csv --target profit --out model --drift 1", "never moves"),
@@ -238,3 +240,14 @@ def test_an_estimator_writes_the_report_of_the_command(talweg, profits, tmp_path
     for table, is_measured in [((), False), ((profits, profits.profit), True)]:
         model.report("method.html", *table)
         assert ("RMSE" in (tmp_path / "method.html").read_text("utf-8")) == is_measured
+
+
+def test_the_version_and_the_short_help(talweg):
+    assert talweg("--version").stdout == f"talweg {metadata.version('talweg')}\n"
+    assert "--target" in talweg("fit", "-h").stdout
+
+
+def test_a_model_may_be_kept_under_a_tilde(profits, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    Regressor().fit("~/data.csv", "profit").save("~/model")
+    assert (tmp_path / "model").exists() and load("~/model").converged_

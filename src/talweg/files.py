@@ -12,6 +12,7 @@ from talweg.errors import TalwegError
 
 def check_writable(path: Path) -> None:
     """Fail before the work, not after it, if `path` cannot be written."""
+    path = path.expanduser()
     if path.exists() and not path.is_file():
         raise TalwegError(f"cannot write {path}: it exists and is not a regular file")
     if not path.parent.is_dir():
@@ -24,7 +25,7 @@ def check_writable(path: Path) -> None:
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Open a file that takes the place of `path` only once the block ends without an error."""
     check_writable(path)
-    path = path.resolve()
+    path = path.expanduser().resolve()
     draft = path.with_name(f".talweg-{secrets.token_hex(6)}.part")
     try:
         with draft.open("xb") as file:

@@ -30,6 +30,7 @@ Count = int | None
 def check_output(out: Path, tables: list[str], *other_inputs: Path) -> None:
     from talweg.tables.sources.paths import list_files
 
+    out = out.expanduser()
     check_writable(out)
     files = (file for table in tables if "://" not in table for file in list_files(table)[0])
     if out.exists() and any(map(out.samefile, [*files, *other_inputs])):

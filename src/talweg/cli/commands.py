@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+import talweg
 from talweg.cli import reproduce, terminal
 from talweg.cli.arguments import AsJson, Data, Memory, ModelFile, Spark, Texts, check_output
 from talweg.cli.fit import fit
@@ -18,7 +19,26 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="To try it: talweg tpcds --scale 0.01 --out sales; "
+    "talweg fit sales/train.parquet --target net_profit --out profit.talweg",
 )
+
+
+def _print_version(is_wanted: bool) -> None:
+    if is_wanted:
+        print(f"talweg {talweg.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
 
 app.command()(fit)
 app.add_typer(reproduce.app, name="reproduce")

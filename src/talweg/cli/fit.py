@@ -36,7 +36,7 @@ def _training(help: str, metavar: str | None = None) -> Any:
 def fit(
     context: typer.Context,
     data: Data,
-    target: Annotated[str, Option(metavar="COL", help="The column to predict.")],
+    target: Annotated[str, Option(metavar="COL", help="The column to predict, or first or last.")],
     out: Annotated[Path, Option(metavar="MODEL", help="Where to write the model.")],
     loss: Annotated[
         Text,
@@ -49,11 +49,15 @@ def fit(
     rank: Annotated[Count, _model("An fm's factors for each feature. Default: 16.")] = None,
     l2: Annotated[Text, _model("The ridge penalty. Default: auto.", "X")] = None,
     l1: Annotated[Number, _model("The lasso penalty. Default: 0.")] = None,
-    quantile: Annotated[Number, _model("For that loss. Default: 0.5.")] = None,
+    quantile: Annotated[
+        Number, _model("The one that --loss quantile predicts. Default: 0.5.")
+    ] = None,
     huber_delta: Annotated[Number, _model("In spreads of the target. Default: 1.35.")] = None,
     tweedie_power: Annotated[Number, _model("From 1 to 2. Default: 1.5.")] = None,
     weight: Annotated[Text, _columns("How much each row counts.")] = None,
-    class_weight: Annotated[Texts, _columns("balanced, or repeatable.", "LABEL=X")] = None,
+    class_weight: Annotated[
+        Texts, _columns("How much a class counts. Repeatable; or balanced.", "LABEL=X")
+    ] = None,
     exposure: Annotated[Text, _columns("The time or size that the target grows with.")] = None,
     offset: Annotated[Text, _columns("Added to each row's score.")] = None,
     ignore: Annotated[Texts, _columns("Leave a column out. Repeatable.")] = None,

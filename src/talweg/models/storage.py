@@ -63,7 +63,7 @@ def save_model(model: Model, path: Path) -> None:
 
 
 def load_model(path: Path) -> Model:
-    with path.open("rb") as file:
+    with path.expanduser().open("rb") as file:
         if file.read(len(_MAGIC)) != _MAGIC:
             raise TalwegError(f"{path} is not a talweg model")
         version = int.from_bytes(file.read(_VERSION_BYTES), "little")

@@ -66,6 +66,8 @@ class Names:
                 f"it has no header, so its columns are called column0 to {last}, "
                 "and a target may also be 'first' or 'last'"
             )
+        elif "," in wanted and all(map(self.find, wanted.split(","))):
+            hint = "give each column its own flag, or in Python a list"
         elif nearest := difflib.get_close_matches(loose(wanted), self._by_spelling, n=1):
             hint = f"did you mean {quoted(self._by_spelling[nearest[0]][0])}?"
         else:
