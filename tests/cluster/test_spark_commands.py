@@ -74,3 +74,12 @@ def test_what_is_missing_is_named_in_one_line(talweg, folder):
         address = f"sc://127.0.0.1:{deaf.getsockname()[1]}/;token=hidden"
         line = talweg(*FIT, "--spark", address, fails=True)
     assert "no Spark Connect server answers" in line and "hidden" not in line
+
+
+def test_workers_in_another_python_are_explained():
+    from py4j.protocol import Py4JError
+
+    from talweg.spark.failures import explained
+
+    failure = Py4JError("Traceback:\nModuleNotFoundError: No module named 'pyarrow'")
+    assert "set PYSPARK_PYTHON" in str(explained(failure, "read the table"))

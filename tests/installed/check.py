@@ -24,6 +24,7 @@ def main():
 
     with TemporaryDirectory(prefix="talweg-installed-") as name:
         folder = Path(name)
+        environment["PYSPARK_PYTHON"] = str(folder / "user" / "bin" / "python")
 
         def python(place, *words):
             command = [folder / place / "bin" / "python", *words]

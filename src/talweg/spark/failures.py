@@ -22,6 +22,8 @@ def explained(error: BaseException, purpose: str) -> BaseException:
         causes = re.findall(r"^\s*(?:Caused by: )?[\w.]*(?:Error|Exception): (.+)", text, re.M)
         cause = causes[-1] if causes else text.strip().partition("\n")[0]
         message = f"Spark failed to {purpose}: {cause[:_LONGEST_CAUSE]}"
+        if cause.startswith("No module named"):  # The workers run whatever python3 is on the PATH.
+            message += "; set PYSPARK_PYTHON to a Python with talweg[spark] before Spark starts"
     explanation = TalwegError(message)
     explanation.__cause__ = error
     return explanation
