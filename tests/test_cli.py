@@ -116,7 +116,7 @@ def test_a_table_with_no_rows_gets_no_predictions(talweg, profits, tmp_path):
         ("fit data.csv --target profit --out data.csv", "is one of the inputs"),
         ("fit data.csv --target profit --out model --drift 1", "never moves"),
         ("predict model data.csv --out out.xlsx", "must end in .parquet or .csv"),
-        ("predict model data.csv --out out.csv", "No such file"),
+        ("predict model data.csv --out out.csv", "error: model: No such file"),
         ("show data.csv", "not a talweg model"),
         ("tpcds --scale 0 --out sales", "scale must be"),
     ],

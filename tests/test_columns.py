@@ -419,3 +419,8 @@ def test_a_few_numbers_with_one_unit_get_a_note():
     fit(["51kg", "60kg", "72.5kg"] * 20, categorical="x")
     fit(["36 months", "60 months"] * 30)
     fit(["1st", "2nd", "3rd"] * 20)
+
+
+def test_a_first_missing_level_is_called_missing():
+    with pytest.warns(TalwegWarning, match=r"average level: '\(missing\)'"):
+        fit(["a", "b"] * 30).predict({"x": None})

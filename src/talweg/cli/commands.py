@@ -163,4 +163,6 @@ def run() -> None:
         app(prog_name="talweg")
     except (TalwegError, OSError, MemoryError) as error:
         reason = f"out of memory: {error}" if isinstance(error, MemoryError) else str(error)
+        if isinstance(error, OSError) and error.filename:
+            reason = f"{error.filename}: {error.strerror}"
         sys.exit(f"talweg: error: {terminal.printable(reason)}")

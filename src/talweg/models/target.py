@@ -18,7 +18,7 @@ from talweg.tables.notes import add_notes
 from talweg.tables.table import Column, Table
 
 NO_TARGETS = "no row has a target"
-FOR_LABELS = "for labels, use the logistic loss or softmax"
+FOR_LABELS = "for labels, use the logistic loss or softmax (in Python, a Classifier)"
 NUMBER = Reading("number")
 _LARGEST_LOG = 100.0
 

@@ -15,7 +15,7 @@ from talweg.progress import Progress, no_progress
 from talweg.tables.cells.meaning import read_as_trained
 from talweg.tables.cells.storage_types import families
 from talweg.tables.encoding.calendar import Calendar
-from talweg.tables.encoding.columns import CategoryColumn, LeftOut, NumberColumn
+from talweg.tables.encoding.columns import MISSING, CategoryColumn, LeftOut, NumberColumn
 from talweg.tables.encoding.crosses import Pairs, Product, Slopes
 from talweg.tables.encoding.matrix import Matrix, read_matrix, sparse_entries, stacked
 from talweg.tables.encoding.splines import Spline
@@ -256,7 +256,7 @@ def _encode_levels(known: CategoryColumn, column: Column, into: Filling, notes: 
     unseen, subject = 0, f"column {quoted(known.name)} has "
     for outcome, new in outcomes.items():
         if count := int(cells.counts[: len(new)][new].sum()):
-            examples = found.filter(new)[:EXAMPLES].to_pylist()
+            examples = found.filter(new)[:EXAMPLES].fill_null(MISSING).to_pylist()
             notes.append(CountingNote(subject, count, "cell", outcome, examples))
             unseen += count
     return unseen
