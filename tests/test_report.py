@@ -1,6 +1,7 @@
 """The report is one page that needs nothing else, and its figures are the model's."""
 
 import re
+import warnings
 from dataclasses import replace
 from html.parser import HTMLParser
 
@@ -11,8 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from talweg import Classifier, Regressor
-from talweg.cli.report import write_report
+from talweg import Classifier, Regressor, TalwegWarning
 from talweg.report.charts import Chart, Series
 from talweg.report.effects import largest_effects, strongest_pairs
 from talweg.report.groups import Groups
@@ -40,7 +40,8 @@ class Page(HTMLParser):
 def report(tmp_path):
     def report(estimator, frame):
         frame.to_parquet(tmp_path / "data.parquet")
-        write_report(estimator.model_, str(tmp_path / "data.parquet"), tmp_path / "page.html")
+        with warnings.catch_warnings(action="ignore", category=TalwegWarning):  # The page has them.
+            estimator.report(tmp_path / "page.html", tmp_path / "data.parquet")
         html = (tmp_path / "page.html").read_text("utf-8")
         assert not re.search(r"\b(nan|inf)\b|url\(|http:", html)
         return Page(html)
