@@ -19,8 +19,7 @@ OURS = {
     "talweg_server": "talweg, from the path, `server`",
     "talweg_frame": "talweg, from a DataFrame",
 }
-# Linear regression reads its input twice. Logistic regression caches it by itself.
-MLLIB = {"squared": "mllib_encoded_cached", "logistic": "mllib"}
+SECTIONS = ["squared", "logistic", "scaling"]
 
 
 def once(name, task):
@@ -37,7 +36,7 @@ def once(name, task):
 
 
 def against_mllib(task):
-    peer = once(MLLIB[task.loss], task)
+    peer = once("mllib", task)
     results = {f"MLlib, with {peer['blas']}": peer}
     results |= {title: once(name, task) for name, title in OURS.items()}
     rows = [
@@ -78,11 +77,11 @@ def scaling(work, task):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--work", type=Path, default=HERE.parent / "build" / "benchmarks")
-    parser.add_argument("--only", choices=[*MLLIB, "scaling"], action="append")
+    parser.add_argument("--only", choices=SECTIONS, action="append")
     arguments = parser.parse_args()
     arguments.work.mkdir(parents=True, exist_ok=True)
     by_loss = {task.loss: task for task in tasks.tpcds(arguments.work)}
-    for section in arguments.only or [*MLLIB, "scaling"]:
+    for section in arguments.only or SECTIONS:
         if section == "scaling":
             print(scaling(arguments.work, by_loss["squared"]), end="\n\n", flush=True)
         else:

@@ -4,14 +4,14 @@ Every contender first fits a small file, which starts Python workers and warms t
 """
 
 import json
-import os
 import re
 import sys
 import time
 import warnings
 from pathlib import Path
 
-from pyspark.sql import SparkSession, functions
+from pyspark.sql import functions
+from spark_peer import MLlib, session
 
 facts = {}
 
@@ -44,59 +44,21 @@ def talweg_frame(spark, target, loss):
     return fit
 
 
-def mllib(spark, target, loss, cache=False):
-    """With talweg's features: a missing number is the mean and a flag, and null is a level."""
-    from pyspark.ml import Pipeline, classification, evaluation, feature, regression
-
+def mllib(spark, target, loss):
     facts["blas"] = spark._jvm.dev.ludovic.netlib.blas.BLAS.getInstance().getClass().getSimpleName()
 
-    def read(path):
-        frame = spark.read.parquet(path)
-        texts = [name for name, kind in frame.dtypes if kind == "string"]
-        numbers = [name for name in frame.columns if name not in (*texts, target)]
-        doubles = [frame[name].cast("double") for name in (*numbers, target)]
-        flags = [frame[name].isNull().cast("double").alias(f"{name}_gap") for name in numbers]
-        return frame.select(*texts, *doubles, *flags), texts, numbers
-
     def fit(path):
-        frame, texts, numbers = read(path)
-        codes, hot = ([f"{name}_{kind}" for name in texts] for kind in ("code", "hot"))
-        filled, flags = ([f"{name}_{kind}" for name in numbers] for kind in ("filled", "gap"))
-        stages = [
-            feature.Imputer(inputCols=numbers, outputCols=filled),
-            feature.StringIndexer(inputCols=texts, outputCols=codes, handleInvalid="keep"),
-            feature.OneHotEncoder(inputCols=codes, outputCols=hot, dropLast=False),
-            feature.VectorAssembler(inputCols=[*filled, *flags, *hot], outputCol="features"),
-        ]
-        penalty = 1 / frame.count()  # From the file's footer.
-        encoder = Pipeline(stages=stages).fit(frame)
-        encoded = encoder.transform(frame).select("features", target)
-        if loss == "squared":
-            learner = regression.LinearRegression(labelCol=target, regParam=penalty)
-            judge = evaluation.RegressionEvaluator(labelCol=target, metricName="mse")
-        else:
-            # It stops far sooner than by default, and still within 0.1% of the best loss.
-            learner = classification.LogisticRegression(labelCol=target, regParam=penalty, tol=1e-4)
-            judge = evaluation.MulticlassClassificationEvaluator(labelCol=target)
-            judge.setMetricName("logLoss")
-        model = learner.fit(encoded.cache() if cache else encoded)
-        spark.catalog.clearCache()
-        return lambda test: judge.evaluate(model.transform(encoder.transform(read(test)[0])))
+        frame = spark.read.parquet(path)
+        numbers = [name for name, kind in frame.dtypes if kind != "string" and name != target]
+        peer = MLlib(target, loss, numbers, 1 / frame.count()).fit(frame)  # Counts in the footer.
+        return lambda test: peer.evaluate(spark.read.parquet(test))["loss"]
 
     return fit
 
 
-def mllib_encoded_cached(spark, target, loss):
-    return mllib(spark, target, loss, cache=True)
-
-
 def main(name, small, train, test, target, loss):
     warnings.simplefilter("ignore")
-    os.environ["PYSPARK_PYTHON"] = sys.executable
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # As Spark's guide advises: tasks fill the cores.
-    builder = SparkSession.builder.master("local[2]").config("spark.driver.memory", "6g")
-    quiet = {"spark.ui.enabled": False, "spark.ui.showConsoleProgress": False}
-    spark = builder.config(map=quiet | {"spark.driver.host": "127.0.0.1"}).getOrCreate()
+    spark = session()
     spark.range(1).select(functions.sum("id")).collect()
     began = time.perf_counter()
     fit = globals()[name](spark, target, loss)
