@@ -12,10 +12,16 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from scipy import sparse
 from shops import assert_same_optimum, shops
 
 from talweg import Classifier, Regressor, TalwegError
-from talweg.spark import engine, flows, jobs, serving, shipping
+from talweg.preparing.packing import read_part
+from talweg.preparing.request import Request
+from talweg.spark import dealing, engine, flows, jobs, preparing, serving, shipping, slots
+from talweg.tables.sources.frames import as_frame, frame_source
+from talweg.tables.table import Table
+from talweg.training.options import Options
 
 pytestmark = [pytest.mark.xdist_group("spark"), pytest.mark.filterwarnings("ignore")]
 TABLE = shops()
@@ -67,6 +73,55 @@ def test_sorted_skewed_and_empty_partitions_reach_the_optimum_and_send_little(
     assert blocks == 5 and spread_of_means < 0.01 * blocks * TABLE.profit.var()
     profiles, counts, *results = sent
     assert profiles <= 4 and counts == 5 and set(results) == {1}
+
+
+def test_a_small_table_takes_two_jobs_unless_the_driver_keeps_a_checkpoint(
+    spark, local, monkeypatch, tmp_path
+):
+    def noted(flow, purpose):
+        purposes.append(purpose)
+        return start(flow, purpose)
+
+    purposes, start = [], flows.Flow.start
+    monkeypatch.setattr(flows.Flow, "start", noted)
+    odd_name = "`unit` ${price}, it's"
+    frame = spark.createDataFrame(pa.table(TABLE.rename(columns={"unit.price": odd_name})))
+    fitted = Regressor(l2=0.001).fit(frame, "profit")
+    assert_same_optimum(fitted, local)
+    assert purposes == ["read the table", "fit the model"]
+    seconds = fitted.summary_["seconds"]
+    assert seconds["total"] == pytest.approx(seconds["read"] + seconds["train"])
+    Regressor(l2=0.001, checkpoint=tmp_path).fit(frame, "profit")
+    assert "run a round" in purposes
+
+
+def test_a_rows_hash_does_not_depend_on_its_part():
+    table = TABLE.assign(count=np.arange(len(TABLE)) % 300, gap=[None] * 50 + [1.5, 2.5] * 1_475)
+    matrix = sparse.random_array((len(table), 9), density=0.2, rng=0, format="csr")
+
+    def hashes(rows):
+        part = Table([frame_source(as_frame(table.iloc[rows]))])
+        request = Request.of(part.names, part.label, "profit", Options())
+        pack = replace(read_part(part, request)[0], matrix=matrix[rows])
+        return dealing._hashes(pack, request.features)
+
+    whole, some = hashes(np.arange(len(table))), np.arange(40)[::-1]
+    assert hashes(some).tolist() == whole[some].tolist()
+    assert np.bincount((whole % 8).astype(int)).min() > 0.8 * len(table) / 8
+
+
+def test_the_server_leaves_busy_slots_out(spark, monkeypatch):
+    monkeypatch.setattr(preparing, "_ROWS_A_WORKER", 100)
+    nap = spark.range(1, numPartitions=1).selectExpr("reflect('java.lang.Thread', 'sleep', 60000L)")
+    other_job, deadline = jobs.Job(spark, "sleep", nap.collect), time.monotonic() + 20
+    try:
+        while not slots.count_busy_slots(spark) and time.monotonic() < deadline:
+            time.sleep(0.01)
+        frame = spark.createDataFrame(pa.table(TABLE))
+        fitted = Regressor(l2=0.001, exchange="server").fit(frame, "profit")
+    finally:
+        other_job.cancel()
+    assert fitted.summary_["workers"] == 1
 
 
 def test_fewer_rows_than_partitions_or_workers(spark):
@@ -172,11 +227,11 @@ def test_a_class_that_most_partitions_lack(spark):
     assert_same_optimum(fitted, Classifier(**settings | {"exchange": "jobs"}).fit(table, "tier"))
 
 
-@pytest.mark.parametrize("exchange", ["jobs", "server"])
-def test_validation_rows_and_a_warm_start(spark, local, exchange):
+@pytest.mark.parametrize("place", [{"exchange": "jobs"}, {"exchange": "server"}, {"workers": None}])
+def test_validation_rows_and_a_warm_start(spark, local, place):
     later = TABLE[:600].replace("Lima", "Quito")
     frame, held_out = (spark.createDataFrame(pa.table(rows)) for rows in (TABLE, later))
-    given = {"validation": held_out, "warm_start": local, "exchange": exchange}
+    given = {"validation": held_out, "warm_start": local, **place}
     fitted = Regressor(**SETTINGS | given).fit(frame, "profit")
     assert_same_optimum(fitted, local)
     assert fitted.summary_["consensus_rounds"] == 0

@@ -29,7 +29,9 @@ from pyspark.ml import PipelineModel
 from pyspark.sql import SparkSession
 
 spark = SparkSession.builder.remote(sys.argv[1]).getOrCreate()
-scored = PipelineModel.load(sys.argv[2]).transform(spark.read.parquet(sys.argv[3]))
+doubling, stage = PipelineModel.load(sys.argv[2]).stages
+stage.write().overwrite().save(sys.argv[4])
+scored = stage.load(sys.argv[4]).transform(doubling.transform(spark.read.parquet(sys.argv[3])))
 print(json.dumps([row.prediction for row in scored.collect()]))
 """
 
@@ -62,7 +64,8 @@ def test_a_saved_pipeline_predicts_in_a_new_process_as_the_local_model(
     stage.setParams(l2=0.001, exchange="server")
     fitted = Pipeline(stages=[doubling, stage]).fit(spark.read.parquet(f"{tmp_path}/shops.parquet"))
     fitted.save(str(tmp_path / "pipeline"))
-    files = tmp_path / "pipeline", tmp_path / "shops.parquet"
+    files = tmp_path / "pipeline", tmp_path / "shops.parquet", tmp_path / "overwritten"
+    (files[-1] / "data").mkdir(parents=True)
     command = [sys.executable, "-c", RELOAD, connect_address, *files]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
     assert not done.returncode, done.stderr
@@ -73,7 +76,7 @@ def test_a_saved_pipeline_predicts_in_a_new_process_as_the_local_model(
 
 
 def test_cross_validation_with_sparks_evaluators(spark):
-    frame, stage = spark.createDataFrame(pa.table(CHURN)), Classifier(exchange="server")
+    frame, stage = spark.createDataFrame(pa.table(CHURN)), Classifier()
     grid = tuning.ParamGridBuilder().addGrid(stage.l2, [1e4, 0.001]).build()
     judge = evaluation.MulticlassClassificationEvaluator(metricName="logLoss")
     search = tuning.CrossValidator(
@@ -118,7 +121,7 @@ def test_vectors_fit_as_an_array_or_a_sparse_matrix_does(spark, density):
     ]
     rows = [(vector, float(y), "unused") for vector, y in zip(vectors, target, strict=True)]
     frame = spark.createDataFrame(rows, ["features", "label", "note"])
-    model = Regressor(l2=0.01, exchange="server").fit(frame)
+    model = Regressor(l2=0.01).fit(frame)
     given = matrix if density == 1 else sparse.csr_array(matrix)
     local = talweg.Regressor(l2=0.01).fit(given, target)
     assert_same_optimum(model.toLocal(), local)
@@ -166,7 +169,7 @@ def test_sparse_vectors_keep_their_size_and_leave_no_broadcast(spark, tmp_path):
         return spark.createDataFrame(rows, ["features", "label"]).coalesce(1)
 
     before = set(Path(spark.sparkContext._temp_dir).iterdir())
-    model = Regressor(l2=0.01).fit(frame(90_000))
+    model = Regressor(l2=0.01, workers=2).fit(frame(90_000))
     assert len(set(Path(spark.sparkContext._temp_dir).iterdir()) - before) <= 1
     with pytest.raises(TalwegError, match="size 64, not 90000"):
         model.evaluate(frame(64))

@@ -58,6 +58,7 @@ def on_spark(master: str, train: Path, skewed: bool) -> Iterator[Prepared]:
     """Through the parameter server, as the paper's rounds are far too short for a job each."""
     from talweg.spark import preparing
     from talweg.spark.frames import FrameInput
+    from talweg.spark.reading import scanned
     from talweg.spark.sessions import open_session
 
     with open_session(master) as spark:
@@ -65,5 +66,9 @@ def on_spark(master: str, train: Path, skewed: bool) -> Iterator[Prepared]:
         table = FrameInput(frame.repartitionByRange(WORKERS, TARGET) if skewed else frame, [])
         options = Options(workers=WORKERS, exchange="server")
         request = Request.of(table.names, table.label, TARGET, options)
-        with preparing.prepare(spark, table, request, options, no_progress, mixed=not skewed) as it:
-            yield it
+        with (
+            preparing.server_for(spark, options) as server,
+            scanned(table, request) as scan,
+            preparing.prepare(scan, server, options, no_progress, mixed=not skewed) as prepared,
+        ):
+            yield prepared

@@ -40,7 +40,7 @@ class Carrier(Protocol):
 
     def union(self, other: Self) -> Self: ...
 
-    def persisted(self) -> "Carrier": ...
+    def persisted(self) -> Self: ...
 
     def release(self) -> object: ...
 
@@ -102,19 +102,25 @@ class RddCarrier:
 
 @dataclass(frozen=True)
 class FrameCarrier:
+    """Outside Spark Connect it is only a source: what goes `through` it comes out as an RDD."""
+
     frame: DataFrame
     holds_records: bool
-    """If not, a task gets the frame's Arrow batches."""
+    """If not, a task gets the frame's one column as Arrow arrays."""
     partitions: int | None = None
 
     @property
     def spark(self) -> SparkSession:
         return self.frame.sparkSession
 
-    def through(self, task: Task) -> Self:
+    def through(self, task: Task) -> Carrier:
         on_batches = shipped(partial(_on_batches, task, self.holds_records))
         frame = self.frame.mapInArrow(on_batches, "target int, content binary")
-        return type(self)(frame, True, self.partitions)
+        if is_connect(self.spark):
+            return type(self)(frame, True, self.partitions)
+        # Asking for the RDD runs any shuffles of the frame's own query.
+        rdd = Job(self.spark, "prepare the DataFrame", lambda: frame.rdd).result()
+        return RddCarrier(self.spark, rdd)
 
     def moved(self, partitions: int) -> Self:
         return type(self)(self.frame.repartitionById(partitions, "target"), True, partitions)
@@ -122,13 +128,9 @@ class FrameCarrier:
     def union(self, other: Self) -> Self:
         return type(self)(self.frame.union(other.frame), True)
 
-    def persisted(self) -> Carrier:
-        if is_connect(self.spark):
-            self.frame.persist()
-            return self
-        # Asking for the RDD runs any shuffles of the frame's own query.
-        rdd = Job(self.spark, "prepare the DataFrame", lambda: self.frame.rdd).result()
-        return RddCarrier(self.spark, rdd).persisted()
+    def persisted(self) -> Self:
+        self.frame.persist()
+        return self
 
     def release(self) -> object:
         return self.frame.unpersist(blocking=True)
@@ -142,5 +144,5 @@ def _on_batches(
     task: Task, holds_records: bool, batches: Iterator[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
     records = ((0, cell.as_buffer()) for batch in batches for cell in batch["content"])
-    for target, content in task(records if holds_records else batches):
+    for target, content in task(records if holds_records else (batch[0] for batch in batches)):
         yield pa.record_batch({"target": pa.array([target], pa.int32()), "content": [content]})

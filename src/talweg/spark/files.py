@@ -14,13 +14,14 @@ from talweg.errors import TalwegError
 from talweg.spark.carriers import numbered
 from talweg.spark.flows import Flow
 from talweg.spark.frames import FrameInput
-from talweg.spark.inputs import Input, Part, partition_id
+from talweg.spark.inputs import Input, partition_id
 from talweg.spark.jobs import Job
 from talweg.spark.slots import count_slots
 from talweg.tables.names import Names, united
 from talweg.tables.sources.parts import Dataset, open_dataset
 from talweg.tables.sources.paths import Partitions, data_files, with_notes, with_partitions
 from talweg.tables.sources.splits import parquet_splits
+from talweg.tables.table import Table
 from talweg.tables.writing.keys import Keys
 
 Opener = Callable[[Sequence[str]], Dataset]
@@ -47,6 +48,7 @@ class PathInput:
     openers: Sequence[Opener]
     names: Names
     first_file: Dataset
+    keeps_order = True
 
     @property
     def label(self) -> str:
@@ -60,7 +62,7 @@ class PathInput:
         origins = [each for opener in self.openers if names for each in opener(nulls).origins]
         return Keys(Dataset(origins), names)
 
-    def parts(self, columns: Collection[str], hashed: bool = False) -> Flow[Part]:
+    def parts(self, columns: Collection[str]) -> Flow[Table]:
         read = partial(_parts, self.openers, self.first_file.nulls)
         return Flow(numbered(self.spark, len(self.openers)), read)
 
@@ -109,7 +111,7 @@ def _open_files(
 
 def _parts(
     openers: Sequence[Opener], nulls: Sequence[str], numbers: Iterator[object]
-) -> Iterator[Part]:
+) -> Iterator[Table]:
     for _ in numbers:
         try:
             dataset = openers[partition_id()](nulls)
@@ -118,7 +120,7 @@ def _parts(
                 f"an executor cannot open what the driver could ({error}); a path must be the "
                 "same on every machine, or else give a URI such as hdfs://... or s3a://..."
             ) from error
-        yield from ((replace(part, is_last=False), None) for part in dataset.parts(_PART_BYTES))
+        yield from (replace(part, is_last=False) for part in dataset.parts(_PART_BYTES))
 
 
 def _open_uri(spark: SparkSession, uri: str, nulls: Sequence[str], in_order: bool) -> Input:

@@ -2,6 +2,8 @@
 
 import os
 from contextlib import ExitStack
+from dataclasses import replace
+from time import perf_counter
 from typing import Any
 
 from pyspark.sql import SparkSession
@@ -9,13 +11,17 @@ from pyspark.sql import SparkSession
 from talweg.errors import TalwegError, listed, quoted
 from talweg.fitting import fit_prepared
 from talweg.models.model import Model
+from talweg.models.warm_start import earlier_model
 from talweg.preparing.request import Request
 from talweg.progress import Progress, no_progress
 from talweg.spark.files import open_input
 from talweg.spark.frames import FrameInput, named
 from talweg.spark.inputs import Input
-from talweg.spark.preparing import prepare
+from talweg.spark.one_task import fit_in_one_task, suits_one_task
+from talweg.spark.preparing import prepare, server_for
+from talweg.spark.reading import scanned
 from talweg.spark.sessions import CONFIGURED, open_session
+from talweg.spark.slots import count_slots
 from talweg.spark.vectors import Vectors, dense_width, the_vector
 from talweg.training.options import Options
 
@@ -30,16 +36,31 @@ def fit_on_spark(
     """`data` is a Spark DataFrame, which has its own session, or else a path or a URI."""
     if not isinstance(target, str):
         raise TalwegError("on Spark the target must be the name of a column")
+    options = replace(options, warm_start=earlier_model(options.warm_start))
     with ExitStack() as stack:
         spark = getattr(data, "sparkSession", None)
         spark = spark or stack.enter_context(open_session(options.spark or CONFIGURED))
-        table = _input(spark, data, target, options)
+        began, table = perf_counter(), _input(spark, data, target, options)
         target = table.resolve_target(target)
         request = Request.of(table.names, table.label, target, options, classify)
         held_out = options.validation
         validation = None if held_out is None else _input(spark, held_out, target, options, table)
-        preparing = prepare(spark, table, request, options, progress, validation)
-        return fit_prepared(preparing, options, progress)
+        count_slots(spark)  # Waits for a first executor, under that wait's own limit.
+        server = stack.enter_context(server_for(spark, options))
+        progress("Reading", 0, None)
+        scan = stack.enter_context(scanned(table, request, validation))
+        if suits_one_task(scan, options):
+            model = fit_in_one_task(scan, options, progress)
+        else:
+            model = fit_prepared(prepare(scan, server, options, progress), options, progress)
+        return _having_taken(model, perf_counter() - began)
+
+
+def _having_taken(model: Model, total: float) -> Model:
+    """The fit's own clock starts after the scan."""
+    seconds = model.summary["seconds"]
+    seconds = {**seconds, "read": total - seconds["train"], "total": total}
+    return replace(model, summary={**model.summary, "seconds": seconds})
 
 
 def _input(

@@ -71,7 +71,13 @@ class Flow(Generic[Item]):
 
         Job(stored.spark, purpose, fetch).result()
 
+    def staged(self) -> "Flow[Item]":
+        """The same items after a task of their own, by when Spark has planned the partitions."""
+        return Flow(self._stored(), _unpickled)
+
     def _stored(self) -> Carrier:
+        if self.task is _unpickled:
+            return self.carrier
         return self.carrier.through(self.map(_pickled).task)
 
 

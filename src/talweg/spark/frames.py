@@ -4,15 +4,14 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-import numpy as np
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame, functions
 from pyspark.sql.pandas.types import to_arrow_type
-from pyspark.sql.types import AtomicType, DataType, StringType, VariantType
+from pyspark.sql.types import StringType
 
 from talweg.spark.carriers import FrameCarrier
 from talweg.spark.flows import Flow
-from talweg.spark.inputs import Part, partition_id
+from talweg.spark.inputs import partition_id
 from talweg.spark.texts import joined, parted
 from talweg.spark.vectors import Vectors
 from talweg.spark.zones import with_known_zone
@@ -25,7 +24,17 @@ _PART_BYTES = 1 << 26
 
 
 def named(name: str) -> Column:
-    return functions.col(f"`{name.replace('`', '``')}`")
+    return functions.col(_in_backticks(name))
+
+
+def _in_backticks(name: str) -> str:
+    return f"`{name.replace('`', '``')}`"
+
+
+def _in_sql(name: str) -> str:
+    """Spark's parser would take `${...}` for a variable, even between backticks."""
+    quoted = _in_backticks(name)
+    return f"identifier(string(x'{quoted.encode().hex()}'))" if "${" in name else quoted
 
 
 def as_spark_compares(frame: DataFrame) -> Callable[[str], str]:
@@ -36,7 +45,7 @@ def as_spark_compares(frame: DataFrame) -> Callable[[str], str]:
 
 @dataclass(frozen=True)
 class Reader:
-    """Makes tables of the Arrow data that Spark sends for `columns`."""
+    """Makes tables of the Arrow data that Spark sends for `column`."""
 
     names: Sequence[str]
     texts: Sequence[str]
@@ -46,20 +55,20 @@ class Reader:
     vectors: Vectors | None
     typed: bool
 
-    def columns(self) -> list[Column]:
-        """Under plain names, as Spark trips over dots."""
-        columns = [named(name).alias(f"c{at}") for at, name in enumerate(self.names)]
+    def column(self) -> Column:
+        """One struct, written in SQL, as each call that builds a column is a trip to the JVM."""
+        fields = [f"{_in_sql(name)} as c{at}" for at, name in enumerate(self.names)]
         if self.texts:
-            columns.append(joined([named(name) for name in self.texts]).alias("texts"))
+            fields.append(f"{joined(list(map(_in_sql, self.texts)))} as texts")
+        struct = functions.expr(f"struct({', '.join(fields) or '0 as nothing'})")
         if self.vectors:
-            columns.append(functions.unwrap_udt(named(self.vectors.name)).alias("vectors"))
-        return columns or [functions.lit(0).alias("nothing")]
+            return struct.withField("vectors", functions.unwrap_udt(named(self.vectors.name)))
+        return struct
 
-    def parts(self, batches: Iterator[pa.RecordBatch]) -> Iterator[Part]:
+    def parts(self, structs: Iterable[pa.StructArray]) -> Iterator[Table]:
         label, first_row = f"partition {partition_id()} of {self.label}", 0
-        for cells in _gathered(batches):
-            hashes = np.asarray(cells["hash"]) if "hash" in cells.column_names else None
-            yield self._table(cells, label, first_row), hashes
+        for cells in _gathered(map(pa.RecordBatch.from_struct_array, structs)):
+            yield self._table(cells, label, first_row)
             first_row += len(cells)
 
     def _table(self, cells: pa.Table, label: str, first_row: int) -> Table:
@@ -95,6 +104,7 @@ class FrameInput:
     vectors: Vectors | None = None
     label: str = "the DataFrame"
     typed: bool = True
+    keeps_order = False
 
     @cached_property
     def names(self) -> Names:
@@ -127,17 +137,7 @@ class FrameInput:
         others = [name for name in names if not isinstance(kinds[name], StringType)]
         return Reader(others, texts, self.label, self.nulls, self.vectors, self.typed)
 
-    def parts(self, columns: Collection[str], hashed: bool = False) -> Flow[Part]:
+    def parts(self, columns: Collection[str]) -> Flow[Table]:
         reader = self.reader(columns)
-        sent = self.frame.select(reader.columns())
-        if hashed:
-            content = [
-                x.name for x in sent.schema if x.name == "vectors" or _is_hashable(x.dataType)
-            ]
-            sent = sent.withColumn("hash", functions.xxhash64(functions.lit(0), *content))
+        sent = self.frame.select(reader.column().alias("row"))
         return Flow(FrameCarrier(sent, holds_records=False), reader.parts)
-
-
-def _is_hashable(kind: DataType) -> bool:
-    """Talweg refuses the others in its own words, which it could not if Spark did so first."""
-    return isinstance(kind, AtomicType) and not isinstance(kind, VariantType)

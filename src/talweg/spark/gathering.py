@@ -26,8 +26,8 @@ class Summary(Generic[Content]):
 
 def gather(flow: Flow[Any], merge: Merge[Content], purpose: str) -> Content | None:
     """The merged summaries among the items of `flow`, if it has any."""
-    summaries = flow.map(_contents)
-    if (flow.carrier.partitions or MOST_FETCHED + 1) > MOST_FETCHED:
+    summaries = flow.map(_contents).staged()
+    if (summaries.carrier.partitions or MOST_FETCHED + 1) > MOST_FETCHED:
         summaries = summaries.shuffled(MOST_FETCHED, _addressed).map(partial(merged, merge))
     return next(merged(merge, iter(summaries.start(purpose).result())), None)
 

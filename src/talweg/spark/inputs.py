@@ -5,14 +5,10 @@ from typing import Protocol
 
 from pyspark import TaskContext
 
-from talweg.arrays import Integers
 from talweg.spark.flows import Flow
 from talweg.tables.names import Names
 from talweg.tables.table import Table
 from talweg.tables.writing.keys import Keys
-
-Part = tuple[Table, Integers | None]
-"""Some rows, and if their order can change between readings, a hash of each one's content."""
 
 
 class Input(Protocol):
@@ -22,12 +18,16 @@ class Input(Protocol):
     @property
     def label(self) -> str: ...
 
+    @property
+    def keeps_order(self) -> bool:
+        """Whether a partition that is read again has its rows in the same order."""
+
     def resolve_target(self, wanted: str) -> str: ...
 
     def keys(self, names: Collection[str]) -> Keys:
         """What carries these columns through to the predictions."""
 
-    def parts(self, columns: Collection[str], hashed: bool = False) -> Flow[Part]:
+    def parts(self, columns: Collection[str]) -> Flow[Table]:
         """They have at least these of the `names`, and any sparse features."""
 
 

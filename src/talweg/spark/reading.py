@@ -1,81 +1,111 @@
-"""The one scan of the raw rows: each task packs and profiles its parts, and cuts them in pieces."""
+"""The one scan of the raw rows: each task packs and profiles its parts, and Spark caches them."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from talweg.arrays import Integers
 from talweg.errors import TalwegError
 from talweg.preparing.encoding import Encoding
 from talweg.preparing.packing import Profile, merge_profiles, read_part, settle
 from talweg.preparing.request import Request
-from talweg.preparing.targets import read_targets
 from talweg.preparing.validation import held_out_shard
-from talweg.spark.dealing import TRAINING, VALIDATION, Piece, cut
 from talweg.spark.flows import Flow
-from talweg.spark.gathering import Summary, gather
-from talweg.spark.inputs import Input, Part, partition_id
+from talweg.spark.gathering import Summary, gather, without_summaries
+from talweg.spark.inputs import Input
 from talweg.spark.scoring import merge_findings, scored_columns
 from talweg.tables.encoding.encoder import Findings
+from talweg.tables.encoding.packs import Pack
+from talweg.tables.rows import Shard
+from talweg.tables.table import Table
 from talweg.threads import Threads
 
+_HeldOut = tuple[int, Findings]
+"""The count of the validation rows, and what reading them turned up."""
 
-def read_training(
-    table: Input, request: Request, hands: int, seed: int, caches: ExitStack
-) -> tuple[Encoding, Flow[Any]]:
+
+@dataclass(frozen=True)
+class Scan:
+    """A fit's tables in Spark's cache, in the partitions that they were read in."""
+
+    encoding: Encoding
+    tables: Sequence[Flow[Any]]
+    """The training rows as packs, then any validation rows as shards."""
+    cells: int
+    """About how many all those rows have when they are encoded."""
+    keeps_order: bool
+    """As `Input.keeps_order`, of the training rows."""
+    release: Callable[[], None]
+    """Frees the cache early."""
+
+
+@contextmanager
+def scanned(table: Input, request: Request, validation: Input | None = None) -> Iterator[Scan]:
+    with ExitStack() as caches:
+        encoding, profile, packs = _read_training(table, request, caches)
+        tables, rows = [packs], profile.rows
+        if validation:
+            held_out_rows, shards = _read_validation(validation, encoding, caches)
+            tables, rows = [packs, shards], rows + held_out_rows
+        encoder, entries = encoding.encoder, profile.matrix.entries if profile.matrix else 0
+        a_row = sum(term.size for term in encoder.dense) + len(encoder.coded) + len(encoder.sparse)
+        cells = rows * (1 + a_row) + entries * rows // profile.rows
+        contents = [flow.map(without_summaries) for flow in tables]
+        yield Scan(encoding, contents, cells, table.keeps_order, caches.close)
+
+
+def _read_training(
+    table: Input, request: Request, caches: ExitStack
+) -> tuple[Encoding, Profile, Flow[Any]]:
     """The table is read again only if its parts dispute what a column means."""
     target = request.target
     roles = filter(None, (target.name, target.weight, target.exposure, target.offset))
-    parts = table.parts([*request.features, *roles], hashed=True)
-    outcome: Request | Encoding = request
-    while isinstance(outcome, Request):
+    parts = table.parts([*request.features, *roles])
+    while True:
         caches.close()
-        pieces = caches.enter_context(parts.map(partial(_pack, outcome, hands, seed)).cached())
-        profile = gather(pieces, merge_profiles, "read the table")
+        packs = caches.enter_context(parts.map(partial(_pack, request)).cached())
+        profile = gather(packs, merge_profiles, "read the table")
         if profile is None:
             raise TalwegError(f"{table.label} has no rows")
-        outcome = settle(profile, outcome)
-    return outcome, pieces
+        if isinstance(outcome := settle(profile, request), Encoding):
+            return outcome, profile, packs
+        request = outcome
 
 
-def _pack(
-    request: Request, hands: int, seed: int, parts: Iterator[Part]
-) -> Iterator[Piece | Summary[Profile]]:
-    source = partition_id()
+def _pack(request: Request, parts: Iterator[Table]) -> Iterator[Pack | Summary[Profile]]:
     profiles: list[Profile] = []
-    for index, (part, hashes) in enumerate(parts):
+    for part in parts:
         pack, profile = read_part(part, request, most_threads=1)
         profiles = [merge_profiles([*profiles, profile])]
-        lots: Integers
-        if hashes is None:
-            lots = np.random.default_rng([seed, source, index]).integers(hands, size=pack.rows)
-        elif pack.rows < part.rows:
-            lots = hashes[read_targets(part, request.target, None, tentative=True)[1].kept]
-        else:
-            lots = hashes
-        for hand, rows in cut(pack, lots, hands):
-            yield Piece.of(TRAINING, source, index, hand, rows)
+        if pack.rows:
+            yield pack
     yield from map(Summary, profiles)
 
 
-def read_validation(table: Input, encoding: Encoding, caches: ExitStack) -> Flow[Any]:
-    """Pieces that are encoded shards. What the reading turns up joins the encoding's notes."""
+def _read_validation(table: Input, encoding: Encoding, caches: ExitStack) -> tuple[int, Flow[Any]]:
+    """What the reading turns up joins the encoding's notes."""
     columns = scored_columns(table, encoding.encoder, encoding.target.target, with_target=True)
-    pieces = caches.enter_context(table.parts(columns).map(partial(_encode, encoding)).cached())
-    findings = gather(pieces, merge_findings, "read the validation rows") or Findings()
+    shards = caches.enter_context(table.parts(columns).map(partial(_encode, encoding)).cached())
+    rows, findings = gather(shards, _merge_held_out, "read the validation rows") or (0, Findings())
+    if not rows:
+        raise TalwegError(f"{table.label} has no row with a target to validate on")
     encoding.notes.extend(f"in the validation data, {note}" for note in findings.notes)
-    return pieces
+    return rows, shards
 
 
-def _encode(encoding: Encoding, parts: Iterator[Part]) -> Iterator[Piece | Summary[Findings]]:
-    findings = Findings()
-    for index, (part, _) in enumerate(parts):
+def _encode(encoding: Encoding, parts: Iterator[Table]) -> Iterator[Shard | Summary[_HeldOut]]:
+    rows, findings = 0, Findings()
+    for part in parts:
         column = part.column(encoding.target.target.name)
         with Threads(part.rows, 1) as threads:
             shard = held_out_shard(encoding, part, column, threads, findings)
         if shard.stop:
-            yield Piece.of(VALIDATION, partition_id(), index, 0, shard)
-    yield Summary(findings)
+            rows += shard.stop
+            yield shard
+    yield Summary((rows, findings))
+
+
+def _merge_held_out(parts: Sequence[_HeldOut]) -> _HeldOut:
+    rows, findings = zip(*parts, strict=True)
+    return sum(rows), merge_findings(findings)

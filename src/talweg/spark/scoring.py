@@ -17,10 +17,11 @@ from talweg.scoring import measured, score_part
 from talweg.spark.files import is_uri, open_input
 from talweg.spark.frames import FrameInput
 from talweg.spark.gathering import Summary, gather, merged, without_summaries
-from talweg.spark.inputs import Input, Part
+from talweg.spark.inputs import Input
 from talweg.spark.sessions import open_session
 from talweg.spark.vectors import Vectors
 from talweg.tables.encoding.encoder import Encoder, Findings
+from talweg.tables.table import Table
 from talweg.tables.writing.keys import Keys
 from talweg.tables.writing.output import Write
 
@@ -77,9 +78,9 @@ def evaluate(model: Model, table: Input, findings: Findings) -> Metrics:
     return measured(model, [found[0]])
 
 
-def _tally(model: Model, parts: Iterator[Part]) -> Iterator[Summary[Evaluation]]:
+def _tally(model: Model, parts: Iterator[Table]) -> Iterator[Summary[Evaluation]]:
     def evaluations() -> Iterator[Evaluation]:
-        for part, _ in parts:
+        for part in parts:
             findings, target = Findings(), part.column(model.target.name)
             yield score_part(model, part, findings, target).tally, findings
 
@@ -115,8 +116,8 @@ def predict_files(
     return rows
 
 
-def _predictions(model: Model, keys: Keys, parts: Iterator[Part]) -> Iterator[Any]:
+def _predictions(model: Model, keys: Keys, parts: Iterator[Table]) -> Iterator[Any]:
     findings = Findings()
-    for part, _ in parts:
+    for part in parts:
         yield keys.beside(part, score_part(model, part, findings).predictions)
     yield Summary(findings)

@@ -15,17 +15,17 @@ from talweg.engines.flight.server import Invitation, ParameterServer, serving
 from talweg.engines.spill import Spill
 from talweg.errors import TalwegError, counted
 from talweg.spark.carriers import numbered
-from talweg.spark.dealing import TABLES, Block
+from talweg.spark.dealing import HELD_IN_MEMORY, TABLES, Block
 from talweg.spark.flows import Flow
 from talweg.spark.inputs import partition_id
 from talweg.spark.jobs import JOIN_TIMEOUT, ROUND_TIMEOUT, seconds_for
 from talweg.spark.sessions import endpoint_of, is_connect, route_to
+from talweg.spark.slots import count_slots, is_local
 from talweg.tables.rows import Shard
 
 SERVER_HOST = "spark.talweg.serverHost"
 _ANY_ADDRESS = ("0.0.0.0", "::", "[::]")
 _LEAVING_SECONDS = 2.0
-_HELD_IN_MEMORY = 1 << 28  # The other blocks are mapped from a file, which the system caches.
 
 
 def check_slots(spark: SparkSession, workers: int, slots: int) -> None:
@@ -38,8 +38,10 @@ def check_slots(spark: SparkSession, workers: int, slots: int) -> None:
 
 
 @contextmanager
-def driver_server(spark: SparkSession) -> Iterator[ParameterServer]:
+def driver_server(spark: SparkSession, workers: int | None) -> Iterator[ParameterServer]:
     """An executor tries the route at once, before any time goes into reading the table."""
+    if workers and is_local(spark):
+        check_slots(spark, workers, count_slots(spark))
     patience = Patience(
         any_wait=seconds_for(spark, ROUND_TIMEOUT), joining=seconds_for(spark, JOIN_TIMEOUT)
     )
@@ -89,7 +91,7 @@ def engines(
 def _work(invitation: Invitation, blocks: Iterator[Block]) -> Iterator[None]:
     worker = partition_id()
     holdings: dict[int, list[list[Shard]]] = defaultdict(lambda: [[] for _ in TABLES])
-    with Spill[Block](_HELD_IN_MEMORY) as held:
+    with Spill[Block](HELD_IN_MEMORY) as held:
         for block in blocks:
             held.add(block)
         for table, owner, shard in held:

@@ -27,6 +27,14 @@ def count_slots(spark: SparkSession) -> int:
     return max(1, (partition + 1) // int(spark.conf.get("spark.task.cpus", None) or 1))
 
 
+def count_busy_slots(spark: SparkSession) -> int:
+    """Those that run a task at this moment. Spark Connect does not tell."""
+    if is_connect(spark):
+        return 0
+    tasks = spark.sparkContext._jsc.sc().taskScheduler().runningTasksByExecutors()
+    return sum(map(int, tasks.values().mkString(" ").split()))
+
+
 def _registered_slots(spark: SparkSession) -> int:
     context = spark.sparkContext._jsc.sc()
     return context.maxNumConcurrentTasks(context.resourceProfileManager().defaultResourceProfile())

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark.sql import Column, functions
 
 from talweg.errors import TalwegError
 
@@ -17,10 +16,11 @@ _CELLS_AT_ONCE = 1 << 19  # Their bounds and codes stay in the cache.
 _FEWEST_ROWS = 4_096
 
 
-def joined(texts: Sequence[Column]) -> Column:
-    end, null = (functions.lit(mark).cast("string") for mark in (_END, _NULL))
-    cells = [functions.coalesce(text.cast("string"), null) for text in texts]
-    return functions.call_function("concat_ws", end, *cells, functions.lit("")).cast("binary")
+def joined(texts: Sequence[str]) -> str:
+    """From SQL to SQL."""
+    end, null = (f"string(x'{mark.hex()}')" for mark in (_END, _NULL))
+    cells = (f"coalesce(string({text}), {null})" for text in texts)
+    return f"binary(concat_ws({end}, {', '.join(cells)}, ''))"
 
 
 def parted(rows: pa.ChunkedArray, count: int, label: str) -> Iterator[Sequence[pa.Array]]:

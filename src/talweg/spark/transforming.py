@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame, functions
+from pyspark.sql import Column, DataFrame, functions
 from pyspark.sql.pandas.functions import arrow_udf
 from pyspark.sql.pandas.types import from_arrow_schema
 
@@ -27,8 +27,6 @@ _EXACT_IN_A_DOUBLE = 2**53
 
 def with_predictions(model: Model, table: FrameInput, columns: Mapping[str, str]) -> DataFrame:
     """`columns` names the column for each output. An empty name leaves that output out."""
-    from pyspark.ml.functions import array_to_vector
-
     reader = table.reader(scored_columns(table, model.encoder, model.target, with_target=False))
     labels, fields = _labels(model), [("prediction", pa.float64())]
     if labels is not None:
@@ -37,14 +35,16 @@ def with_predictions(model: Model, table: FrameInput, columns: Mapping[str, str]
     # Spark tells the kind of a function by its type hints.
     task.__annotations__ = dict.fromkeys(task.__annotations__, Iterator[pa.Array])
     score = arrow_udf(task, from_arrow_schema(schema))  # type: ignore[call-overload]
-    frame = table.frame.withColumn(_OUTPUTS, score(functions.struct(*reader.columns())))
-    for output, name in columns.items():
-        if name:
-            value = functions.col(_OUTPUTS)[output]
-            frame = frame.withColumn(
-                name, array_to_vector(value) if output in _PER_CLASS else value
-            )
-    return frame.drop(_OUTPUTS)
+    frame = table.frame.withColumn(_OUTPUTS, score(reader.column()))
+    values = {name: _column(output) for output, name in columns.items() if name}
+    return frame.withColumns(values).drop(_OUTPUTS)
+
+
+def _column(output: str) -> Column:
+    from pyspark.ml.functions import array_to_vector
+
+    value = functions.col(_OUTPUTS)[output]
+    return array_to_vector(value) if output in _PER_CLASS else value
 
 
 def _labels(model: Model) -> pa.Array | None:
@@ -63,7 +63,7 @@ def _outputs(
     model: Model, reader: Reader, schema: pa.Schema, structs: Iterator[pa.StructArray]
 ) -> Iterator[pa.StructArray]:
     findings, labels = Findings(), _labels(model)
-    for part, _ in reader.parts(map(pa.RecordBatch.from_struct_array, structs)):
+    for part in reader.parts(structs):
         scored = score_part(model, part, findings)
         arrays = [pa.array(scored.means[0])] if labels is None else _classes(scored, labels)
         yield pa.StructArray.from_arrays(arrays, fields=list(schema))
