@@ -13,6 +13,7 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
+import picture
 import pyarrow.csv as arrow_csv
 import pyarrow.parquet as pq
 import tasks
@@ -48,13 +49,16 @@ def middle(runs, figure=lambda run: run["wall"]):
 
 
 def peers(arguments):
-    rows = []
+    rows, pictured = [], {}
     for task in [*tasks.tpcds(arguments.work), *tasks.narrow(arguments.work)]:
         prepare_text(task)
         once("talweg", task)  # Fills the kernel cache and the page cache.
         # In turns, so that a slow spell of the machine falls on all alike.
         turns = [{n: once(n, task) for n in ["talweg", *PEERS]} for _ in range(arguments.repeats)]
         results = {name: middle([turn[name] for turn in turns]) for name in turns[0]}
+        if task.title.startswith("TPC-DS"):
+            walls = {PEERS.get(name, name): result["wall"] for name, result in results.items()}
+            pictured[f"{task.title} loss, 2.2 million rows"] = walls
         for name, result in results.items():
             rows.append(
                 [
@@ -68,6 +72,7 @@ def peers(arguments):
                     f"{result['peak_mb']:,.0f}",
                 ]
             )
+    picture.draw(pictured)
     times = ["Fit, s", "Times ours", "Loading, s"]
     return markdown(["Task", "Library", *times, "Test loss", "Against glum", "Peak MB"], rows)
 
