@@ -396,7 +396,7 @@ def test_json_lines_keep_one_decimal_mark_in_all_parts(trained, cells, tmp_path)
 
 @pytest.mark.parametrize("memory", [None, "20KB"])
 @pytest.mark.parametrize("kind", ["int64", "float64", "string", "csv"])
-def test_eight_digits_are_a_date_if_all_of_the_column_s_are(kind, memory, tmp_path):
+def test_eight_digits_may_be_a_date(kind, memory, tmp_path):
     def stored(cells):
         table = pa.table({"x": cells, "y": np.tile(Y, 10)})
         if kind == "csv":
@@ -409,12 +409,15 @@ def test_eight_digits_are_a_date_if_all_of_the_column_s_are(kind, memory, tmp_pa
     typed, model = fit(days, np.tile(Y, 10)), Regressor(memory=memory).fit(stored(digits), "y")
     assert model.coefficients_ == pytest.approx(typed.coefficients_, abs=1e-4)
     np.testing.assert_allclose(typed.predict(stored(digits)), typed.predict({"x": days}))
-    amounts = Regressor(memory=memory).fit(stored([*digits[:-1], 20240132]), "y")
-    assert not amounts.summary_["dates"]
+    amounts = Regressor(memory=memory).fit(stored([*digits[:-3], 0, 20240132, 20240133]), "y")
+    assert list(amounts.summary_["categories" if kind == "string" else "numbers"]) == ["x"]
+    with_marker = stored([*digits[:-2], 20240101, 99999999])
+    with pytest.raises(TalwegError, match=r"row 600 .*'99999999(\.0)?' is not a date .* --null"):
+        Regressor(memory=memory).fit(with_marker, "y")
 
 
 def test_a_few_numbers_with_one_unit_get_a_note():
-    with pytest.warns(TalwegWarning, match="numbers with text attached; .* 3 levels"):
+    with pytest.warns(TalwegWarning, match=r"numbers with text attached; .* 3 levels"):
         fit(["51kg", "60kg", "72.5kg"] * 20)
     fit(["51kg", "60kg", "72.5kg"] * 20, categorical="x")
     fit(["36 months", "60 months"] * 30)

@@ -17,7 +17,7 @@ from talweg.tables.cells.spelled_dates import (
     COMPACT,
     LIKE_A_DATE,
     YEAR_AND_MONTH,
-    days_of_compact,
+    may_be_compact,
     parse_dates,
 )
 from talweg.tables.cells.spelled_numbers import (
@@ -100,12 +100,9 @@ def interpret(column: Column, notes: list[str], zone: str | None = None) -> Numb
     if "category" in storage.families:
         return read_levels(column)
     reading = plain_reading(storage, zone)
-    if not storage.declared_text and (numbers := _plain(column, reading, allow_padding=False)):
-        days = days_of_compact(numbers.values, numbers.low, numbers.high)
-        if days is None:
-            return numbers
-        dates = plain_reading(storage, zone, "date")
-        return Numbers(days, dates, float(np.nanmin(days)), float(np.nanmax(days)))
+    numbers = None if storage.declared_text else _plain(column, reading, allow_padding=False)
+    if numbers and not may_be_compact(numbers.values, numbers.high):
+        return numbers
     levels = read_levels(column)
     text = _judged(storage, levels, zone, notes, column)
     return levels if text is None else replace(text.numbers(column, notes), text=levels)
@@ -117,8 +114,8 @@ def judge(storage: Storage, levels: Levels, zone: str | None, notes: list[str]) 
     return CATEGORY if text is None else text.reading()
 
 
-def plain_reading(storage: Storage, zone: str | None, kind: str = "number") -> Reading:
-    if kind == "date" or storage.families == {"date"}:
+def plain_reading(storage: Storage, zone: str | None) -> Reading:
+    if storage.families == {"date"}:
         return Reading("date", Habits(time_zone=zone or storage.time_zone))
     return Reading("number")
 
@@ -395,9 +392,11 @@ class _Text:
             return True
         if kind == "date" and (self._matches(f"^{YEAR_AND_MONTH}$") & ~readable).any():
             return False  # Seasons, such as 2012-13.
-        if kind == "date" and self._matches(f"^{COMPACT}$")[readable].all():  # noqa: SIM102
-            if (self.readable("number") & ~readable).any():
-                return False  # Numbers, of which some happen to spell dates.
+        if kind == "date" and self._matches(f"^{COMPACT}$")[readable].all():
+            # Some numbers spell dates by chance, but one or two among many dates stand for "none".
+            numbers = (self.readable("number") & ~readable).sum()
+            if numbers > (2 if values > _MANY_VALUES else 0):
+                return False
         if kind == "date" or self.has_fractions():
             return bool(values >= 3 * min(others, (self.words & ~readable).sum() + 1))
         return bool(values >= max(_MANY_VALUES, 3 * others) and share >= 0.9)

@@ -10,7 +10,7 @@ from talweg.arrays import Floats
 from talweg.tables.buffers import copy_numbers
 from talweg.tables.cells.spelled_numbers import AmbiguousSpelling
 from talweg.tables.cells.time_zones import days_on_clocks_of, on_clocks_of
-from talweg.tables.levels import as_text, flags
+from talweg.tables.levels import flags
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = f"(?:{'|'.join(_MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?"
@@ -82,16 +82,15 @@ def parse_dates(
     return days, day_first
 
 
-def days_of_compact(numbers: Floats, low: float, high: float) -> Floats | None:
-    """The days that numbers such as 20240131 spell, if all do but the missing ones."""
-    if not 1900_00_00 < low <= high < 2100_00_00:
-        return None
-    for some in (numbers[:100], numbers):  # Amounts of this size fail at once.
-        distinct = pa.array(some, from_pandas=True).dictionary_encode(null_encoding="encode")
-        days = parse_dates(as_text(distinct.dictionary).fill_null(""), None)[0]
-        if np.isnan(days).sum() > distinct.dictionary.null_count:
-            return None
-    return days[distinct.indices.to_numpy()]
+def may_be_compact(numbers: Floats, high: float) -> bool:
+    """Whether a sample of the numbers, whose largest is `high`, has many such as 20240131."""
+    if not high > 1900_00_00:
+        return False
+    some = numbers[:: len(numbers) // 200 + 1]
+    some = some if np.count_nonzero(~np.isnan(some)) > 20 else numbers
+    some = some[~np.isnan(some)]
+    fits = (abs(some - 2000_00_00) < 100_00_00) & (some % 1_00_00 <= 12_31) & (some % 100 <= 31)
+    return bool(fits.mean() > 0.25)
 
 
 def _may_begin_with_years(fields: pa.StructArray) -> bool:

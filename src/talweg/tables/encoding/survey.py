@@ -178,7 +178,7 @@ def verdict(survey: Survey, wish: Wish, notes: list[str]) -> Reading:
         return wish.reading
     if survey.levels is None:
         kinds = {reading.kind for reading in readings}
-        return plain_reading(storage, wish.time_zone, *kinds) if len(kinds) == 1 else CATEGORY
+        return plain_reading(storage, wish.time_zone) if len(kinds) == 1 else CATEGORY
     as_numbers = readings - {CATEGORY, IDS}
     try:
         reading = judge(storage, survey.levels.as_levels(), wish.time_zone, notes)
