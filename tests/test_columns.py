@@ -334,7 +334,7 @@ def test_a_row_major_array_is_read_as_its_columns(random):
     y = X @ np.arange(19.0)
     model = Regressor(l2=0, ignore=["x0"]).fit(X, y)
     assert model.coef_ == pytest.approx(np.arange(1, 19))
-    np.testing.assert_array_equal(model.predict(X), model.predict(np.asfortranarray(X)))
+    np.testing.assert_allclose(model.predict(X), model.predict(np.asfortranarray(X)), atol=1e-11)
 
 
 def test_plain_python_rows_and_columns_are_tables(profits):

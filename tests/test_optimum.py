@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_info
 from talweg import Classifier, Regressor, TalwegWarning
 from talweg.preparing import encoding
 from talweg.rules import RULES
-from talweg.tables.order import as_stored, shuffle
+from talweg.tables.order import shuffle
 from talweg.tables.rows import in_order
 from talweg.training import curvature
 
@@ -237,7 +237,6 @@ def test_fits_repeat_exactly_even_side_by_side(random):
 def test_an_order_keeps_every_row_once(rows, seed):
     numbers = np.arange(rows, dtype=float)
     assert np.array_equal(np.sort(in_order(numbers, shuffle(rows, seed))), numbers)
-    assert np.array_equal(in_order(numbers, as_stored(rows)), numbers)
 
 
 DATA = Path(os.environ.get("TALWEG_DATA", Path(__file__).parents[2] / "shared" / "data"))

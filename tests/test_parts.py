@@ -2,7 +2,6 @@
 
 import pickle
 
-import narwhals as nw
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
@@ -12,7 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from talweg.tables.sources.frames import frame_source, matrix_source, sparse_source
+from talweg.tables.sources.frames import as_frame, frame_source
+from talweg.tables.sources.matrices import matrix_source, sparse_source
 from talweg.tables.sources.parts import Dataset, open_dataset
 from talweg.tables.sources.splits import parquet_splits
 from talweg.tables.table import Table
@@ -36,7 +36,7 @@ def datasets(tmp_path_factory):
     matrix = np.array([TABLE["n"].to_pylist(), TABLE["word"].to_pylist()], object).T
     return {
         **{file.stem: open_dataset(file, ["n"], []) for file in folder.iterdir()},
-        "frame": Dataset.of(Table([frame_source(nw.from_native(TABLE))])),
+        "frame": Dataset.of(Table([frame_source(as_frame(TABLE))])),
         "array": Dataset.of(Table([matrix_source(matrix, ["n", "word"])])),
     }
 

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from talweg.arrays import Floats
 from talweg.errors import TalwegError, TalwegWarning, quoted
 from talweg.fitting import fit_prepared
-from talweg.inputs import array_names, column_of, dataset_of, validation_pair, width_of
+from talweg.inputs import column_of, dataset_of, has_names, validation_pair, width_of
 from talweg.models.losses import LOSSES
 from talweg.models.metrics import likeliest
 from talweg.models.model import Model
@@ -168,10 +168,9 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
 
     @property
     def feature_names_in_(self) -> np.ndarray:
-        names = [column.name for column in self.model_.encoder.columns]
-        if names == array_names(len(names)):
+        if not has_names(self.model_.encoder):
             raise AttributeError("the model was fitted on an array, which has no column names")
-        return np.array(names, object)
+        return np.array(self.model_.encoder.names, object)
 
     def _check_fitted(self) -> None:
         if not hasattr(self, "model_"):  # Asking scikit-learn takes as long as scoring a row.

@@ -11,20 +11,18 @@ from sklearn.utils.validation import check_array, column_or_1d
 
 from talweg.errors import TalwegError, counted
 from talweg.tables.encoding.encoder import Encoder
-from talweg.tables.sources.frames import (
-    as_frame,
-    cells_of,
-    frame_source,
-    matrix_source,
-    records_source,
-    sparse_source,
-)
+from talweg.tables.names import element_names
+from talweg.tables.sources.frames import as_frame, cells_of, frame_source
+from talweg.tables.sources.matrices import matrix_source, records_source, sparse_source
 from talweg.tables.sources.parts import Dataset, open_dataset
 from talweg.tables.table import Column, Source, Table
 
+_USUAL = np.ndarray, sparse.csr_array, sparse.csr_matrix
 
-def array_names(width: int) -> list[str]:
-    return [f"x{index}" for index in range(width)]
+
+def has_names(encoder: Encoder) -> bool:
+    """False if it was fitted on an array."""
+    return encoder.names != element_names(len(encoder.names))
 
 
 def width_of(encoder: Encoder) -> int:
@@ -35,28 +33,25 @@ def dataset_of(
     X: Any, y: Any, nulls: Sequence[str], owner: str, fitted: Encoder | None = None
 ) -> Dataset:
     """Columns go by name. They go by position if `X`, or what was `fitted`, is an array."""
-    expected: Collection[str] = fitted.used_names if fitted else ()
     if isinstance(X, str | os.PathLike):
+        expected: Collection[str] = fitted.used_names if fitted else ()
         return open_dataset(X, [y, *expected] if isinstance(y, str) else expected, nulls)
-    return Dataset.of(Table([_source(X, expected, owner, fitted)], nulls))
+    return Dataset.of(Table([_source(X, owner, fitted)], nulls))
 
 
-def _source(X: Any, expected: Collection[str], owner: str, fitted: Encoder | None) -> Source:
-    frame = None if isinstance(X, np.ndarray) else as_frame(X)
-    names = None if fitted is None else [column.name for column in fitted.columns]
-    by_position = fitted is not None and names == array_names(len(fitted.columns))
-    if frame is None and (records := records_source(X)):
+def _source(X: Any, owner: str, fitted: Encoder | None) -> Source:
+    is_matrix = isinstance(X, np.ndarray) or sparse.issparse(X)
+    if not is_matrix and (records := records_source(X)):
         return records
+    frame = None if is_matrix else as_frame(X)
     if frame is None:
-        X = np.ma.filled(X.astype(float), np.nan) if np.ma.isMaskedArray(X) else X
-        X = check_array(
-            X, accept_sparse="csr", dtype=None, ensure_all_finite=False, estimator=owner
-        )
+        X = _checked(X, owner)
     elif fitted and fitted.matrix:
-        X, frame = frame.to_numpy(), None
-    elif not by_position or set(expected) <= set(frame.columns):
+        X, frame = nw.from_native(frame.native).to_numpy(), None
+    elif not fitted or has_names(fitted) or set(fitted.used_names) <= set(frame.names):
         return frame_source(frame)
-    width = X.shape[1] if frame is None else len(frame.columns)
+    width = X.shape[1] if frame is None else len(frame.names)
+    names = fitted.names if fitted else element_names(width)
     # A LIBSVM file does not say how wide it is.
     if fitted and width != width_of(fitted) and not (fitted.matrix and not fitted.matrix.prefix):
         raise TalwegError(
@@ -65,8 +60,16 @@ def _source(X: Any, expected: Collection[str], owner: str, fitted: Encoder | Non
     if frame is not None:
         return frame_source(frame, names)
     if fitted.matrix if fitted else sparse.issparse(X):
-        return sparse_source(X)
-    return matrix_source(X.toarray() if sparse.issparse(X) else X, names or array_names(width))
+        return sparse_source(X if sparse.issparse(X) else sparse.csr_array(X, dtype=np.float64))
+    return matrix_source(X.toarray() if sparse.issparse(X) else X, names)
+
+
+def _checked(X: Any, owner: str) -> Any:
+    is_usual = type(X) in _USUAL and X.dtype.kind in "fiuO"
+    if is_usual and X.ndim == 2 and all(X.shape):  # scikit-learn takes as long as scoring a row.
+        return X
+    X = np.ma.filled(X.astype(float), np.nan) if np.ma.isMaskedArray(X) else X
+    return check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False, estimator=owner)
 
 
 def validation_pair(given: Any, X: Any, y: Any) -> tuple[Any, Any]:
@@ -88,13 +91,21 @@ def column_of(given: Any, dataset: Dataset, name: str) -> str | Column:
     """The name of one of the dataset's columns, or a value for each of its rows."""
     if isinstance(given, str):
         return given
-    values = nw.from_native(given, series_only=True, pass_through=True)
-    if not isinstance(values, nw.Series):
-        values = np.array(values, object) if isinstance(values, list) else values
-        values = column_or_1d(values, input_name=name, warn=True)
+    values = given if _is_vector(given) else _as_vector(given, name)
     if dataset.rows not in (None, len(values)):
         rows = counted(dataset.rows or 0, "row")
         raise TalwegError(f"{dataset.label} has {rows}, but {name} has {len(values):,}")
     own = str(getattr(values, "name", None) or name)
     source = Source(name, [own], len(values), lambda _: cells_of(values))
     return Table([source], dataset.nulls).column(own)
+
+
+def _is_vector(given: Any) -> bool:
+    if type(given) is np.ndarray:
+        return given.ndim == 1 and given.dtype.kind in "fiub"
+    return nw.dependencies.is_into_series(given)
+
+
+def _as_vector(given: Any, name: str) -> np.ndarray:
+    values = np.array(given, object) if isinstance(given, list) else given
+    return column_or_1d(values, input_name=name, warn=True)

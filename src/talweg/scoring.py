@@ -14,7 +14,6 @@ from talweg.memory import part_bytes
 from talweg.models.metrics import Metrics, Tally
 from talweg.models.model import Model
 from talweg.models.target import NO_TARGETS, read_outcomes
-from talweg.preparing.parts import own_rows
 from talweg.progress import Progress, no_progress
 from talweg.tables.cells.storage_types import column_error
 from talweg.tables.encoding.encoder import Findings
@@ -22,6 +21,7 @@ from talweg.tables.sources.parts import Dataset, open_dataset
 from talweg.tables.table import Column, Table
 from talweg.tables.writing.keys import Keys
 from talweg.tables.writing.output import Write
+from talweg.threads import core_count
 
 _PART_BYTES = 1 << 29
 
@@ -99,11 +99,12 @@ def scored_parts(
     """The target and the weights are columns of the dataset by name, or else from outside."""
     target = dataset.resolve_target(target) if isinstance(target, str) else target
     columns = len(dataset.names) + 4
-    # Each line of scores is copied a few times on its way out.
-    room = min(part_bytes(memory), _PART_BYTES) * columns // (columns + 4 * model.form.outputs)
+    # Each thread sums its own scores, and they are copied a few times on their way out.
+    lines = (core_count() + 2) * model.form.outputs
+    room = min(part_bytes(memory), _PART_BYTES) * columns // (columns + lines)
     for part in dataset.parts(room):
         own = (
-            part.column(part.resolve(x)) if isinstance(x, str) else x and own_rows(x, part)
+            part.column(part.resolve(x)) if isinstance(x, str) else x and x.within(part)
             for x in (target, sample_weight)
         )
         yield score_part(model, part, findings, *own)

@@ -22,7 +22,12 @@ class Threads:
 
     def __init__(self, for_rows: int, most: int | None = None) -> None:
         self.count = min(most or core_count(), core_count(), 1 + for_rows // _ROWS_A_THREAD)
-        self._pool = ThreadPoolExecutor(self.count, thread_name_prefix="talweg")
+        self._started: ThreadPoolExecutor | None = None
+
+    @property
+    def _pool(self) -> ThreadPoolExecutor:
+        self._started = self._started or ThreadPoolExecutor(self.count, "talweg")
+        return self._started
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         return map(function, items) if self.count == 1 else self._pool.map(function, items)
@@ -35,4 +40,5 @@ class Threads:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._pool.shutdown(cancel_futures=True)
+        if self._started:
+            self._started.shutdown(cancel_futures=True)

@@ -12,12 +12,14 @@ from talweg.arrays import Floats
 from talweg.models.form import Form
 from talweg.models.losses import Shape
 from talweg.models.metrics import likeliest
+from talweg.models.sums import Effects, Sums
 from talweg.models.target import Target
-from talweg.progress import no_progress
+from talweg.tables.encoding.applying import Applier
 from talweg.tables.encoding.effects import coefficients
-from talweg.tables.encoding.encoder import Encoder, Findings, encode
+from talweg.tables.encoding.encoder import Encoder, Findings
 from talweg.tables.levels import as_text
 from talweg.tables.notes import add_notes
+from talweg.tables.rows import Rows
 from talweg.tables.table import Table
 from talweg.threads import Threads
 
@@ -38,7 +40,15 @@ class Model:
         return Form(self.encoder.width, outputs, len(self.weights) // outputs - 1)
 
     @cached_property
-    def _scoring(self) -> tuple[Form, Floats]:
+    def _applier(self) -> Applier:
+        return Applier(self.encoder)
+
+    @cached_property
+    def _effects(self) -> Effects:
+        return Effects(self._applier.layout, self.encoder.with_spare_levels(self.weights))
+
+    @cached_property
+    def _with_spare_levels(self) -> tuple[Form, Floats]:
         lines = self.encoder.with_spare_levels(self.weights)
         form = replace(self.form, features=lines.shape[1])
         return form, form.flat(lines)
@@ -46,15 +56,22 @@ class Model:
     def scores(self, table: Table, findings: Findings) -> Floats:
         """One line an output, without any offset."""
         add_notes(findings.notes, table.notes)
-        (form, weights), scores = self._scoring, np.empty((self.form.outputs, table.rows))
-        with Threads(for_rows=table.rows) as threads:
-            rows = encode(self.encoder, table, threads, findings, no_progress)
-            share = table.rows // threads.count + 1
+        with Threads(for_rows=self._applier.effort(table)) as threads:
+            if self.form.rank:
+                return self._paired(self._applier.rows(table, threads, findings), table, threads)
+            sums = Sums(self._effects, table.rows, threads)
+            self._applier.apply(table, sums, threads, findings)
+            return sums.scores()
 
-            def score(start: int) -> None:
-                form.score(rows, start, min(start + share, table.rows), weights, scores)
+    def _paired(self, rows: Rows, table: Table, threads: Threads) -> Floats:
+        """A factorization machine needs all of a row's features at once."""
+        form, weights = self._with_spare_levels
+        scores, share = np.empty((form.outputs, table.rows)), table.rows // threads.count + 1
 
-            list(threads.map(score, range(0, table.rows, share)))
+        def score(start: int) -> None:
+            form.score(rows, start, min(start + share, table.rows), weights, scores)
+
+        list(threads.map(score, range(0, table.rows, share)))
         return scores
 
     def predictions(self, scores: Floats, means: Floats) -> pa.Table:

@@ -28,9 +28,9 @@ from talweg.preparing.targets import (
     settle_target,
 )
 from talweg.tables.cells.meaning import IDS, Numbers
+from talweg.tables.each_column import each_column
 from talweg.tables.encoding.columns import CategoryColumn
 from talweg.tables.encoding.crosses import count_pairs
-from talweg.tables.encoding.encoder import each_column
 from talweg.tables.encoding.level_counts import LevelCounts, merge_counts
 from talweg.tables.encoding.matrix import MatrixProfile
 from talweg.tables.encoding.packs import Pack, Packed, joined_codes, joined_numbers, pack_cells

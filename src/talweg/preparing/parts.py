@@ -2,12 +2,9 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
-from talweg.errors import TalwegError, counted
 from talweg.preparing.targets import Outside
 from talweg.tables.sources.parts import Dataset
-from talweg.tables.table import Column, Table
+from talweg.tables.table import Table
 
 
 class Parts:
@@ -34,17 +31,4 @@ class Parts:
 def _read(dataset: Dataset, outside: Outside, room: int) -> Iterator[tuple[Table, Outside]]:
     """As a method, it would form a cycle with its object, which kept the raw table in memory."""
     for part in dataset.parts(room):
-        yield part, Outside(*(column and own_rows(column, part) for column in outside))
-
-
-def own_rows(column: Column, part: Table) -> Column:
-    """Of a column that is as long as a dataset, the rows that belong to one of its parts."""
-    stop, length = part.first_row + part.rows, column.table.rows
-    if stop > length or (part.is_last and stop < length):
-        rows = counted(stop, "row") if part.is_last else "more rows"
-        raise TalwegError(f"{part.label} has {rows}, but {column.name} has {length:,}")
-    if part.is_whole:
-        return column
-    kept = np.zeros(length, bool)
-    kept[part.first_row : stop] = True
-    return column.table.where(kept).column(column.name)
+        yield part, Outside(*(column and column.within(part) for column in outside))

@@ -4,8 +4,8 @@ import numpy as np
 
 from talweg.models.target import read_outcomes
 from talweg.preparing.encoding import Encoding
-from talweg.progress import no_progress
-from talweg.tables.encoding.encoder import Findings, encode
+from talweg.tables.encoding.applying import Applier
+from talweg.tables.encoding.encoder import Findings
 from talweg.tables.notes import add_notes
 from talweg.tables.rows import Shard
 from talweg.tables.table import Column, Table
@@ -23,6 +23,6 @@ def held_out_shard(
     targets, weights = outcomes.for_loss()
     if (class_weights := encoding.target.class_weights) is not None:
         weights = class_weights[targets.astype(np.int64)] * (weights if len(weights) else 1.0)
-    rows = encode(encoding.encoder, table, threads, findings, no_progress)
+    rows = Applier(encoding.encoder).rows(table, threads, findings)
     folds = np.zeros(table.rows, np.uint8)
     return Shard(rows, targets, weights, outcomes.offsets, folds, 0, table.rows)

@@ -7,10 +7,11 @@ from talweg.preparing.request import Request
 from talweg.preparing.targets import Outside, TargetRequest, read_targets, settle_target
 from talweg.progress import Progress
 from talweg.tables.cells.meaning import Numbers
+from talweg.tables.each_column import each_column
 from talweg.tables.encoding.calendar import PARTS
 from talweg.tables.encoding.columns import CategoryColumn, NumberColumn
 from talweg.tables.encoding.crosses import count_pairs
-from talweg.tables.encoding.encoder import Filling, each_column
+from talweg.tables.encoding.encoder import Filling
 from talweg.tables.encoding.matrix import MatrixProfile
 from talweg.tables.encoding.profile import Learnt, learn_column
 from talweg.tables.encoding.splines import MOST_KNOTS

@@ -10,7 +10,9 @@ from pyspark.sql import Column, DataFrame, functions
 
 from talweg.errors import TalwegError, listed, quoted
 from talweg.spark.jobs import collect
-from talweg.tables.sources.frames import cells_of, sparse_source
+from talweg.tables.names import element_names
+from talweg.tables.sources.frames import cells_of
+from talweg.tables.sources.matrices import sparse_source
 from talweg.tables.table import Cells, Source
 
 _SAMPLED = 1_000
@@ -48,8 +50,8 @@ class Vectors:
     """That of a sparse matrix's vectors, if a model has fixed it."""
 
     @property
-    def element_names(self) -> list[str]:
-        return [f"x{index}" for index in range(self.width or 0)]
+    def element_names(self) -> tuple[str, ...]:
+        return element_names(self.width or 0)
 
     def added_to(self, source: Source, vectors: pa.StructArray) -> Source:
         from scipy import sparse

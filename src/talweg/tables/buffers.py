@@ -1,5 +1,6 @@
 """Copies Arrow chunks into plain arrays, straight from their buffers."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,20 @@ from talweg.compiling.kernels import kernel
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 SECONDS_A_DAY = 86_400
+_IN_CACHE = 1 << 17
 
 
 def values_of(chunk: pa.Array, dtype: Any, words: int = 1) -> np.ndarray:
     """A read-only view of a fixed-width chunk. What it holds under a null is arbitrary."""
     count = (chunk.offset + len(chunk)) * words
-    view = np.frombuffer(chunk.buffers()[1] or b"", dtype, count)[chunk.offset * words :: words]
-    view.flags.writeable = False
+    view = np.frombuffer(chunk.buffers()[1] or b"", dtype, count)
+    return read_only(view[chunk.offset * words :: words])
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """A view for a kernel that takes users' arrays too. numba compiles anew for each kind."""
+    view = array.view()
+    view.setflags(write=False)
     return view
 
 
@@ -29,6 +37,19 @@ def may_hold(text: pa.Array, character: str) -> bool:
     bounds = np.frombuffer(offsets, np.int64 if types.is_large_string(text.type) else np.int32)
     start, stop = bounds[text.offset], bounds[text.offset + len(text)]
     return bool((np.frombuffer(data, np.uint8)[start:stop] == ord(character)).any())
+
+
+def number_runs(chunks: Iterable[pa.Array]) -> Iterator[tuple[int, Floats]]:
+    """The first row and the values of each run of numbers: a view, or a copy that is in cache."""
+    start = 0
+    for chunk in chunks:
+        if types.is_float64(chunk.type) and not chunk.null_count:
+            yield start, values_of(chunk, np.float64)
+        else:
+            for first in range(0, len(chunk), _IN_CACHE):
+                copy_numbers(run := chunk.slice(first, _IN_CACHE), values := np.empty(len(run)))
+                yield start + first, values
+        start += len(chunk)
 
 
 def copy_numbers(chunk: pa.Array, out: Floats) -> None:

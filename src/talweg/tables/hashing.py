@@ -4,6 +4,7 @@ A text's key never changes, as model files depend on it. Among two million texts
 any two share a key are one in nine million.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ NULL_KEY = np.uint64(0)
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _BATCH = 1 << 16
-_NO_COUNTS = np.empty(0, np.int64)
+_NO_COUNTS, _NO_KEYS = np.empty(0, np.int64), np.empty(0, np.uint64)
 
 
 def text_keys(text: pa.Array) -> Integers:
@@ -130,6 +131,22 @@ class KeyIndex:
         self.size = 0
         self._place(keys, 0, np.empty(len(keys), np.uint32), _NO_COUNTS)
         self.firsts[:], self.counts[:] = firsts, counts
+
+
+class JointIndex:
+    """Finds texts in any of several lists with one call. None stands for an empty list."""
+
+    def __init__(self, lists: Sequence[pa.Array | None]) -> None:
+        self._salts = mixed(np.arange(len(lists), dtype=np.uint64))
+        keys = [_NO_KEYS if texts is None else text_keys(texts) for texts in lists]
+        sizes = list(map(len, keys))
+        self._starts = np.cumsum([0, *sizes])
+        self._index = KeyIndex(np.concatenate(keys) + self._salts.repeat(sizes))
+
+    def find(self, keys: Integers, lists: Integers) -> Integers:
+        """`keys` has a column for each of these lists. A position in it, or a negative number."""
+        found = self._index.find((keys + self._salts[lists]).ravel()).reshape(keys.shape)
+        return found - self._starts[lists]
 
 
 @kernel

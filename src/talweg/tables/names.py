@@ -5,17 +5,24 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from talweg.errors import TalwegError, listed, quoted
 
 POSITIONAL = re.compile(r"column\d+")
 """The names of the columns of a file that has no header."""
 ENDS = {"first": 0, "last": -1}
+ELEMENT_PREFIX = "x"
 
 
 def positional_name(index: int) -> str:
     return f"column{index}"
+
+
+@lru_cache(maxsize=8)
+def element_names(width: int) -> tuple[str, ...]:
+    """For the columns of an array, or the elements of a vector."""
+    return tuple(f"{ELEMENT_PREFIX}{index}" for index in range(width))
 
 
 def loose(name: str) -> str:
@@ -28,7 +35,15 @@ class Names:
     """Column names, in order."""
 
     def __init__(self, names: Iterable[str]) -> None:
-        self._exact = dict.fromkeys(names)
+        self._exact = {name: position for position, name in enumerate(names)}
+
+    @staticmethod
+    def of(names: Sequence[str]) -> "Names":
+        """The same object for the same recent names, so that what follows from them can be kept."""
+        return _recent(tuple(names))
+
+    def position(self, name: str) -> int:
+        return self._exact[name]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._exact)
@@ -77,10 +92,14 @@ class Names:
         raise TalwegError(f"{where} has no column {quoted(wanted)}; {hint}")
 
 
+_recent = lru_cache(maxsize=16)(Names)
+
+
 def united(lists: Iterable[Sequence[str]]) -> Names:
     """The columns of several files, in order, as they are first spelled."""
-    known = Names([])
-    for names in lists:
+    rest = iter(lists)
+    known = Names.of(next(rest, ()))
+    for names in rest:
         if new := [name for name in names if known.find(name) is None]:
             known = Names([*known, *new])
     return known

@@ -35,6 +35,8 @@ class CountingNote(str):
 
 def add_notes(notes: list[str], more: Iterable[str]) -> None:
     """Add to `notes` in place. Counts of one thing are summed, and no note is repeated."""
+    if not more:
+        return
     kept: dict[object, str] = {}
     for note in (*notes, *more):
         if not isinstance(note, CountingNote):

@@ -1,4 +1,4 @@
-"""The order in which rows are stored: shuffled for training, as they came for scoring."""
+"""The order in which rows are stored for training."""
 
 from typing import NamedTuple
 
@@ -44,12 +44,6 @@ def shuffle(rows: int, seed: int) -> Order:
     page = a_page * _RUN
     mixes = (random.permutation(size).astype(np.uint32) for size in (page, rows - pages * page))
     return Order(np.append(dealt, runs[in_last]), *mixes)
-
-
-def as_stored(rows: int) -> Order:
-    page = _RUN if rows >= _RUN else 0
-    places = (np.arange(size, dtype=np.uint32) for size in (page, rows % _RUN))
-    return Order(np.arange(0, rows, _RUN), *places)
 
 
 def destination(order: Order, run: int, rows: int) -> tuple[int, Integers]:

@@ -82,6 +82,11 @@ class Shard(NamedTuple):
     stop: int
 
 
+def padded(rows: int) -> int:
+    """The length of a slot."""
+    return (rows // 16 + 1) * 16
+
+
 class Slots:
     """The memory of `Rows`. Threads fill it side by side, each column under a key of its own.
 
@@ -91,8 +96,8 @@ class Slots:
     def __init__(self, rows: int, order: Order, precise: bool, room: tuple[int, int, int]) -> None:
         """`room` is for numbers, for categories with few levels, and for those with many."""
         self._order, self._precise = order, precise
-        kinds, length = (np.float64 if precise else np.float32, np.uint8, np.uint32), rows // 16 + 1
-        self._arrays = [np.zeros((n, length * 16), t) for n, t in zip(room, kinds, strict=True)]
+        kinds = np.float64 if precise else np.float32, np.uint8, np.uint32
+        self._arrays = [np.zeros((n, padded(rows)), t) for n, t in zip(room, kinds, strict=True)]
         self._free = [counter() for _ in room]
         self._places: dict[Hashable, tuple[int, int]] = {}
 

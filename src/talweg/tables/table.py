@@ -4,17 +4,18 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 import pyarrow as pa
 
-from talweg.arrays import Flags
-from talweg.errors import TalwegError, listed, quoted
+from talweg.arrays import Flags, Integers
+from talweg.errors import TalwegError, counted, listed, quoted
 from talweg.tables.names import Names, united
 
 MAX_COLUMNS = 100_000
 MAX_ROWS = 2**31 - 1
+BLOCK_CELLS = 1 << 19
 _WORKING_COLUMNS = 4  # For the columns in hand and the order of the rows.
 _ENTRY_BYTES = 20  # A sparse entry takes 12, and is copied when sources are joined.
 
@@ -56,9 +57,34 @@ class SparseCells:
     """One source's sparse features."""
 
     matrix: Any
-    """A SciPy `csr_array` of float64, with sorted indexes and no repeated entry."""
+    """A SciPy CSR matrix of float64, with sorted indexes and no repeated entry."""
     prefix: str
     """The matrix's column `j` is the feature named `f"{prefix}{j}"`."""
+
+
+class Block(NamedTuple):
+    """At most `BLOCK_CELLS` plain numbers, which stay in cache if they have to be converted."""
+
+    positions: Integers
+    first_row: int
+    read: Callable[[], np.ndarray]
+    """A column for each position, with NaN for a missing cell."""
+
+
+class Bulk(Protocol):
+    """Reads many of a source's columns at once. Their positions ascend."""
+
+    def blocks(self, positions: Integers) -> Iterable[Block]:
+        """All the rows of those among these columns that are quickest to read in blocks."""
+
+    def objects(self, positions: Integers) -> np.ndarray | None:
+        """A column of Python objects for each position, unless blocks are always the quicker."""
+
+
+def as_index(positions: Integers) -> slice | Integers:
+    """A slice if the ascending `positions` have no gap, as that gives a view and not a copy."""
+    first, last = int(positions[0]), int(positions[-1])
+    return slice(first, last + 1) if last - first < len(positions) else positions
 
 
 def footprint(rows: int, columns: int, raw_bytes: int) -> int:
@@ -83,13 +109,14 @@ class Source:
     """Makes a source of only some rows, if that is cheaper than slicing what `read` gives."""
     omits_nulls: bool = False
     """Whether a column that it lacks, and other files have, is one of missing cells."""
+    bulk: Bulk | None = None
 
     def __post_init__(self) -> None:
         check_names(self.names, self.label)
 
     @cached_property
     def name_set(self) -> Names:
-        return Names(self.names)
+        return Names.of(self.names)
 
     @property
     def footprint(self) -> int:
@@ -107,9 +134,9 @@ class Source:
         step = max(1, self.rows * most_bytes // self.footprint)
         for start in range(0, self.rows, step):
             # Sparse rows differ in size, so a stretch may need to be cut again.
-            yield from self._stretch(start, min(start + step, self.rows)).cut(most_bytes)
+            yield from self.stretch(start, min(start + step, self.rows)).cut(most_bytes)
 
-    def _stretch(self, start: int, stop: int) -> "Source":
+    def stretch(self, start: int, stop: int) -> "Source":
         def read(name: str) -> Cells:
             cells = self.read(name)
             return replace(cells, chunks=lambda: sliced(cells.chunks(), start, stop))
@@ -134,7 +161,7 @@ def sliced(chunks: Iterable[pa.Array], start: int, stop: int) -> Iterator[pa.Arr
 def check_names(names: Sequence[str], label: str) -> None:
     if len(names) > MAX_COLUMNS:
         raise TalwegError(f"{label} has {len(names):,} columns; the limit is {MAX_COLUMNS:,}")
-    if len(set(names)) < len(names):
+    if len(Names.of(names)) < len(names):
         repeated = [name for name, count in Counter(names).items() if count > 1]
         raise TalwegError(f"{label} has more than one column named {listed(repeated)}")
 
@@ -159,7 +186,7 @@ class Origin:
 
     @cached_property
     def name_set(self) -> Names:
-        return Names(self.names)
+        return Names.of(self.names)
 
 
 @dataclass(frozen=True)
@@ -216,6 +243,13 @@ class Table:
             raise TalwegError(f"{plain.label} cannot be read together with LIBSVM files")
         matrix = matrices[0] if len(matrices) == 1 else _stacked(matrices)
         return matrix if self.kept is None else matrix[self.kept]
+
+    @property
+    def bulk(self) -> Bulk | None:
+        """That of its source, if it has just that source's rows and columns."""
+        source, *others = self.sources
+        is_same = not others and self.kept is None and source.name_set is self.names
+        return source.bulk if is_same and self.rows else None
 
     @property
     def sparse_prefix(self) -> str:
@@ -281,6 +315,17 @@ class Column:
                 stop = start + len(chunk)
                 yield chunk if kept is None else chunk.filter(kept[start:stop])
                 start = stop
+
+    def within(self, part: Table) -> "Column":
+        """Of a column that is as long as a dataset, the rows that belong to one of its parts."""
+        stop, length = part.first_row + part.rows, self.table.rows
+        if stop > length or (part.is_last and stop < length):
+            rows = counted(stop, "row") if part.is_last else "more rows"
+            raise TalwegError(f"{part.label} has {rows}, but {self.name} has {length:,}")
+        if part.is_whole:
+            return self
+        [source] = self.table.sources
+        return Table([source.stretch(part.first_row, stop)], self.table.nulls).column(self.name)
 
     def error(self, problem: str, row: int | None = None) -> TalwegError:
         place = "" if row is None else f", {self.table.place(row)}"

@@ -91,10 +91,8 @@ def _checked(table: Table) -> Any:
     return matrix
 
 
-def read_matrix(table: Table, known: Matrix | None, notes: list[str]) -> Any:
+def read_matrix(table: Table, known: Matrix, notes: list[str]) -> Any:
     """The sparse features of a table to be scored, up to the width that training met."""
-    if known is None:
-        return None
     if (matrix := _checked(table)) is None:
         raise TalwegError(f"the model needs sparse features, and {table.label} has none")
     if matrix.shape[1] > known.width:
@@ -114,6 +112,8 @@ def stacked(matrices: Sequence[Any], known: Matrix | None) -> Any:
     from scipy import sparse
 
     def narrowed(part: Any) -> Any:
+        if known.used is None and part.shape[1] == known.size:
+            return part
         arrays = part.data, part.indices, part.indptr
         if known.used is not None:
             features, is_used = known.features_of(part.indices)
@@ -126,14 +126,15 @@ def stacked(matrices: Sequence[Any], known: Matrix | None) -> Any:
     return parts[0] if len(parts) == 1 else sparse.vstack(parts, format="csr")
 
 
-def sparse_entries(blocks: Sequence[Any], order: Order, first_feature: int) -> Sparse:
-    """Matrices side by side, with their rows in the given order."""
+def sparse_entries(blocks: Sequence[Any], order: Order | None, first_feature: int) -> Sparse:
+    """Matrices side by side, with their rows in the given order or else in their own."""
     if not blocks:
         return NO_SPARSE
     from scipy import sparse
 
     matrix = blocks[0] if len(blocks) == 1 else sparse.hstack(blocks, format="csr")
-    matrix = matrix[in_order(np.arange(float(matrix.shape[0])), order).astype(np.int64)]
+    rows = np.arange(float(matrix.shape[0]))
+    matrix = matrix[in_order(rows, order).astype(np.int64)] if order else matrix.copy()
     features = matrix.indices.astype(np.uint32)
     features += np.uint32(first_feature)
     return Sparse(matrix.indptr.astype(np.int64), features, matrix.data)

@@ -1,104 +1,185 @@
-"""Data frames, NumPy arrays and SciPy matrices as sources."""
+"""pandas, polars and Arrow tables as sources. narwhals turns any other frame into one of those."""
 
-from collections.abc import Mapping, Sequence, Sized
-from typing import Any
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import chain
+from typing import Any, Self
 
 import narwhals as nw
 import numpy as np
 import pyarrow as pa
 
-from talweg.errors import TalwegError, listed
+from talweg.arrays import Integers
 from talweg.tables.arrow_types import family
 from talweg.tables.cells.spelled_numbers import mark_of_mixed
-from talweg.tables.sources.transposing import Transposer
-from talweg.tables.table import Cells, Source, SparseCells
+from talweg.tables.names import Names
+from talweg.tables.table import BLOCK_CELLS, Block, Cells, Source, as_index
+
+_LONG = 50_000  # With more rows, copying columns into a block costs more than a visit to each.
 
 
-def as_frame(data: Any) -> nw.DataFrame[Any] | None:
-    """`data` as an eager frame, or None if it is no kind of frame."""
-    if isinstance(data, pa.RecordBatch):
-        data = pa.table(data)
-    try:
-        frame = nw.from_native(data, pass_through=True)
-    except nw.exceptions.DuplicateError as error:
-        raise TalwegError(
-            f"the table repeats a column name: {' '.join(str(error).split())}"
-        ) from error
+class Frame(ABC):
+    """A library's table, whose columns go by position. It is the `Bulk` of its source."""
+
+    def __init__(self, native: Any, names: Sequence[str]) -> None:
+        self.native, self.names = native, tuple(names)
+
+    @classmethod
+    @abstractmethod
+    def of(cls, native: Any) -> Self: ...
+
+    @abstractmethod
+    def cells(self, position: int) -> Cells: ...
+
+    @abstractmethod
+    def objects(self, positions: Integers) -> np.ndarray: ...
+
+    @abstractmethod
+    def _number_types(self) -> Sequence[object]:
+        """Each column's type if it is one of plain numbers, or else None."""
+
+    @abstractmethod
+    def _columns(self, index: slice | Integers) -> Any: ...
+
+    def _numbers(self, positions: Integers) -> np.ndarray:
+        return self._picked(positions).to_numpy()
+
+    def _picked(self, positions: Integers) -> Any:
+        is_all = len(positions) == len(self.names)
+        return self.native if is_all else self._columns(as_index(positions))
+
+    def between(self, start: int, stop: int) -> Self:
+        return self.of(self.native[start:stop])
+
+    def blocks(self, positions: Integers) -> Iterator[Block]:
+        if not 0 < (rows := len(self.native)) <= _LONG:
+            return
+        types, by_type = self._number_types(), defaultdict(list)
+        for position in positions.tolist():
+            by_type[types[position]].append(position)
+        by_type.pop(None, None)
+        for alike in by_type.values():
+            for first in range(0, len(alike), step := BLOCK_CELLS // rows):
+                some = np.array(alike[first : first + step])
+                yield Block(some, 0, partial(self._numbers, some))
+
+
+class _Pandas(Frame):
+    @classmethod
+    def of(cls, native: Any) -> Self:
+        return cls(native, list(map(str, native.columns.tolist())))
+
+    def between(self, start: int, stop: int) -> Self:
+        return self.of(self.native.iloc[start:stop])
+
+    def cells(self, position: int) -> Cells:
+        return cells_of(self.native[self.native.columns[position]])
+
+    def objects(self, positions: Integers) -> np.ndarray:
+        return self._picked(positions).to_numpy(object)
+
+    def _number_types(self) -> Sequence[object]:
+        return [x if _is_plain(x) else None for x in self.native.dtypes.tolist()]
+
+    def _columns(self, index: slice | Integers) -> Any:
+        return self.native.iloc[:, index]
+
+
+class _Polars(Frame):
+    @classmethod
+    def of(cls, native: Any) -> Self:
+        return cls(native, native.columns)
+
+    def cells(self, position: int) -> Cells:
+        return cells_of(self.native.to_series(position))
+
+    def objects(self, positions: Integers) -> np.ndarray:
+        return object_matrix(self._picked(positions).rows(), len(positions))
+
+    def _number_types(self) -> Sequence[object]:
+        names = (type(dtype).__name__ for dtype in self.native.dtypes)
+        return [name if name in _POLARS_NUMBERS else None for name in names]
+
+    def _columns(self, index: slice | Integers) -> Any:
+        names = self.names
+        return self.native[names[index] if isinstance(index, slice) else [names[i] for i in index]]
+
+
+_POLARS_NUMBERS = {"Float32", "Float64"} | {
+    f"{kind}{bits}" for kind in ("Int", "UInt") for bits in (8, 16, 32, 64)
+}
+
+
+class _Arrow(Frame):
+    @classmethod
+    def of(cls, native: Any) -> Self:
+        return cls(native, native.schema.names)
+
+    def cells(self, position: int) -> Cells:
+        return cells_of(self.native.column(position))
+
+    def objects(self, positions: Integers) -> np.ndarray:
+        with suppress(pa.ArrowException):  # If all are numbers, this is much the quicker.
+            return self._numbers(positions).astype(object)
+        columns = [column.to_pylist() for column in self._picked(positions).columns]
+        return object_matrix(columns, len(self.native)).T
+
+    def _number_types(self) -> Sequence[object]:
+        types = self.native.schema.types
+        return [x.id if pa.types.is_integer(x) or x in _ARROW_FLOATS else None for x in types]
+
+    def _columns(self, index: slice | Integers) -> Any:
+        return self.native.select(np.arange(len(self.names))[index].tolist())
+
+    def _numbers(self, positions: Integers) -> np.ndarray:
+        [batch] = self._picked(positions).combine_chunks().to_batches()
+        return batch.to_tensor(null_to_nan=True, row_major=False).to_numpy()
+
+
+_ARROW_FLOATS = pa.float64(), pa.float32()
+
+
+def as_frame(data: Any) -> Frame | None:
+    """None if `data` is no kind of frame."""
+    if nw.dependencies.is_polars_dataframe(data):
+        return _Polars.of(data)
+    if isinstance(data, pa.Table | pa.RecordBatch):
+        return _Arrow.of(data if isinstance(data, pa.Table) else pa.table(data))
+    if nw.dependencies.is_pandas_dataframe(data):
+        return _Pandas.of(data)
+    frame = nw.from_native(data, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
-        return frame.collect()
-    return frame if isinstance(frame, nw.DataFrame) else None
+        return as_frame(frame.collect().to_native())
+    return _Arrow.of(frame.to_arrow()) if isinstance(frame, nw.DataFrame) else None
 
 
-def frame_source(frame: nw.DataFrame[Any], names: Sequence[str] | None = None) -> Source:
+def frame_source(frame: Frame, names: Sequence[str] | None = None) -> Source:
     """The frame's columns, under its own names or the given ones."""
-    names = names or [str(name) for name in frame.columns]
-    own_names = dict(zip(names, frame.columns, strict=True))
+    names = names or frame.names
+    position_of = Names.of(names).position
     return Source(
         "the table",
         names,
-        len(frame),
-        lambda name: cells_of(frame.get_column(own_names[name])),
-        between=lambda start, stop: frame_source(frame[start:stop], names),
+        len(frame.native),
+        lambda name: frame.cells(position_of(name)),
+        between=lambda start, stop: frame_source(frame.between(start, stop), names),
+        bulk=frame,
     )
 
 
-def records_source(data: Any) -> Source | None:
-    """A dict of one row's cells or of columns, or a list of rows. None for anything else."""
-    if isinstance(data, Mapping) and not hasattr(data, "tocsr"):  # SciPy's DOK is a dict.
-        is_row = not all(isinstance(x, Sized) and not isinstance(x, str) for x in data.values())
-        columns = {name: [x] if is_row else x for name, x in data.items()}
-    elif isinstance(data, list | tuple) and data and isinstance(data[0], Mapping):
-        names = dict.fromkeys(name for row in data for name in row)
-        columns = {name: [row.get(name) for row in data] for name in names}
-    else:
-        return None
-    if len(lengths := set(map(len, columns.values()))) > 1:
-        raise TalwegError(f"the table's columns differ in length: {listed(sorted(lengths))}")
-    cells = {str(name): column for name, column in columns.items()}
-    return Source(
-        "the table",
-        list(cells),
-        max(lengths, default=0),
-        lambda name: cells_of(np.fromiter(cells[name], object)),
-    )
-
-
-def matrix_source(matrix: np.ndarray, names: Sequence[str]) -> Source:
-    positions = {name: index for index, name in enumerate(names)}
-    transposer = Transposer(matrix)
-    typed = matrix.dtype.kind != "U"  # NumPy turns numbers into text if a neighbour is text.
-    return Source(
-        "the array",
-        names,
-        len(matrix),
-        lambda name: cells_of(transposer.column(positions[name]), typed),
-        between=lambda start, stop: matrix_source(matrix[start:stop], names),
-    )
-
-
-def sparse_source(matrix: Any) -> Source:
-    """Any SciPy sparse matrix or array, which is never changed. It has no ordinary columns."""
-    from scipy import sparse
-
-    rows = sparse.csr_array(matrix, dtype=np.float64)
-    if not rows.has_canonical_format:
-        rows = rows.copy()
-        rows.sum_duplicates()
-    no_columns: dict[str, Cells] = {}
-    features = SparseCells(rows, "x")
-    return Source("the matrix", [], rows.shape[0], no_columns.__getitem__, sparse=features)
+def object_matrix(lines: Collection[Iterable[Any]], length: int) -> np.ndarray:
+    """Unlike `np.array`, this leaves a cell that is a list as it is."""
+    cells = np.fromiter(chain.from_iterable(lines), object, len(lines) * length)
+    return cells.reshape(len(lines), length)
 
 
 def cells_of(values: Any, typed: bool = True) -> Cells:
-    """The cells of a narwhals series or a NumPy vector."""
+    """The cells of a NumPy vector, an Arrow array, or any library's series."""
     try:
-        if isinstance(values, np.ndarray):
-            # Floats keep their NaNs, which spares a pass to find them.
-            array = pa.array(values, from_pandas=values.dtype.kind == "O")
-        else:
-            array = values.to_arrow()
-            if pa.types.is_dictionary(array.type) and family(array.type) == "unsupported":
-                raise TypeError("levels such as the intervals of pandas.cut")
+        array = _as_arrow(values)
     except (pa.ArrowException, TypeError, OverflowError):
         # Python objects of several types, such as numbers and a word: read them as a file's.
         cells = [None if _is_null(cell) else str(cell) for cell in values]
@@ -106,6 +187,23 @@ def cells_of(values: Any, typed: bool = True) -> Cells:
         return Cells(text.type, lambda: [text], False, mark_of_mixed(text))
     chunks = array.chunks if isinstance(array, pa.ChunkedArray) else [array]
     return Cells(array.type, lambda: chunks, typed)
+
+
+def _as_arrow(values: Any) -> Any:
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    if _is_plain(values.dtype):  # Floats keep their NaNs, which spares a pass to find them.
+        return pa.array(values if isinstance(values, np.ndarray) else values.to_numpy())
+    if hasattr(type(values), "to_arrow"):
+        return values.to_arrow()
+    array = pa.array(values, from_pandas=True)
+    if pa.types.is_dictionary(array.type) and family(array.type) == "unsupported":
+        raise TypeError("levels such as the intervals of pandas.cut")
+    return array
+
+
+def _is_plain(dtype: object) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "fiu"
 
 
 def _is_null(cell: object) -> bool:

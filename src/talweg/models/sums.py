@@ -1,0 +1,126 @@
+"""A linear model's scores, summed while a table is read, so that its rows are never stored."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from talweg.arrays import Floats, Integers
+from talweg.compiling.kernels import kernel, reorders_sums
+from talweg.tables.buffers import read_only
+from talweg.tables.cells.meaning import LARGEST
+from talweg.tables.encoding.layout import Layout
+from talweg.tables.rows import Sparse
+from talweg.threads import Threads
+
+
+class Effects:
+    """A model's linear weights, arranged for cells in the data's own units."""
+
+    def __init__(self, layout: Layout, weights: Floats) -> None:
+        """`weights` has a line for each output, with spare levels."""
+        self.starts, self.weights = layout.starts, weights
+        slopes = weights[:, 1 : 1 + len(layout.gaps)] * layout.factors
+        if_missing = np.where(layout.gaps, weights[:, layout.gaps], 0.0)
+        self.numbers = np.vstack([layout.means, layout.gaps == 0, slopes, if_missing])
+
+
+class Sums:
+    """A `Sink`. Each lane has sums of its own."""
+
+    def __init__(self, effects: Effects, rows: int, threads: Threads) -> None:
+        self._effects, self._threads = effects, threads
+        self._lanes = [np.zeros((len(effects.weights), rows)) for _ in range(threads.count)]
+        self._used = {0}
+
+    def put_numbers(self, lane: int, lines: Integers, start: int, values: np.ndarray) -> bool:
+        rows, columns = values.shape
+        by_row = columns > 1 and (rows == 1 or values.strides[0] > values.strides[1])
+        cells = read_only(np.ascontiguousarray(values if by_row else values.T, np.float64))
+        self._used.add(lane)
+        terms = self._effects.numbers.take(lines, axis=1)
+        return not _add_numbers(cells, by_row, terms, self._lanes[lane], start)
+
+    def put_codes(self, lane: int, term: int, codes: Integers, level_of: Integers) -> None:
+        weights = self._effects.weights.take(level_of + self._effects.starts[term], axis=1)
+        self._used.add(lane)
+        _add_codes(codes, weights, self._lanes[lane])
+
+    def put_levels(self, terms: Integers, levels: Integers) -> None:
+        features = levels + self._effects.starts[terms]
+        self._lanes[0] += self._effects.weights.take(features, axis=1).sum(axis=2)
+
+    def put_sparse(self, matrices: Sequence[Any]) -> None:
+        first, (_, rows), count = self._effects.starts[-1], self._lanes[0].shape, len(self._lanes)
+        for matrix in matrices:
+            entries = Sparse(*map(read_only, (matrix.indptr, matrix.indices, matrix.data)))
+            add = partial(_add_sparse, entries, self._effects.weights, first, self._lanes[0])
+            list(self._threads.map(add, pairwise(rows * at // count for at in range(count + 1))))
+            first += matrix.shape[1]
+
+    def scores(self) -> Floats:
+        """One line an output."""
+        scores = self._lanes[0]
+        for lane in sorted(self._used)[1:]:
+            with np.errstate(all="ignore"):  # The caller refuses scores that are not finite.
+                scores += self._lanes[lane]
+        scores += self._effects.weights[:, :1]
+        return scores
+
+
+@kernel
+@reorders_sums
+def _add_numbers(cells: Floats, by_row: bool, terms: Floats, scores: Floats, start: int) -> int:
+    """Counts the cells that are absurd, or missing where training had none."""
+    means, never_missing, faults = terms[0], terms[1], 0
+    for output in range(len(scores)):
+        slopes, if_missing = terms[2 + output], terms[2 + len(scores) + output]
+        out = scores[output, start:]
+        for outer in range(len(cells)):
+            values = cells[outer]
+            if by_row:
+                total = 0.0
+                for at in range(len(values)):
+                    total += _effect(values[at], means[at], slopes[at], if_missing[at])
+                    faults += _is_fault(values[at], never_missing[at])
+                out[outer] += total
+            else:
+                mean, slope, gap = means[outer], slopes[outer], if_missing[outer]
+                never = never_missing[outer]
+                for at in range(len(values)):
+                    out[at] += _effect(values[at], mean, slope, gap)
+                    faults += _is_fault(values[at], never)
+    return faults
+
+
+def _effect(value: float, mean: float, slope: float, if_missing: float) -> float:
+    return if_missing if np.isnan(value) else (value - mean) * slope
+
+
+def _is_fault(value: float, never_missing: float) -> bool:
+    return (abs(value) > LARGEST) | (np.isnan(value) & (never_missing > 0))
+
+
+@kernel
+def _add_codes(codes: Integers, weights: Floats, scores: Floats) -> None:
+    for output in range(len(scores)):
+        own, out = weights[output], scores[output]
+        for row in range(len(codes)):
+            out[row] += own[codes[row]]
+
+
+@kernel
+@reorders_sums
+def _add_sparse(
+    entries: Sparse, weights: Floats, first: int, scores: Floats, rows: tuple[int, int]
+) -> None:
+    starts, columns, values = entries
+    for output in range(len(scores)):
+        own = weights[output, first:]
+        for row in range(rows[0], rows[1]):
+            total = 0.0
+            for at in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+                total += own[np.uint32(columns[at])] * values[at]
+            scores[output, row] += total

@@ -1,0 +1,65 @@
+"""Work on a table's columns in parallel."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from talweg.errors import TalwegError, quoted
+from talweg.progress import Progress, no_progress
+from talweg.tables.cells.storage_types import families
+from talweg.tables.table import Column, Table
+from talweg.threads import Threads
+
+Result = TypeVar("Result")
+
+_BATCHES_A_THREAD = 32  # Enough to share the work evenly. Each has to be handed over.
+
+
+def each_column(
+    table: Table,
+    wanted: Sequence[str],
+    work: Callable[[Column, list[str]], Result],
+    threads: Threads,
+    notes: list[str],
+    progress: Progress = no_progress,
+    batches: Sequence[Sequence[str]] | None = None,
+) -> list[Result]:
+    """Results, notes and errors keep the order of `wanted`.
+
+    One thread does all the columns of a batch, in turn. By default those are neighbours.
+    """
+    done: dict[str, tuple[Result, list[str]] | TalwegError | str] = {}
+
+    def do(batch: Sequence[str]) -> None:
+        for name in batch:
+            try:
+                column, own_notes = table.column(name), list[str]()
+                if "unsupported" in families(column):
+                    done[name] = f"{quoted(name)} ({column.parts[0].type})"
+                else:
+                    done[name] = work(column, own_notes), own_notes
+            except TalwegError as error:
+                done[name] = error
+                return
+
+    if batches is None:
+        size = 1 + len(wanted) // (threads.count * _BATCHES_A_THREAD)
+        batches = [wanted[first : first + size] for first in range(0, len(wanted), size)]
+    results, unsupported, count = [], [], 0
+    progress("Reading", 0, len(wanted))
+    for _ in threads.map(do, batches):
+        while count < len(wanted) and wanted[count] in done:
+            outcome, count = done.pop(wanted[count]), count + 1
+            if isinstance(outcome, TalwegError):
+                raise outcome
+            if isinstance(outcome, str):
+                unsupported.append(outcome)
+            else:
+                results.append(outcome[0])
+                notes += outcome[1]
+        progress("Reading", count, len(wanted))
+    if unsupported:
+        raise TalwegError(
+            f"these columns have types that talweg cannot use: {', '.join(unsupported)}; "
+            "convert them, or leave them out with --ignore"
+        )
+    return results

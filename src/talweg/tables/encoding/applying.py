@@ -1,0 +1,269 @@
+"""Reading a table as an encoder was trained to.
+
+What is plain goes in bulk: the cells of a few rows as Python objects, and numbers as blocks. Each
+column that is left, or that turns out to hold anything unusual, is then read by itself.
+"""
+
+from collections import Counter
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from talweg.arrays import Integers
+from talweg.errors import quoted
+from talweg.tables.buffers import number_runs
+from talweg.tables.cells.meaning import LARGEST, read_as_trained
+from talweg.tables.cells.storage_types import families
+from talweg.tables.each_column import each_column
+from talweg.tables.encoding.calendar import Calendar
+from talweg.tables.encoding.columns import MISSING, CategoryColumn, NumberColumn
+from talweg.tables.encoding.crosses import Pairs, Product, Slopes
+from talweg.tables.encoding.encoder import Encoder, Findings
+from talweg.tables.encoding.layout import Layout, RowSink, Sink
+from talweg.tables.encoding.matrix import Matrix, read_matrix, stacked
+from talweg.tables.encoding.splines import Spline
+from talweg.tables.hashing import JointIndex
+from talweg.tables.levels import read_levels
+from talweg.tables.names import Names
+from talweg.tables.notes import EXAMPLES, CountingNote, add_notes
+from talweg.tables.objects import as_keys, as_numbers
+from talweg.tables.rows import Rows
+from talweg.tables.table import Block, Bulk, Column, Table
+from talweg.threads import Threads
+
+# Up to these rows, Python objects are the quickest way to read numbers, and to read levels.
+_FEW_FOR_NUMBERS, _FEW_FOR_LEVELS = 8, 256
+
+
+class _Places(NamedTuple):
+    """Where a table has the columns that can be read in bulk. Positions ascend."""
+
+    names: Names
+    numbers: Integers
+    categories: Integers
+    both: Integers
+    slot_at: Integers
+    """By position: a number's line, or a category's term."""
+    used_at: Integers
+    """By position: the index into `encoder.used`."""
+
+
+class Applier:
+    """All that can be worked out from an encoder before a table comes."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        self.encoder, self.layout = encoder, Layout(encoder)
+        self.slots = {term: at.start - 1 for term, at in encoder.features_of.items()}
+        self.slots |= {term: index for index, term in enumerate(encoder.coded)}
+        self.inputs = {source.name for term in encoder.derived for source in term.sources}
+        self._last: _Places | None = None
+
+    @cached_property
+    def levels(self) -> JointIndex:
+        """Of the terms that are columns."""
+        coded = self.encoder.coded
+        return JointIndex([x.levels if isinstance(x, CategoryColumn) else None for x in coded])
+
+    def effort(self, table: Table) -> int:
+        """The work of reading `table`, as a count of rows for `Threads`."""
+        encoder = self.encoder
+        numbers = len(encoder.numbers) * (0.004 if table.bulk else 0.1)
+        return int(table.rows * min(numbers + 0.2 * len(encoder.coded + encoder.sparse), 1))
+
+    def apply(self, table: Table, sink: Sink, threads: Threads, findings: Findings) -> None:
+        if (places := self._last) is None or places.names is not table.names:
+            places = self._last = self._find(table.names, table.label)
+        _Reading(self, table, sink, threads, findings).run(places)
+
+    def rows(self, table: Table, threads: Threads, findings: Findings) -> Rows:
+        """In the table's own order and in full precision, with spare levels."""
+        self.apply(table, sink := RowSink(self.layout, table.rows), threads, findings)
+        return sink.rows()
+
+    def _find(self, names: Names, label: str) -> _Places:
+        encoder = self.encoder
+        roles = filter(names.find, encoder.needed_roles)
+        if absent := [name for name in (*encoder.used_names, *roles) if name not in names]:
+            # An absent column must not be mistaken for another whose name differs only in case.
+            unclaimed = Names(name for name in names if name not in encoder.used_names)
+            for name in absent:
+                unclaimed.require(name, label)
+        slot_at, used_at = np.zeros((2, len(names)), np.int64)
+        kinds = np.full(len(names), "", "U8")
+        for index, column in enumerate(encoder.used):
+            if column.name in names and column.name not in self.inputs:
+                position = names.position(column.name)
+                slot_at[position], used_at[position] = self.slots[column], index
+                kinds[position] = column.kind if isinstance(column, NumberColumn) else "category"
+        numbers, categories = (np.flatnonzero(kinds == kind) for kind in ("number", "category"))
+        return _Places(names, numbers, categories, np.flatnonzero(kinds), slot_at, used_at)
+
+
+class _Reading:
+    """One table on its way into a sink."""
+
+    def __init__(
+        self, applier: Applier, table: Table, sink: Sink, threads: Threads, findings: Findings
+    ) -> None:
+        self._applier, self._encoder, self._table = applier, applier.encoder, table
+        self._sink, self._threads, self._findings = sink, threads, findings
+        self._is_left = np.ones(len(applier.encoder.used), bool)
+        self._inputs: dict[str, np.ndarray] = {}
+        self._notes: dict[str, list[str]] = {}
+        self._unseen: list[tuple[str, int]] = []  # Threads append to it.
+
+    def run(self, places: _Places) -> None:
+        table, encoder = self._table, self._encoder
+        if bulk := table.bulk:
+            numbers = places.numbers[:0] if table.nulls else places.numbers
+            if table.rows <= _FEW_FOR_LEVELS and self._objects(bulk, places, numbers):
+                numbers = numbers[:0]
+            if len(numbers):
+                self._blocks(list(bulk.blocks(numbers)), places)
+        if left := self._is_left.nonzero()[0].tolist():
+            self._columns([encoder.used[index] for index in left])
+        if self._notes or self._unseen:
+            self._findings.add(self._found())
+        for term in encoder.derived:
+            if not isinstance(term, Slopes):
+                self._derive(term)
+        if encoder.sparse:
+            self._sink.put_sparse(list(map(self._sparse, encoder.sparse)))
+
+    def _sparse(self, term: Slopes | Matrix) -> Any:
+        if isinstance(term, Slopes):
+            return term.matrix(self._inputs)
+        matrix = read_matrix(self._table, term, notes := list[str]())
+        add_notes(self._findings.notes, notes)
+        return stacked([matrix], term)
+
+    def _objects(self, bulk: Bulk, places: _Places, numbers: Integers) -> bool:
+        """Says whether it tried the `numbers` too."""
+        categories, slot_at = places.categories, places.slot_at
+        with_numbers = len(numbers) > 0 and self._table.rows <= _FEW_FOR_NUMBERS
+        wanted = places.both if with_numbers else categories
+        if not len(wanted) or (cells := bulk.objects(wanted)) is None:
+            return False
+        if with_numbers:
+            own = cells[:, wanted.searchsorted(numbers)] if len(categories) else cells
+            values, plain = as_numbers(own)
+            self._is_left[places.used_at[numbers[plain]]] = False
+            self._put_numbers(0, slot_at[numbers[plain]], 0, values)
+        if len(categories):
+            keys = as_keys(cells[:, wanted.searchsorted(categories)] if with_numbers else cells)
+            levels = self._applier.levels.find(keys, slot_at[categories])
+            if levels.min() < 0:
+                exact = levels.min(axis=0) >= 0
+                categories, levels = categories[exact], levels[:, exact]
+            self._is_left[places.used_at[categories]] = False
+            self._sink.put_levels(slot_at[categories], levels)
+        return with_numbers
+
+    def _blocks(self, blocks: list[Block], places: _Places) -> None:
+        lanes = min(self._threads.count, len(blocks))
+
+        def put(lane: int) -> None:
+            for positions, start, read in blocks[lane::lanes]:
+                self._put_numbers(lane, places.slot_at[positions], start, read())
+                self._is_left[places.used_at[positions]] = False
+
+        list(self._threads.map(put, range(lanes)))
+
+    def _columns(self, columns: list[NumberColumn | CategoryColumn]) -> None:
+        # A column's lane is fixed, so that the same table gives the same sums every time.
+        names, lanes = [column.name for column in columns], min(self._threads.count, len(columns))
+        known = {column.name: (column, at % lanes) for at, column in enumerate(columns)}
+
+        def put(column: Column, notes: list[str]) -> None:
+            trained, lane = known[column.name]
+            if isinstance(trained, CategoryColumn):
+                self._category(trained, column, lane, notes)
+            else:
+                self._number(trained, column, lane, notes)
+            if notes:
+                self._notes[column.name] = notes
+
+        batches = [names[lane::lanes] for lane in range(lanes)]
+        each_column(self._table, names, put, self._threads, [], batches=batches)
+
+    def _number(self, known: NumberColumn, column: Column, lane: int, notes: list[str]) -> None:
+        line, is_input = np.array([self._applier.slots[known]]), known.name in self._applier.inputs
+        is_plain = known.kind == "number" and families(column) == {"number"}
+        if is_plain and not (is_input or column.table.nulls):
+            runs = number_runs(column.chunks())
+        else:
+            values = read_as_trained(column, known.reading, notes, self._findings.notes)
+            runs = iter([(0, values)])
+            if is_input:
+                self._inputs[known.name] = values
+        for start, values in runs:
+            self._put_numbers(lane, line, start, values[:, None])
+
+    def _put_numbers(self, lane: int, lines: Integers, start: int, values: np.ndarray) -> None:
+        if self._sink.put_numbers(lane, lines, start, values):
+            return
+        if (absurd := np.abs(values) > np.float64(LARGEST)).any():
+            known = self._encoder.numbers[lines[absurd.any(axis=0).argmax()]]
+            read_as_trained(self._table.column(known.name), known.reading, [], ())  # It raises.
+        counts = np.isnan(values).sum(axis=0) * (self._applier.layout.gaps[lines] == 0)
+        for at in counts.nonzero()[0]:
+            self._unseen.append((self._encoder.numbers[lines[at]].name, int(counts[at])))
+
+    def _found(self) -> Findings:
+        """In the order of the columns, however they were read."""
+        found, unseen = Findings(), Counter[str]()
+        for name, count in self._unseen:
+            unseen[name] += count
+        for at in sorted(map(self._encoder.used_names.position, {*unseen, *self._notes})):
+            name = (column := self._encoder.used[at]).name
+            found.notes += self._notes.get(name, ())
+            if count := unseen[name]:
+                found.unseen[name] = count
+                if isinstance(column, NumberColumn):
+                    subject = f"column {quoted(name)} had no missing cell in training"
+                    before = f"{subject}; its mean stands in for "
+                    found.notes.append(CountingNote(before, count, "missing cell"))
+        return found
+
+    def _category(self, known: CategoryColumn, column: Column, lane: int, notes: list[str]) -> None:
+        cells = read_levels(column)
+        found = cells.text_and_null
+        levels = known.levels_of(found)
+        level_of = np.append(levels, 0)[cells.level_of]
+        self._sink.put_codes(lane, self._applier.slots[known], cells.codes, level_of)
+        if known.name in self._applier.inputs:
+            self._inputs[known.name] = level_of.astype(np.int32)[cells.codes]
+        if levels.max(initial=0) < len(known.levels):
+            return
+        outcomes = {
+            " with a level unseen in training, scored as the average level: ": levels == known.size,
+            " with a level that was rare or unseen in training, scored as its bucket: ": (
+                (levels >= len(known.levels)) & (levels < known.size)
+            ),
+        }
+        subject = f"column {quoted(known.name)} has "
+        for outcome, new in outcomes.items():
+            if count := int(cells.counts[: len(new)][new].sum()):
+                examples = found.filter(new)[:EXAMPLES].fill_null(MISSING).to_pylist()
+                notes.append(CountingNote(subject, count, "cell", outcome, examples))
+                self._unseen.append((known.name, count))
+
+    def _derive(self, term: Spline | Product | Calendar | Pairs) -> None:
+        slot = self._applier.slots[term]
+        if isinstance(term, Spline | Product):
+            for line, values in enumerate(term.values(self._inputs), slot):
+                self._sink.put_numbers(0, np.array([line]), 0, values[:, None])
+            return
+        codes, level_of = term.codes(self._inputs)
+        self._sink.put_codes(0, slot, codes, level_of)
+        unseen = (level_of == term.size)[codes]
+        for source in term.sources:  # What is new in a column itself has a note already.
+            cells = self._inputs[source.name]
+            unseen &= (
+                cells < source.size if isinstance(source, CategoryColumn) else ~np.isnan(cells)
+            )
+        if count := int(np.count_nonzero(unseen)):
+            outcome = " with a level unseen in training, which adds nothing to the score"
+            note = CountingNote(f"{quoted(term.name)} has ", count, "row", outcome)
+            self._findings.add(Findings([note], {term.name: count}))

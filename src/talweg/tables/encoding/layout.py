@@ -1,0 +1,93 @@
+"""Where a table's cells go when it is scored, and the rows that they make there."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+
+from talweg.arrays import Floats, Integers
+from talweg.tables.encoding.encoder import Encoder
+from talweg.tables.encoding.matrix import sparse_entries
+from talweg.tables.rows import BYTE_LEVELS, Rows, padded
+
+
+class Layout:
+    """An encoder's features as arrays, with a spare level after each coded term's own.
+
+    A `line` is a dense feature's index less 1, and a `term` is an index into `encoder.coded`.
+    """
+
+    def __init__(self, encoder: Encoder) -> None:
+        numbers, count = encoder.numbers, sum(term.size for term in encoder.dense)
+        self.means, self.factors = np.zeros(count), np.ones(count)
+        self.gaps = np.zeros(count, np.int64)
+        """For each line, the feature of its being missing, or 0."""
+        self.means[: len(numbers)] = [number.mean for number in numbers]
+        self.factors[: len(numbers)] = [1 / number.scale for number in numbers]
+        self.gaps[: len(numbers)] = [encoder.gap_features.get(x.name, 0) for x in numbers]
+        self.starts = np.array(encoder.level_bounds) + np.arange(len(encoder.level_bounds))
+        """The first feature of each term, and then that of the sparse features."""
+
+    @cached_property
+    def row_columns(self) -> tuple[Integers, Integers, Integers]:
+        """The three `*_columns` of `Rows`."""
+        few = np.count_nonzero(np.diff(self.starts) <= BYTE_LEVELS)
+        numbers, small, large = (
+            np.column_stack([np.arange(len(features)), features])
+            for features in (self.gaps, self.starts[:few], self.starts[few:-1])
+        )
+        return numbers, small, large
+
+
+class Sink(Protocol):
+    """Takes the cells of a table. Calls with the same `lane` come one after another."""
+
+    def put_numbers(self, lane: int, lines: Integers, start: int, values: np.ndarray) -> bool:
+        """`values` has a column for each line, in the data's own units, from row `start` on.
+
+        True if it saw that none is absurd, and that any NaN has a feature for being missing.
+        """
+
+    def put_codes(self, lane: int, term: int, codes: Integers, level_of: Integers) -> None: ...
+
+    def put_levels(self, terms: Integers, levels: Integers) -> None:
+        """`levels` has a column for each term."""
+
+    def put_sparse(self, matrices: Sequence[Any]) -> None:
+        """One for each of the encoder's sparse terms."""
+
+
+class RowSink:
+    """Makes `Rows` in the table's own order and in full precision."""
+
+    def __init__(self, layout: Layout, rows: int) -> None:
+        self._layout, self._count, self._matrices = layout, rows, list[Any]()
+        self._doubles, self._bytes, self._words = (
+            np.zeros((len(columns), padded(rows)), kind)
+            for columns, kind in zip(layout.row_columns, ("f8", "u1", "u4"), strict=True)
+        )
+
+    def put_numbers(self, lane: int, lines: Integers, start: int, values: np.ndarray) -> bool:
+        with np.errstate(all="ignore"):
+            standard: Floats = (values - self._layout.means[lines]) * self._layout.factors[lines]
+        self._doubles[lines, start : start + len(values)] = standard.T
+        return False
+
+    def put_codes(self, lane: int, term: int, codes: Integers, level_of: Integers) -> None:
+        few = len(self._bytes)
+        out = self._bytes[term] if term < few else self._words[term - few]
+        level_of.astype(out.dtype).take(codes, out=out[: self._count], mode="clip")
+
+    def put_levels(self, terms: Integers, levels: Integers) -> None:
+        small = terms < (few := len(self._bytes))
+        self._bytes[terms[small], : self._count] = levels.T[small]
+        self._words[terms[~small] - few, : self._count] = levels.T[~small]
+
+    def put_sparse(self, matrices: Sequence[Any]) -> None:
+        self._matrices += matrices
+
+    def rows(self) -> Rows:
+        sparse = sparse_entries(self._matrices, None, self._layout.starts[-1])
+        arrays = np.empty((0, 0), np.float32), self._doubles, self._bytes, self._words
+        return Rows(True, *arrays, *self._layout.row_columns, sparse)

@@ -1,0 +1,31 @@
+"""A few rows of Python objects, read in one go, since a visit to each column would take longer."""
+
+import numpy as np
+import pyarrow as pa
+
+from talweg.arrays import Flags, Floats, Integers
+from talweg.tables.hashing import text_keys
+from talweg.tables.levels import TEXT
+
+_NUMBERS = {float, int, bool, type(None), np.float64, np.float32, np.int64, np.int32}
+_NO_LEVEL = "\0 has to be read with its column"
+
+
+def as_numbers(cells: np.ndarray) -> tuple[Floats, Flags | slice]:
+    """The columns that hold nothing but numbers and None, and which those are."""
+    if _NUMBERS.issuperset(map(type, cells.ravel().tolist())):
+        return cells.astype(np.float64), slice(None)
+    plain = np.array([_NUMBERS.issuperset(map(type, column)) for column in cells.T.tolist()])
+    return cells[:, plain].astype(np.float64), plain
+
+
+def as_keys(cells: np.ndarray) -> Integers:
+    """The key of each cell's text. One whose spelling is not plain gets a key that no level has."""
+    texts = [cell if type(cell) is str else _spelled(cell) for cell in cells.ravel().tolist()]
+    return text_keys(pa.array(texts, TEXT)).reshape(cells.shape)
+
+
+def _spelled(cell: object) -> str | None:
+    if cell is None or (type(cell) is float and cell != cell):
+        return None
+    return str(cell).lower() if isinstance(cell, int | np.integer | np.bool_) else _NO_LEVEL

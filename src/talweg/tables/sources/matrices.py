@@ -1,0 +1,77 @@
+"""NumPy arrays, lists of dicts and SciPy matrices as sources."""
+
+from collections.abc import Iterator, Mapping, Sequence, Sized
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from talweg.arrays import Integers
+from talweg.errors import TalwegError, listed
+from talweg.tables.names import ELEMENT_PREFIX, Names
+from talweg.tables.sources.frames import cells_of, object_matrix
+from talweg.tables.sources.transposing import Transposer
+from talweg.tables.table import BLOCK_CELLS, Block, Cells, Source, SparseCells, as_index
+
+
+def matrix_source(matrix: np.ndarray, names: Sequence[str], label: str = "the array") -> Source:
+    position_of, transposer = Names.of(names).position, Transposer(matrix)
+    typed = matrix.dtype.kind != "U"  # NumPy turns numbers into text if a neighbour is text.
+    return Source(
+        label,
+        names,
+        len(matrix),
+        lambda name: cells_of(transposer.column(position_of(name)), typed),
+        between=lambda start, stop: matrix_source(matrix[start:stop], names, label),
+        bulk=_Matrix(matrix),
+    )
+
+
+class _Matrix:
+    def __init__(self, matrix: np.ndarray) -> None:
+        self._matrix = matrix
+
+    def objects(self, positions: Integers) -> np.ndarray | None:
+        return self._matrix[:, as_index(positions)] if self._matrix.dtype.hasobject else None
+
+    def blocks(self, positions: Integers) -> Iterator[Block]:
+        """Each is one stretch of the matrix's memory, as far as `positions` allow."""
+        matrix = self._matrix
+        if matrix.dtype.kind not in "fiub" or not len(matrix):
+            return
+        by_row = matrix.strides[0] > matrix.strides[1]
+        width = len(positions) if by_row else max(1, BLOCK_CELLS // len(matrix))
+        height = max(1, BLOCK_CELLS // width)
+        for first in range(0, len(positions), width):
+            index = as_index(some := positions[first : first + width])
+            for start in range(0, len(matrix), height):
+                cells = slice(start, start + height), index
+                yield Block(some, start, partial(matrix.__getitem__, cells))
+
+
+def records_source(data: Any) -> Source | None:
+    """A dict of one row's cells or of columns, or a list of rows. None for anything else."""
+    if isinstance(data, list | tuple) and data and isinstance(data[0], Mapping):
+        keys = list(dict.fromkeys(chain.from_iterable(data)))
+        matrix = object_matrix([list(map(row.get, keys)) for row in data], len(keys))
+    elif not isinstance(data, Mapping):
+        return None
+    elif all(isinstance(x, Sized) and not isinstance(x, str) for x in data.values()):
+        if len(lengths := set(map(len, data.values()))) > 1:
+            raise TalwegError(f"the table's columns differ in length: {listed(sorted(lengths))}")
+        keys, matrix = list(data), object_matrix(data.values(), max(lengths, default=0)).T
+    else:
+        keys, matrix = list(data), object_matrix([data.values()], len(data))
+    return matrix_source(matrix, tuple(map(str, keys)), "the table")
+
+
+def sparse_source(matrix: Any) -> Source:
+    """A SciPy CSR matrix or array, which is never changed. It has no ordinary columns."""
+    rows = matrix.astype(np.float64, copy=False)
+    if not rows.has_canonical_format:
+        rows = rows.copy()
+        rows.sum_duplicates()
+    no_columns: dict[str, Cells] = {}
+    features = SparseCells(rows, ELEMENT_PREFIX)
+    return Source("the matrix", (), rows.shape[0], no_columns.__getitem__, sparse=features)
