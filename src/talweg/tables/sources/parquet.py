@@ -69,17 +69,21 @@ class _File:
         self._path = path
         with _reading(path), pa.OSFile(os.fsencode(path)) as stream:
             reader = _open_reader(stream)
-            self._metadata, self._schema = reader.metadata, reader.schema_arrow
-            self.names = self._schema.names
+            self._metadata, schema = reader.metadata, reader.schema_arrow
+            self.names = schema.names
             groups = [self._metadata.row_group(at) for at in range(reader.num_row_groups)]
-        self._text = {f.name for f in self._schema if family(f.type) in ("text", "category")}
-        self._text -= {name for group in groups[:1] for name in _spelled_out(group, self._schema)}
+        self._types = dict(zip(self.names, schema.types, strict=True))
+        families = {name: family(kind) for name, kind in self._types.items()}
+        plain = {name for name in self.names if families[name] == "text"}
+        self._text = plain | {name for name in self.names if families[name] == "category"}
+        if plain and groups:
+            self._text -= set(_spelled_out(groups[0], plain))
         self._group_bytes = [group.total_byte_size for group in groups]
         self.group_rows: list[int] = [group.num_rows for group in groups]
         self.starts = list(accumulate(self.group_rows, initial=0))
 
     def type_of(self, name: str) -> pa.DataType:
-        return self._schema.field(name).type
+        return self._types[name]
 
     def footprint(self, group: int) -> int:
         return footprint(self.group_rows[group], len(self.names), self._group_bytes[group])
@@ -90,18 +94,29 @@ class _File:
             # The buffer outlives the descriptor, so a table may have any number of files.
             reader = self._reader(pa.BufferReader(mapped.read_buffer()))
         start, stop = self.starts[groups.start], self.starts[groups.stop]
+        runs = list(self._runs(groups))
 
         def chunks(name: str) -> Iterator[pa.Array]:
-            if start == stop:
-                return
-            if name not in self._text:
-                yield from self._batches(reader, groups, name, _BATCH_ROWS)
-                return
-            with _reading(self._path):  # Batches would each copy their row group's dictionary.
-                table = reader.read_row_groups(groups, [name], use_threads=False)
-            yield from table.column(name).chunks
+            for run, rows in runs:
+                # Batches would each copy their row group's dictionary.
+                if rows > _BATCH_ROWS and name not in self._text:
+                    yield from self._batches(reader, run, name, _BATCH_ROWS)
+                    continue
+                with _reading(self._path):
+                    table = reader.read_row_groups(run, [name], use_threads=False)
+                yield from table.column(name).chunks
 
         return self._source(start, stop, chunks, sum(self._group_bytes[groups.start : groups.stop]))
+
+    def _runs(self, groups: range) -> Iterator[tuple[list[int], int]]:
+        """Row groups to read in one call, and their rows. Small ones are not worth a call each."""
+        run, rows = [], 0
+        for group in groups:
+            run.append(group)
+            rows += self.group_rows[group]
+            if rows and (2 * rows > _BATCH_ROWS or group == groups[-1]):
+                yield run, rows
+                run, rows = [], 0
 
     def within_group(self, group: int, most_bytes: int) -> Iterator[Source]:
         """A row group can only be decoded from its start, so each column keeps its place."""
@@ -150,9 +165,8 @@ class _File:
                 yield batch.column(name)
 
 
-def _spelled_out(group: pq.RowGroupMetaData, schema: pa.Schema) -> Iterator[str]:
+def _spelled_out(group: pq.RowGroupMetaData, plain: set[str]) -> Iterator[str]:
     """Text that its writer did not keep in a dictionary. Arrow would be slow to build one."""
-    plain = {field.name for field in schema if family(field.type) == "text"}
     for column in map(group.column, range(group.num_columns)):
         if column.path_in_schema in plain and column.total_uncompressed_size > 4 * group.num_rows:
             yield column.path_in_schema
