@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from talweg.arrays import Floats
+from talweg.arrays import Floats, Integers
 from talweg.models.metrics import Metrics, Tally
 from talweg.models.model import Model
 from talweg.report.charts import Chart, Series
@@ -40,9 +40,9 @@ def accuracy(model: Model, parts: Iterable[Scored]) -> Accuracy:
                 found = Groups.of(predicted, outcomes, scored.weights)
                 groups[key] = groups[key] + found if key in groups else found
             # The rows that draw the lowest lots are a fair sample of all parts.
-            sample = np.hstack([sample, [random.random(len(means[0])), means[0], scored.targets]])
-            lowest = np.argpartition(sample[0], min(_SAMPLED, len(sample[0]) - 1))[:_SAMPLED]
-            sample = sample[:, lowest]
+            rows, lots = _lowest_lots(len(scored.targets), random)
+            sample = np.hstack([sample, [lots, means[0][rows], scored.targets[rows]]])
+            sample = sample[:, np.argsort(sample[0])[:_SAMPLED]]
 
     metrics = measured(model, tallies())
     rows = int(metrics["rows"] or 0)
@@ -54,6 +54,13 @@ def accuracy(model: Model, parts: Iterable[Scored]) -> Accuracy:
     else:
         second = _cloud(sample[1], sample[2], rows)
     return Accuracy(metrics, [_averages(model, groups[0], rows), second])
+
+
+def _lowest_lots(rows: int, random: np.random.Generator) -> tuple[Integers, Floats]:
+    """As if each row drew an exponential lot. The gaps between those are exponential too."""
+    count = min(rows, _SAMPLED)
+    gaps = random.exponential(size=count) / (rows - np.arange(count))
+    return random.choice(rows, count, replace=False), np.cumsum(gaps)
 
 
 def _outcomes(

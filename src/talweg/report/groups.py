@@ -6,8 +6,11 @@ from typing import Self
 import numpy as np
 
 from talweg.arrays import Floats
+from talweg.compiling.kernels import kernel
 
-_KEPT = 2_000
+_HALVINGS = 11
+_KEPT = 1 << _HALVINGS
+_SAMPLED = 16 * _KEPT
 
 
 @dataclass(frozen=True)
@@ -21,8 +24,14 @@ class Groups:
 
     @classmethod
     def of(cls, predictions: Floats, outcomes: Floats, weights: Floats) -> Self:
-        sums = np.array([weights, weights * predictions, weights * outcomes])
-        return cls(predictions, sums).merged(_KEPT)
+        """A sample gives the bounds, so the rows need no sorting. `weights` may be empty."""
+        sample = predictions
+        if len(sample) > _SAMPLED:
+            sample = sample[np.random.default_rng(0).integers(len(sample), size=_SAMPLED)]
+        lowest = np.sort(sample)[np.arange(_KEPT) * len(sample) // _KEPT]
+        sums = np.zeros((3, _KEPT))
+        _add_to_groups(predictions, outcomes, weights, lowest, sums)
+        return cls(lowest[sums[0] > 0], sums[:, sums[0] > 0])
 
     def __add__(self, other: Self) -> "Groups":
         lowest, sums = np.append(self.lowest, other.lowest), np.hstack([self.sums, other.sums])
@@ -55,3 +64,18 @@ class Groups:
         """The share of all outcomes in each share of the rows, highest predictions first."""
         weights, _, outcomes = np.cumsum(np.insert(self.sums[:, ::-1], 0, 0.0, axis=1), axis=1)
         return np.interp(shares, weights / weights[-1], outcomes / outcomes[-1])
+
+
+@kernel
+def _add_to_groups(
+    predictions: Floats, outcomes: Floats, weights: Floats, lowest: Floats, sums: Floats
+) -> None:
+    for row in range(len(predictions)):
+        prediction, weight = predictions[row], weights[row] if len(weights) else 1.0
+        group = np.uint64(0)
+        for halving in range(_HALVINGS):  # A binary search with no branch to mispredict.
+            step = np.uint64(_KEPT >> (halving + 1))
+            group += step * np.uint64(lowest[group + step] <= prediction)
+        sums[0, group] += weight
+        sums[1, group] += weight * prediction
+        sums[2, group] += weight * outcomes[row]
