@@ -14,15 +14,21 @@ from talweg.models.metrics import Tally
 
 def in_parts(loss, cuts, scores, targets, weights):
     parts = np.split(np.arange(len(targets)), sorted(cuts))
-    tallies = (Tally.of(loss, (0.0, 0.0), scores[None, x], targets[x], weights[x]) for x in parts)
+    tallies = (
+        Tally.of(loss, (0.0, 0.0), scores[None, x], targets[x], weights[x[: len(weights)]])
+        for x in parts
+    )
     return reduce(add, tallies).metrics(loss)
 
 
-@given(seed=st.integers(0, 99), cuts=st.lists(st.integers(0, 200), max_size=4))
-def test_any_cut_into_parts_gives_scikit_learns_metrics(seed, cuts):
+@given(st.integers(0, 99), st.lists(st.integers(0, 200), max_size=4), st.booleans())
+def test_any_cut_into_parts_gives_scikit_learns_metrics(seed, cuts, is_weighted):
     random = np.random.default_rng(seed)
-    scores, weights = np.round(random.normal(size=200), 1), random.uniform(0.1, 2, 200)
-    y, given = scores + random.normal(size=200), {"sample_weight": weights}
+    scores, weights = (
+        np.round(random.normal(size=200), 1),
+        random.uniform(0.1, 2, 200 * is_weighted),
+    )
+    y, given = scores + random.normal(size=200), {"sample_weight": weights if is_weighted else None}
     found = in_parts(SQUARED, cuts, scores + 1e6, y + 1e6, weights)
     assert found["r2"] == pytest.approx(metrics.r2_score(y, scores, **given))
     assert found["mae"] == pytest.approx(metrics.mean_absolute_error(y, scores, **given))
@@ -32,9 +38,10 @@ def test_any_cut_into_parts_gives_scikit_learns_metrics(seed, cuts):
     assert found["recall"] == pytest.approx(metrics.recall_score(y > 0, scores > 0, **given))
 
 
-def test_auc_keeps_its_digits_when_scores_are_pooled(random, monkeypatch):
-    monkeypatch.setattr("talweg.models.metrics._MOST_RANKED", 100)
+@pytest.mark.parametrize("most", [100, 10_000, 30_000])
+def test_auc_keeps_its_digits_when_scores_are_pooled(most, random, monkeypatch):
+    monkeypatch.setattr("talweg.models.ranking._MOST_RANKED", most)
     scores = random.normal(-2, 1, 50_000)
     y = 1.0 * (scores + random.logistic(size=50_000) > 0)
-    found = in_parts(LOGISTIC, [20_000], scores, y, np.ones(50_000))
+    found = in_parts(LOGISTIC, [20_000], scores, y, np.empty(0))
     assert found["auc"] == pytest.approx(metrics.roc_auc_score(y, scores), abs=1e-6)

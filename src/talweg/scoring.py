@@ -38,7 +38,7 @@ class Scored:
     targets: Floats
     """As training saw them. Empty unless they were asked for."""
     weights: Floats
-    """Likewise."""
+    """Likewise, and also empty if the rows are not weighted."""
     rows_without_target: int
     """They are not in `part`, if targets were asked for."""
 
@@ -73,12 +73,11 @@ def score_part(
         model.target, part, target, model.encoder, findings.notes, sample_weight
     )
     targets = weights = outcomes.targets
-    missing = int(np.isnan(targets).sum())
+    missing = int(np.count_nonzero(np.isnan(targets)))
     if target is not None:
         counted = outcomes.counted
         part, outcomes = part.where(counted), outcomes.where(counted)
         targets, weights = outcomes.for_loss()
-        weights = weights if len(weights) else np.ones(part.rows)
     scores = model.scores(part, findings)
     if len(outcomes.offsets):
         scores += outcomes.offsets

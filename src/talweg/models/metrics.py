@@ -1,14 +1,19 @@
-"""How good a model's scores are. A tally of some rows adds to that of any others."""
+"""How good a model's scores are. A tally of some rows adds to that of any others.
+
+Rows that are not weighted come with an empty array of weights.
+"""
 
 import math
 from dataclasses import dataclass
+from operator import add
 from typing import Self
 
 import numpy as np
 
-from talweg.arrays import Floats
-from talweg.compiling.kernels import specialise
+from talweg.arrays import Floats, Integers
+from talweg.compiling.kernels import kernel, reorders_sums, specialise
 from talweg.models.losses import Loss, Shape
+from talweg.models.ranking import Ranked
 from talweg.models.terms import CURVATURE, TARGET, WEIGHT, into_slopes, loss_ingredients
 
 Metrics = dict[str, float | None]
@@ -16,8 +21,6 @@ Metrics = dict[str, float | None]
 
 _NAMES = {"rmse": "RMSE", "mae": "MAE", "r2": "R²", "auc": "ROC AUC", "f1": "macro F1"}
 _TILE = 1 << 14
-_MOST_RANKED = 1 << 21
-_RANKED_BITS = 14  # Of a score's mantissa, once there are more. That moves AUC by under 1e-6.
 
 
 @dataclass(frozen=True)
@@ -35,11 +38,7 @@ class Errors:
 
     @classmethod
     def of(cls, means: Floats, targets: Floats, weights: Floats) -> Self:
-        weight, errors = float(weights.sum()), means - targets
-        first = float(targets[0]) if len(targets) else 0.0  # So a constant has no spread at all.
-        mean = first + float(weights @ (targets - first)) / (weight or 1.0)
-        cells = np.square(targets - mean), np.square(errors), np.abs(errors), errors >= 0
-        return cls(weight, mean, *(float(weights @ cell) for cell in cells))
+        return cls(*_error_sums(means, targets, weights))
 
     def __add__(self, other: Self) -> "Errors":
         weight, apart = self.weight + other.weight, other.mean - self.mean
@@ -68,21 +67,21 @@ class Hits:
 
     counts: Floats
     """By class: the rows that have it, those that were given it, and those that are both."""
-    ranked: tuple[Floats, ...]
-    """For each of two classes, its rows' scores in order, above their weights."""
+    ranked: tuple[Ranked, ...]
+    """The rows of each class, if there are two."""
 
     @classmethod
     def of(cls, scores: Floats, targets: Floats, weights: Floats) -> Self:
-        classes, actual, given = max(2, len(scores)), targets.astype(np.intp), likeliest(scores)
-        pairs = (actual, weights), (given, weights), (actual, weights * (actual == given))
-        counts = np.array([np.bincount(labels, each, classes) for labels, each in pairs], float)
-        own = [actual == label for label in range(2 * (classes == 2))]
-        odds = scores[-1] - (scores[0] if len(scores) > 1 else 0.0)
-        return cls(counts, tuple(_ranked(odds[rows], weights[rows]) for rows in own))
+        counts = np.zeros((3, max(2, len(scores))))
+        _count(targets, likeliest(scores), weights, counts)
+        if len(scores) > 2:
+            return cls(counts, ())
+        odds = scores[0] if len(scores) == 1 else scores[1] - scores[0]
+        own = (np.flatnonzero(targets == label) for label in (0, 1))
+        return cls(counts, tuple(Ranked.of(odds, weights, rows) for rows in own))
 
     def __add__(self, other: Self) -> "Hits":
-        joined = (np.hstack(pair) for pair in zip(self.ranked, other.ranked, strict=True))
-        return Hits(self.counts + other.counts, tuple(_ranked(*lines) for lines in joined))
+        return Hits(self.counts + other.counts, tuple(map(add, self.ranked, other.ranked)))
 
     def metrics(self, loss: Loss) -> Metrics:
         actual, given, both = self.counts
@@ -93,17 +92,11 @@ class Hits:
                 "accuracy": accuracy,
                 "f1": float(np.mean(2 * both[seen] / (actual + given)[seen])),
             }
-        (zeros, zero_weights), (ones, one_weights) = self.ranked
-        below = np.append(0.0, np.cumsum(zero_weights))
-        # Twice the pairs in the right order, with a tie counting half.
-        ordered = sum(
-            one_weights @ below[zeros.searchsorted(ones, side)] for side in ("left", "right")
-        )
         return {
             "accuracy": accuracy,
             "precision": _ratio(both[1], given[1]),
             "recall": _ratio(both[1], actual[1]),
-            "auc": _ratio(ordered, 2 * actual[0] * actual[1]),
+            "auc": _ratio(self.ranked[0].pairs_below(self.ranked[1]), actual[0] * actual[1]),
         }
 
 
@@ -124,7 +117,8 @@ class Tally:
             else Errors.of(loss.mean(scores)[0], targets, weights)
         )
         total = _total_loss(loss, shape, scores, targets, weights)
-        return cls(len(targets), 0, float(weights.sum()), total, details)
+        weight = float(weights.sum() if len(weights) else len(targets))
+        return cls(len(targets), 0, weight, total, details)
 
     def __add__(self, other: Self) -> "Tally":
         return Tally(*(own + vars(other)[name] for name, own in vars(self).items()))
@@ -148,25 +142,45 @@ def _total_loss(
 ) -> float:
     add_up, total = specialise(into_slopes, **loss_ingredients(loss)), 0.0
     cells = np.empty((CURVATURE + len(scores), min(_TILE, len(targets))))
+    cells[WEIGHT] = 1.0
     for start in range(0, len(targets), _TILE):
         rows = slice(start, start + _TILE)
         count = len(targets[rows])
-        cells[TARGET, :count], cells[WEIGHT, :count] = targets[rows], weights[rows]
+        cells[TARGET, :count] = targets[rows]
+        if len(weights):
+            cells[WEIGHT, :count] = weights[rows]
         total += add_up(scores[:, rows].copy(), cells, count, shape)[0]
     return total
 
 
-def _ranked(scores: Floats, weights: Floats) -> Floats:
-    if len(scores) and weights.min() == weights.max():
-        scores = np.sort(scores)
-    else:
-        order = np.argsort(scores)
-        scores, weights = scores[order], weights[order]
-    if len(scores) > _MOST_RANKED:
-        scores = (scores.view(np.int64) & (-1 << (52 - _RANKED_BITS))).view(np.float64)
-        firsts = np.flatnonzero(np.diff(scores, prepend=-np.inf))
-        scores, weights = scores[firsts], np.add.reduceat(weights, firsts)
-    return np.array([scores, weights])
+@kernel
+@reorders_sums
+def _error_sums(means: Floats, targets: Floats, weights: Floats) -> tuple[float, ...]:
+    """The fields of `Errors`."""
+    first = targets[0] if len(targets) else 0.0  # So a constant has no spread at all.
+    total = above_first = spread = squared = absolute = covered = 0.0
+    for row in range(len(targets)):
+        weight = weights[row] if len(weights) else 1.0
+        total += weight
+        above_first += weight * (targets[row] - first)
+    mean = first + (above_first / total if total else 0.0)
+    for row in range(len(targets)):
+        weight = weights[row] if len(weights) else 1.0
+        deviation, error = targets[row] - mean, means[row] - targets[row]
+        spread += weight * deviation * deviation
+        squared += weight * error * error
+        absolute += weight * abs(error)
+        covered += weight if error >= 0 else 0.0
+    return total, mean, spread, squared, absolute, covered
+
+
+@kernel
+def _count(targets: Floats, given: Integers, weights: Floats, counts: Floats) -> None:
+    for row in range(len(targets)):
+        actual, weight = int(targets[row]), weights[row] if len(weights) else 1.0
+        counts[0, actual] += weight
+        counts[1, given[row]] += weight
+        counts[2, actual] += weight * (actual == given[row])
 
 
 def _ratio(part: float, whole: float) -> float | None:

@@ -249,7 +249,7 @@ def _sums(
 
 def _numbers(text: pa.Array, decimal_mark: str) -> Floats:
     """Zero for what is no finite number."""
-    values = np.empty(len(text))
+    values: Floats = np.empty(len(text))
     if decimal_mark != "." or not cast_numbers(text, out=values):
         values = parse_numbers(text.fill_null(""), {decimal_mark})
     return np.where(abs(values) < 1e150, values, 0.0)
