@@ -20,7 +20,7 @@ from talweg.preparing import encoding
 from talweg.rules import RULES
 from talweg.tables.order import shuffle
 from talweg.tables.rows import in_order
-from talweg.training import curvature
+from talweg.training import hessian_shape
 
 ESTIMATORS = {"squared": Regressor, "logistic": Classifier}
 both_losses = pytest.mark.parametrize("loss", ESTIMATORS)
@@ -109,7 +109,7 @@ def test_a_rare_level_in_a_table_sorted_by_its_target(loss, random, as_if_large)
 @both_losses
 @pytest.mark.parametrize("most_core", [3000, 30, 2])
 def test_categories_too_wide_for_a_whole_hessian(loss, most_core, random, monkeypatch):
-    monkeypatch.setattr(curvature, "_MOST_CORE", most_core)
+    monkeypatch.setattr(hessian_shape, "_MOST_CORE", most_core)
     street, shop = random.zipf(1.3, 20_000) % 600, random.integers(300, size=20_000)
     x = random.normal(size=(2, 20_000))
     columns = {"street": levels(street), "town": levels(street // 30), "shop": levels(shop)}
@@ -122,7 +122,7 @@ def test_categories_too_wide_for_a_whole_hessian(loss, most_core, random, monkey
 def test_large_nested_categories_share_their_effects_exactly(
     strays, random, monkeypatch, as_if_large
 ):
-    monkeypatch.setattr(curvature, "_MOST_CORE", 30)
+    monkeypatch.setattr(hessian_shape, "_MOST_CORE", 30)
     shop = random.zipf(1.1, 100_000) % 1200
     town = np.append(random.integers(300, size=strays), shop[strays:] // 4)
     columns = {"shop": levels(shop), "town": levels(town), "region": levels(town // 20)}

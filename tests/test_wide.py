@@ -70,7 +70,7 @@ def test_lazy_steps_are_the_full_steps_of_sgd(random, monkeypatch):
 
 
 def test_several_large_categories_reach_the_optimum(random, monkeypatch):
-    monkeypatch.setattr("talweg.training.curvature._MOST_CORE", 50)
+    monkeypatch.setattr("talweg.training.hessian_shape._MOST_CORE", 50)
     frame = clicks(5000, seed=1)
     model = Classifier(l2=1e-3).fit(frame, "y")
     expected = Optimum(frame.astype(dict.fromkeys(frame.columns[:-1], str)), "y", "logistic", 1e-3)

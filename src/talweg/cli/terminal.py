@@ -64,12 +64,13 @@ def fit_summary(summary: Mapping[str, Any], out: Path) -> list[str]:
     from talweg.models.losses import LOSSES
     from talweg.models.verdict import verdict
 
-    how = (
-        f"{summary['method']}: {counted(summary['consensus_rounds'], 'consensus round')} "
-        f"of {summary['optimizer']} on {counted(summary['workers'], 'worker')}"
-    )
-    if summary["newton_steps"]:
-        how += f", then {counted(summary['newton_steps'], 'quasi-Newton step')}"
+    work = []
+    if summary["consensus_rounds"]:
+        rounds = counted(summary["consensus_rounds"], "consensus round")
+        work.append(f"{rounds} of {summary['optimizer']}")
+    if summary["newton_steps"] or not work:
+        work.append(counted(summary["newton_steps"], "quasi-Newton step"))
+    how = f"{summary['method']}: {', then '.join(work)}, on {counted(summary['workers'], 'worker')}"
     reported_as, held_out = LOSSES[summary["loss_function"]].reported_as, summary["held_out_loss"]
     kind = f"factorization machine of rank {summary['rank']}" if summary["rank"] else "linear"
     penalties = ", ".join(f"{name} = {summary[name]:.3g}" for name in ("l2", "l1") if summary[name])

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from threading import Lock
 
-import scipy.linalg  # noqa: F401 (its BLAS has to be loaded to be found)
+import numpy  # noqa: F401 (its BLAS has to be loaded to be found)
 from threadpoolctl import ThreadpoolController
 
 _libraries = ThreadpoolController().select(user_api="blas")

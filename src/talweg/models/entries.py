@@ -3,12 +3,23 @@
 import numpy as np
 
 from talweg.arrays import Floats, Integers
-from talweg.tables.rows import Rows, Sparse
+from talweg.tables.rows import NO_SPARSE, Rows, Sparse
 
 
 def columns_of(rows: Rows) -> int:
     """The entries that every row has."""
     return len(rows.number_columns) + len(rows.byte_columns) + len(rows.word_columns)
+
+
+def up_to_feature(rows: Rows, stop: int) -> Rows:
+    """Only the columns whose features begin below `stop`, and no sparse ones."""
+    few, many = rows.byte_columns, rows.word_columns
+    return rows._replace(
+        number_columns=rows.number_columns[: stop - 1],
+        byte_columns=few[few[:, 1] < stop],
+        word_columns=many[many[:, 1] < stop],
+        sparse=NO_SPARSE,
+    )
 
 
 def room_for_entries(rows: Rows, count: int, sparse_entries: int) -> Sparse:

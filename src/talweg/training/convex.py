@@ -20,6 +20,7 @@ from talweg.training.preconditioner import Preconditioner
 from talweg.training.rounds import State, run_consensus
 
 _CERTAIN_LOG_ODDS = 20
+_ROWS_FOR_ROUNDS = 100_000
 _SPARE_CELLS = 3e8  # About a third of a second, to spend on proof and on the last digits.
 
 
@@ -44,10 +45,11 @@ def fit_linear(
     """A `small` table's passes are so cheap that its fit goes on to many digits."""
     began, plan = perf_counter(), make_plan(options, objective)
     state = State.fresh(objective.start if warm is None else warm, plan, objective.workers)
-    if plan.tuned and warm is not None and not options.epochs:
-        plan, point = replace(plan, epochs=0), objective.at(warm)  # Rounds would only add noise.
-    else:
+    if _takes_rounds(objective, options, warm is not None):
         state, point = run_consensus(objective, plan, state, options.seed, journal, "rounds")
+    else:
+        plan, point = replace(plan, epochs=0), objective.at(state.server[0])
+    journal.begin(point.mean_loss if warm is None and not plan.epochs else objective.baseline)
     fitted = Fitted(point, plan, state, point.value, perf_counter() - began, 1.0, False)
     if plan.tuned:
         fitted = _finished(fitted, objective, options.tol, small, journal)
@@ -57,13 +59,21 @@ def fit_linear(
     return replace(fitted, converged=bool(has_optimum and fitted.gap <= options.tol))
 
 
+def _takes_rounds(objective: Objective, options: Options, is_warm: bool) -> bool:
+    """An epoch beats the finish's first steps only if it has many batches, from a cold start."""
+    if options.method != "auto" or options.epochs:
+        return True
+    is_long = objective.rows >= _ROWS_FOR_ROUNDS or objective.engine.costly_rounds
+    return not is_warm and (is_long or options.shapes_rounds)
+
+
 def _finished(
     fitted: Fitted, objective: Objective, tol: float, small: bool, journal: Journal
 ) -> Fitted:
     point, preconditioner = fitted.point, Preconditioner(objective)
     if kept := journal.checkpoint.recall("finish"):
         point = objective.at(kept["weights"])
-    if not point.value <= objective.baseline:
+    if fitted.plan.epochs and not point.value <= objective.baseline:
         point = objective.at(objective.start)
 
     def listen(point: Point) -> None:
@@ -81,7 +91,7 @@ def _finished(
             "and those had not settled; a larger l2 would pin them down"
         )
     if not objective.l2 and not objective.l1:
-        point = replace(point, weights=_centred(point.weights, objective))
+        point = point._replace(weights=_centred(point.weights, objective))
     return replace(fitted, point=point, gap=finished.gap, newton_steps=finished.steps)
 
 
@@ -90,16 +100,22 @@ def _precision(
 ) -> Precision:
     a_step = objective.cells + 30 * objective.form.size
     spare = 0 if objective.engine.costly_rounds else int(_SPARE_CELLS / a_step)
-    if preconditioner.shape.is_whole:
-        patience = math.inf if preconditioner.is_exact else max(spare, 10)
-        if small and spare >= 30:
-            change, steps = 1e-9 if preconditioner.is_exact else 1e-11, min(spare, 300)
-            return Precision(tol, change, steps, measures_last=True, patience=patience, kink=1e-5)
-        # The step after the last would be ten to a hundred times smaller again.
+    is_whole, patience = preconditioner.shape.is_whole, math.inf
+    # A Newton step of the whole Hessian is a proof, and so are enough cheap steps.
+    if spare < 300 and not (preconditioner.whole and preconditioner.suits_newton):
+        patience = max(spare, 10 * is_whole)
+    is_wide = objective.form.features > objective.rows  # Its last digits are the penalty's.
+    if small and spare >= 30:
+        if is_wide and not is_whole:
+            change = 1e-5
+        elif spare < 300:
+            change = 1e-6
+        else:
+            change = 1e-9 if preconditioner.is_exact or not is_whole else 1e-11
+        return Precision(tol, change, min(spare, 300), True, patience, kink=1e-5 if is_whole else 1)
+    if is_whole:  # The step after the last would be ten to a hundred times smaller again.
         return Precision(tol, 5e-4, 10, patience=patience)
-    if spare >= 300:
-        return Precision(tol, 1e-9 if small else 1e-5, 300, measures_last=True, patience=math.inf)
-    return Precision(tol, 1e-5, min(spare, 100), patience=spare)
+    return Precision(tol, 1e-4 if is_wide else 1e-5, min(spare, 100), patience=patience)
 
 
 def _judged(fitted: Fitted, objective: Objective, tol: float) -> Fitted:

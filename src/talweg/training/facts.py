@@ -1,9 +1,7 @@
 """What a finished fit says of itself, in the target's own unit."""
 
-from dataclasses import asdict
+import math
 from typing import Any
-
-import numpy as np
 
 from talweg.errors import counted
 from talweg.training.convex import Fitted
@@ -39,7 +37,7 @@ def facts_of(
     traffic.add(state.rounds, objective.workers, 2 * state.server.size)
 
     def reported(loss: float | None) -> float | None:
-        return scaling.reported_loss(loss) if loss is not None and np.isfinite(loss) else None
+        return scaling.reported_loss(loss) if loss is not None and math.isfinite(loss) else None
 
     curve = [
         {"passes": mark.passes, "loss": reported(mark.loss), "held_out": reported(mark.held_out)}
@@ -56,7 +54,7 @@ def facts_of(
         "converged": fitted.converged,
         "gap": None if objective.form.rank else float(fitted.gap),
         "workers": objective.workers,
-        **{name: asdict(plan)[name] for name in settings},
+        **{name: getattr(plan, name) for name in settings},
         "learning_rate": rate,
         "rollbacks": state.rollbacks,
         "consensus_rounds": state.rounds,

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from talweg.arrays import Floats
-from talweg.training.directions import History, new_history, newton_direction
+from talweg.training.descent import Descent
 from talweg.training.objective import Objective, Point
 from talweg.training.preconditioner import Preconditioner
 
@@ -88,19 +88,16 @@ def descend(
     precision: Precision,
     listener: Listener = lambda _: None,
 ) -> Finished:
-    """L-BFGS that starts from the Hessian, and takes a new one when progress has slowed."""
-    point, shape = objective.recentred(point), preconditioner.shape
-    history, values = new_history(len(point.weights)), [point.value]
-    preconditioner.prepare(objective, point)
-    extra_steps = age = 0
-    last_gain, tol = np.inf, precision.tol
+    """Take steps until the gap is small and the weights have settled."""
+    descent = Descent(objective, preconditioner, point)
+    values, extra_steps, tol = [descent.point.value], 0, precision.tol
     while True:
-        direction, gain = _direction(objective, point, history, preconditioner)
+        point, direction, gain = descent.point, descent.direction, descent.gain
         steps, value = len(values) - 1, max(point.value, objective.negligible)
         settled = _is_short(direction, point, precision) and objective.is_local(direction)
         # The promised gain, with room for a sampled or dated Hessian, is believed once the steps
         # have died down. Until then only the penalty's curvature is certain.
-        believed = (settled and shape.is_whole) or gain <= 1e-15 * value
+        believed = (settled and preconditioner.shape.is_whole) or gain <= 1e-15 * value
         if believed:
             bound = 0.0
         elif objective.l2 or objective.l1 or not settled:
@@ -112,9 +109,9 @@ def descend(
             # Descent slows geometrically, so less is left than the last quarter of the steps won.
             gap = min(gap, (4 * gain + values[-1 - max(2, steps // 4)] - point.value) / value)
         if gap <= tol and settled:
-            if precision.measures_last:
+            if precision.measures_last and gain > 1e-15 * value:
                 last = objective.at(point.weights + direction)
-                point = last if last.value <= point.value + _noise(objective, point) else point
+                point = last if last.value <= point.value + objective.noise(point) else point
             elif believed:
                 point = objective.predicted(point, direction, gain)
             return Finished(point, gap, steps, settled=True)
@@ -123,74 +120,14 @@ def descend(
             return Finished(point, min(gap, 100 * gain / value), steps, settled=True)
         if steps >= precision.step_limit or (gap <= tol and extra_steps >= precision.most_steps):
             return Finished(point, gap, steps, settled=gain <= 1e-15 * value)
-        # A new Hessian ends the history, which a partial one depends on far more.
-        wait, pace = (1, 20) if shape.is_whole else (3, 2)
-        is_slow = age >= wait * shape.passes and gain > last_gain / pace
-        if is_slow and preconditioner.is_dated(objective, point):
-            preconditioner.update(objective, point)
-            history.clear()
-            age, last_gain = 0, np.inf
-            continue
-        reached = _line_search(objective, point, direction)
-        if reached is None:
-            if not history:
-                return Finished(point, gap, steps, settled=True)  # As far as rounding allows.
-            history.clear()
-            continue
-        move, change = reached.weights - point.weights, reached.gradient - point.gradient
-        if move @ change > 0:
-            history.append((move, change))
-        point, last_gain = reached, gain
-        age, extra_steps = age + 1, extra_steps + (gap <= tol)
-        values.append(point.value)
-        listener(point)
+        if not descent.advance():  # As far as rounding allows.
+            return Finished(point, min(gap, 1e4 * gain / value), steps, settled=True)
+        extra_steps += gap <= tol
+        values.append(descent.point.value)
+        listener(descent.point)
 
 
 def _is_short(step: Floats, point: Point, precision: Precision) -> bool:
     if precision.change == math.inf:
         return True
-    return bool(
-        max(step.max(), -step.min())
-        <= precision.change * max(point.weights.max(), -point.weights.min())
-    )
-
-
-def _noise(objective: Objective, point: Point) -> float:
-    """What rounding does to the objective's value."""
-    return 1e-13 * point.value + 1e-3 * objective.negligible
-
-
-def _direction(
-    objective: Objective, point: Point, history: History, preconditioner: Preconditioner
-) -> tuple[Floats, float]:
-    if objective.l1:
-        from talweg.training.proximal import proximal_direction  # Loads scipy.sparse.
-
-        return proximal_direction(objective, point, history, preconditioner)
-    direction = newton_direction(point.gradient, history, preconditioner)
-    return direction, abs(float(point.gradient @ direction)) / 2
-
-
-def _line_search(objective: Objective, start: Point, direction: Floats) -> Point | None:
-    """The first better point along `direction`, or None if rounding hides any."""
-    l1_slope = (
-        objective.l1_term(start.weights + direction) - objective.l1_term(start.weights)
-        if objective.l1
-        else 0.0
-    )
-    slope, length = float(start.gradient @ direction) + l1_slope, 1.0
-    for _ in range(40 if slope < 0 else 0):
-        point = objective.at(start.weights + length * direction)
-        with np.errstate(over="ignore", invalid="ignore"):
-            end_slope = float(point.gradient @ direction) + l1_slope
-        # Near the optimum the objective's change drowns in rounding, but its slope does not.
-        if abs(point.value - start.value) <= _noise(objective, start):
-            if abs(end_slope) < -0.99 * slope:
-                return point
-            if end_slope < 0:
-                return None
-        elif point.value <= start.value + 1e-4 * length * slope:
-            return point
-        secant = slope / (slope - end_slope) if end_slope > slope else 0.0
-        length *= min(max(secant, 0.01 if objective.loss.quadratic else 0.1), 0.5)
-    return None
+    return bool(np.abs(step).max() <= precision.change * np.abs(point.weights).max())

@@ -23,6 +23,10 @@ class Journal:
     checkpoint: Checkpoint
     marks: list[Mark] = field(default_factory=list)
 
+    def begin(self, loss: float) -> None:
+        """Start the curve at the mean loss of the intercept alone."""
+        self.marks.insert(0, Mark(0, loss))
+
     def note(self, point: Point, passes: int = 1) -> None:
         """Add `point` to the curve, so many passes after the last."""
         before = self.marks[-1].passes if self.marks else 0

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -16,8 +16,7 @@ from talweg.training.passes import SUMS, Problem
 from talweg.training.shards import Engine
 
 
-@dataclass(frozen=True)
-class Point:
+class Point(NamedTuple):
     weights: Floats
     value: float
     gradient: Floats
@@ -128,6 +127,9 @@ class Objective:
             self, problem=replace(problem, goal=problem.goal._replace(**goal), share=share)
         )
 
+    def with_l2(self, l2: float) -> Self:
+        return replace(self, l2=l2)
+
     def unrounded(self) -> Self:
         return self.on(shape=(self.problem.goal.shape[0], 0.0))
 
@@ -147,7 +149,7 @@ class Objective:
             pull = self.penalties * weights
             if with_gradient:
                 gradient += pull
-            value = loss + float(pull @ weights) / 2 + self.l1_term(weights)
+            value = loss + float(pull.dot(weights)) / 2 + self.l1_term(weights)
             curvature /= self.form.outputs
             return Point(weights, value, gradient, loss, curvature, square, weight)
 
@@ -155,7 +157,14 @@ class Objective:
         """A point of an objective that differs only in its l2, without a pass."""
         pull = (self.penalties - other.penalties) * point.weights
         value = point.value + float(pull @ point.weights) / 2
-        return replace(point, value=value, gradient=point.gradient + pull)
+        return point._replace(value=value, gradient=point.gradient + pull)
+
+    def between(self, start: Point, end: Point, share: float) -> Point:
+        """A quadratic's point that `share` of the way from `start` to `end`, without a pass."""
+        step = (share - 1) * (end.weights - start.weights)
+        gradient = end.gradient + (share - 1) * (end.gradient - start.gradient)
+        gain = -float(step.dot(gradient) + step.dot(end.gradient)) / 2
+        return self.predicted(end, step, gain, gradient)
 
     def recentred(self, point: Point) -> Point:
         """Under softmax, take away what all classes share. No probability changes."""
@@ -164,10 +173,20 @@ class Objective:
         shared = np.tile(self.form.linear(point.weights).mean(axis=0), self.form.outputs)
         pull = self.penalties * shared
         value, gradient = point.value - float(pull @ shared) / 2, point.gradient - pull
-        return replace(point, weights=point.weights - shared, value=value, gradient=gradient)
+        return point._replace(weights=point.weights - shared, value=value, gradient=gradient)
+
+    def penalty(self, weights: Floats) -> float:
+        return float((self.penalties * weights).dot(weights)) / 2 + self.l1_term(weights)
 
     def l1_term(self, weights: Floats) -> float:
         return self.l1 * float(np.abs(self.form.linear(weights)[:, 1:]).sum()) if self.l1 else 0.0
+
+    def l1_change(self, weights: Floats, step: Floats) -> float:
+        return self.l1_term(weights + step) - self.l1_term(weights) if self.l1 else 0.0
+
+    def noise(self, point: Point) -> float:
+        """What rounding does to the value."""
+        return 1e-13 * point.value + 1e-3 * self.negligible
 
     def is_local(self, step: Floats) -> bool:
         """Whether every row's curvature stays about the same along `step`, an outlier's too."""
@@ -179,8 +198,9 @@ class Objective:
         """The shortest subgradient, which is zero only at the optimum."""
         slope = point.gradient
         if self.l1:
-            shrunk = np.sign(slope) * np.maximum(np.abs(slope) - self.l1, 0.0)
-            slope = np.where(point.weights == 0, shrunk, slope + self.l1 * np.sign(point.weights))
+            pull = np.copysign(self.l1, point.weights)
+            np.copyto(pull, -slope.clip(-self.l1, self.l1), where=point.weights == 0)
+            slope = slope + pull
             self.form.linear(slope)[:, 0] = self.form.linear(point.gradient)[:, 0]
         return slope
 
@@ -189,14 +209,15 @@ class Objective:
         slope, bound = self.least_slope(point), point.value
         if self.l1:  # No better point has an l1 term above the present value.
             bound *= min(1.0, 2 * float(np.abs(slope).max()) / self.l1)
-        return min(bound, float(slope @ slope) / (2 * self.l2)) if self.l2 else bound
+        return min(bound, float(slope.dot(slope)) / (2 * self.l2)) if self.l2 else bound
 
-    def predicted(self, point: Point, step: Floats, gain: float) -> Point:
-        """Where a last Newton step ends, going by the quadratic that it minimises."""
+    def predicted(
+        self, point: Point, step: Floats, gain: float, gradient: Floats | None = None
+    ) -> Point:
+        """Where a step ends that is known to win `gain`."""
         weights, value = point.weights + step, max(point.value - gain, 0.0)
-        penalty = float(self.penalties * weights @ weights) / 2 + self.l1_term(weights)
-        loss = max(value - penalty, 0.0)
-        return replace(point, weights=weights, value=value, gradient=step[:0], mean_loss=loss)
+        loss = max(value - self.penalty(weights), 0.0)
+        return Point(weights, value, step[:0] if gradient is None else gradient, loss, *point[4:])
 
 
 def count_occurrences(engine: Engine, features: Features) -> Floats:

@@ -130,6 +130,12 @@ class Options(Settings):
                 "l1 needs the linear model and the method auto, which give exact zeros"
             )
 
+    @property
+    def shapes_rounds(self) -> bool:
+        """Whether any option of the consensus rounds was given."""
+        own = self.optimizer, self.learning_rate, self.tau, self.drift, self.batch_size
+        return any(x is not None for x in own) or max(self.batch_growth, self.workers or 1) > 1
+
     def runs_on_spark(self, data: object) -> bool:
         if self.spark is not None or type(data).__module__.startswith("pyspark.sql"):
             return True

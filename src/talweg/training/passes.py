@@ -8,6 +8,7 @@ import numpy as np
 
 from talweg.arrays import Floats
 from talweg.compiling.kernels import reorders_sums, specialise
+from talweg.models.entries import up_to_feature
 from talweg.models.form import Form, Tile, add_outputs_gradient, score_outputs
 from talweg.models.losses import Loss, Shape
 from talweg.models.terms import CURVATURE, LOSS, TARGET, WEIGHT, into_slopes, loss_ingredients
@@ -18,6 +19,7 @@ SUMS = 4
 """A pass adds up the weighted losses, curvatures and squared slopes, and the weights."""
 
 _CHUNK_CELLS = 1 << 17
+_NO_GRADIENT, _NOTHING_KEPT = np.empty(0), np.empty((0, 0))
 
 
 class Goal(NamedTuple):
@@ -61,7 +63,9 @@ class Problem:
 
     def ready(self, shard: Shard) -> Shard:
         """The rows that are used, with their folds if any are left out."""
-        shard = shard._replace(stop=shard.start + round(self.share * (shard.stop - shard.start)))
+        if self.share < 1:
+            used = round(self.share * (shard.stop - shard.start))
+            shard = shard._replace(stop=shard.start + used)
         if self.goal.folds != ALL_FOLDS:
             fill_folds(shard)
         return shard
@@ -69,13 +73,13 @@ class Problem:
     def sums(self, weights: Floats, with_gradient: bool, shard: Shard) -> Floats:
         """Any gradient's sum, then the `SUMS`."""
         sums = np.zeros(len(weights) * with_gradient + SUMS)
-        sums[-SUMS:] = self._run(self.ready(shard), weights, sums[:-SUMS], np.empty((0, 0)))
+        sums[-SUMS:] = self._run(self.ready(shard), weights, sums[:-SUMS], _NOTHING_KEPT)
         return sums
 
     def featureless_sums(self, weights: Floats, shard: Shard) -> Floats:
         """The `SUMS` for the intercepts alone."""
-        shard = self.ready(shard)
-        return self._run(_without_features(shard), weights, np.empty(0), np.empty((0, 0)))
+        shard = self.ready(shard)._replace(rows=up_to_feature(shard.rows, 1))
+        return self._run(shard, weights, _NO_GRADIENT, _NOTHING_KEPT)
 
     def chunks(self, weights: Floats, shard: Shard) -> Iterator[tuple[int, Floats]]:
         """Runs of rows: the first of each, and their cells, in the lines of `models.terms`."""
@@ -83,7 +87,7 @@ class Problem:
         cells = np.empty((CURVATURE + self.form.outputs, min(size, shard.stop - shard.start)))
         for start in range(shard.start, shard.stop, size):
             chunk = shard._replace(start=start, stop=min(start + size, shard.stop))
-            self._run(chunk, weights, np.empty(0), cells)
+            self._run(chunk, weights, _NO_GRADIENT, cells)
             yield start, cells[:, : chunk.stop - start]
 
     def _run(self, shard: Shard, weights: Floats, gradient: Floats, kept: Floats) -> Floats:
@@ -99,13 +103,6 @@ class Problem:
             kept,
         )
         return scratch.sums
-
-
-def _without_features(shard: Shard) -> Shard:
-    rows, none = shard.rows, shard.rows.number_columns[:0]
-    sparse = rows.sparse._replace(starts=rows.sparse.starts[:0])
-    rows = rows._replace(number_columns=none, byte_columns=none, word_columns=none, sparse=sparse)
-    return shard._replace(rows=rows)
 
 
 def add_rows(

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Self
 
 import numpy as np
@@ -56,6 +57,7 @@ def run_consensus(
     )
     stage, anchor, taken = f"{stage}-{objective.workers}-workers", state, 0
     first = state.server[0]
+    at_first = cache(lambda: _smooth(checked, checked.at(first, with_gradient=False)))
     if kept := journal.checkpoint.recall(stage):
         taken, rounds, rollbacks = kept["counts"].tolist()
         state = State(kept["server"], kept["workers"], rounds, rollbacks)
@@ -78,7 +80,7 @@ def run_consensus(
             if _smooth(checked, point) <= _DIVERGED * checked.baseline + objective.negligible:
                 break
             # Steps cannot be blamed for where they began.
-            if _smooth(checked, point) <= _DIVERGED * _smooth(checked, checked.at(first, False)):
+            if _smooth(checked, point) <= _DIVERGED * at_first():
                 break
             state, taken = replace(anchor, rounds=state.rounds, rollbacks=state.rollbacks + 1), 0
             if state.rollbacks > _MOST_ROLLBACKS:

@@ -1,12 +1,12 @@
 """`l2=auto`: keep the base penalty, unless held-out rows clearly prefer another."""
 
 import math
-from dataclasses import replace
+from collections.abc import Callable
 from functools import cache, reduce
 from operator import add
 
 from talweg.progress import Progress
-from talweg.training.finish import Precision, descend
+from talweg.training.descent import Descent
 from talweg.training.folds import FOLDS
 from talweg.training.holdout import Losses, Split, Validation
 from talweg.training.objective import Objective
@@ -19,30 +19,48 @@ _FEWEST_WITNESSES = 20
 _STEP = 4.0
 _FARTHEST = 10  # Steps from where the search begins.
 _WORTH_A_STEP = 3e-4
+_SPLITS = 4
 _ALL_SPLITS_UP_TO = 20_000  # Rows. Above that, one held-out quarter is plenty.
 _SEARCHED_CELLS = 2e7
-_ROUGH = Precision(4e-3, step_limit=40)
+_ENOUGH_HELD_OUT = 1_500  # Rows. Going by that many costs under 0.1% of the loss.
+_ROUGH = 1.5e-3  # The gain that a fit may leave, as a part of its objective.
+_MOST_STEPS = 40
+
+Judge = Callable[[int], Losses]
+"""From the penalty, in steps above the base, to the held-out losses."""
 
 
 class _Path:
     """Rough fits of one split under one penalty after another, each starting from the last."""
 
-    def __init__(self, objective: Objective, split: Split, other: "_Path | None") -> None:
-        self._split, self._objective = split, split.kept(objective.on(split.share))
-        flat = other.preconditioner.flat if other else None
-        self.preconditioner: Preconditioner = Preconditioner(self._objective, flat)
-        self._point = self._objective.at(objective.start)
+    def __init__(self, objective: Objective, split: Split, step: int, like: "_Path | None") -> None:
+        self._split, kept = split, split.kept(objective.on(split.share))
+        point = kept.at(objective.start)
         # The best penalty on the summed loss hardly depends on the rows, unlike that on the mean.
-        self._base = objective.l2 * objective.rows / self._point.total_weight
+        self._base = objective.l2 * objective.rows / point.total_weight
+        first = kept.with_l2(self._l2(step))
+        preconditioner = Preconditioner(first, like._descent.preconditioner if like else None)
+        self._descent: Descent = Descent(first, preconditioner, first.adopted(point, kept))
+        self._losses = {step: self._fitted()}
 
-    def losses(self, factor: float) -> Losses:
-        objective = replace(self._objective, l2=min(self._base * factor, 1e100))
-        point = objective.adopted(self._point, self._objective)
-        self._point = descend(objective, self.preconditioner, point, _ROUGH).point
-        if not len(self._point.gradient):
-            self._point = objective.at(self._point.weights)
-        self._objective = objective
-        return self._split.judge(objective, self._point.weights)
+    def losses(self, step: int) -> Losses:
+        if step not in self._losses:
+            self._descent.penalise(self._l2(step))
+            self._losses[step] = self._fitted()
+        return self._losses[step]
+
+    def _l2(self, step: int) -> float:
+        return min(self._base * _STEP**step, 1e100)
+
+    def _fitted(self) -> Losses:
+        descent = self._descent
+        for _ in range(_MOST_STEPS):
+            if not descent.advance() or descent.gain <= _ROUGH * descent.point.value:
+                break
+        weights = descent.point.weights
+        if descent.preconditioner.is_exact:  # So short a Newton step needs no pass to check it.
+            weights = weights + descent.direction
+        return self._split.judge(descent.objective, weights)
 
 
 def l2_factor(
@@ -52,35 +70,48 @@ def l2_factor(
     strength = _strength(objective)
     if objective.rows < _FEWEST_WITNESSES or not _may_matter(objective, informative, strength):
         return 1.0
+    usual, splits = -round(math.log(strength, _STEP)), _splits(objective, validation)
     paths: list[_Path] = []
-    for split in _splits(objective, validation):
-        paths.append(_Path(objective, split, paths[0] if paths else None))
 
     @cache
     def losses(step: int) -> Losses:
         progress("Choosing l2", losses.cache_info().currsize, None)
-        return reduce(add, (path.losses(_STEP**step) for path in paths))
+        return reduce(add, (path.losses(step) for path in paths))
 
+    # The remaining splits are only for a gain that the first ones leave in doubt.
+    enough = math.ceil(_ENOUGH_HELD_OUT / max(objective.rows * informative / _SPLITS, 1.0))
+    for some in splits[:enough], splits[enough:]:
+        for split in some:
+            paths.append(_Path(objective, split, usual + 2, paths[0] if paths else None))
+            losses.cache_clear()
+        if (step := _best_step(losses, usual)) is not None:
+            return _STEP**step
+    return 1.0
+
+
+def _best_step(losses: Judge, usual: int) -> float | None:
+    """None if the best that was found is not clearly better than the base."""
     # Stronger penalties than the usual one are the likelier, and the quicker to fit.
-    usual = -round(math.log(strength, _STEP))
     is_rising = losses(usual + 2).mean < losses(usual + 1).mean
     best, way = (usual + 2, 1) if is_rising else (usual + 1, -1)
     if losses(best).witnesses < _FEWEST_WITNESSES:
-        return 1.0
+        return 0.0
     while (gain := 1 - losses(best + way).mean / max(losses(best).mean, 1e-300)) > 0:
         best += way
         if gain < _WORTH_A_STEP or abs(best - usual) >= _FARTHEST:
             break
+    if not best:
+        return 0.0
     # The loss falls all the way from the base to the best, so a step on the way may stand in.
     rivals = [usual + 1, 0] if best > usual + 1 > 0 else [0]
     if not any(losses(best).clearly_below(losses(step)) for step in rivals):
-        return 1.0
+        return None
     if gain > 0:
-        return _STEP**best
+        return best
     below, at, above = (losses(best + side).mean for side in (-1, 0, 1))
     bend = below - 2 * at + above
     vertex = (below - above) / (2 * bend) if 0 < bend < math.inf else 0.0
-    return _STEP ** (best + min(max(vertex, -0.5), 0.5))
+    return best + min(max(vertex, -0.5), 0.5)
 
 
 def _strength(objective: Objective) -> float:
@@ -107,5 +138,6 @@ def _splits(objective: Objective, validation: Validation | None) -> list[Split]:
         objective.rows <= _ALL_SPLITS_UP_TO
         and objective.cells <= _SEARCHED_CELLS / 10 / objective.form.outputs
     )
-    count = 4 if is_cheap and not (validation or objective.engine.costly_rounds) else 1
-    return [Split(validation, (at * FOLDS // 4, FOLDS // 4), share) for at in range(count)]
+    count = _SPLITS if is_cheap and not (validation or objective.engine.costly_rounds) else 1
+    size = FOLDS // _SPLITS
+    return [Split(validation, (at * size, size), share) for at in range(count)]

@@ -19,7 +19,7 @@ from talweg.training.factorization import default_rank, fit_factors
 from talweg.training.facts import facts_of
 from talweg.training.finish import FIRST_ROUNDING
 from talweg.training.holdout import Split, Validation
-from talweg.training.journal import Journal, Mark
+from talweg.training.journal import Journal
 from talweg.training.objective import Objective, count_occurrences
 from talweg.training.options import Options
 from talweg.training.passes import Problem
@@ -70,7 +70,7 @@ def train(task: Task, options: Options, notes: list[str], progress: Progress) ->
         notes.append(f"resumed from the checkpoint in {options.checkpoint}")
     if options.l2 == "auto" and scaling.unit:
         factor = _searched(objective, scaling, task.validation, journal)
-        l2, objective = l2 * factor, replace(objective, l2=objective.l2 * factor)
+        l2, objective = l2 * factor, objective.with_l2(objective.l2 * factor)
     searched = perf_counter()
 
     rank = rank if scaling.unit else 0  # A constant has no interactions.
@@ -81,7 +81,6 @@ def train(task: Task, options: Options, notes: list[str], progress: Progress) ->
         )
     else:
         fitted = fit_linear(objective, options, warm, task.small, journal)
-        journal.marks.insert(0, Mark(0, objective.baseline))
     report = facts_of(objective, fitted, scaling, task.validation, options, journal)
     journal.checkpoint.clear()
     seconds = {"search": searched - began, "consensus": fitted.consensus_seconds}
