@@ -47,7 +47,7 @@ def test_one_epoch_of_rounds_does_as_well_on_disk(random):
     frame = pd.DataFrame(
         {"x": x, "code": code, "y": x + (code == "a") + random.normal(size=60_000)}
     )
-    summary = Regressor(l2=1e-4, memory="8MB").fit(frame.sort_values("y"), "y").summary_
+    summary = Regressor(epochs=1, l2=1e-4, memory="8MB").fit(frame.sort_values("y"), "y").summary_
     assert summary["consensus_objective"] < 1.003 * summary["objective"]
 
 

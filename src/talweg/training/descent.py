@@ -20,6 +20,7 @@ class Descent:
     """The next step."""
     gain: float
     """What it promises."""
+    _last_gain: float
 
     def __init__(self, objective: Objective, preconditioner: Preconditioner, point: Point) -> None:
         self.objective, self.preconditioner = objective, preconditioner

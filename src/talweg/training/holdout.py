@@ -17,7 +17,7 @@ from talweg.training.shards import Engine
 
 _CLEAR_ERRORS = 2.0
 _CLEAR_SHARE = 0.002
-_LARGE_SHARE = 0.2  # A gain that it would cost much to doubt needs half the evidence.
+_LARGE_SHARE = 0.1  # A gain that it would cost much to doubt needs half the evidence.
 _FEW_GROUPS = 8
 
 

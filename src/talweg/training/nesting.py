@@ -56,7 +56,7 @@ def nestings(objective: Objective, core: int) -> list[Nesting]:
     spans = [[slice(bounds[at], bounds[at + 1]) for at in pair] for pair in pairs]
     # A child's mean parent is its parent, unless it has several. Then its rows are strays.
     sums = for_each_pair(objective.total(partial(_parent_sums, pairs, levels)), 1)
-    usual = [
+    usual: list[Integers] = [
         np.rint(own / np.maximum(counts[children], 1)).astype(np.int64)
         for own, (_, children) in zip(sums, spans, strict=True)
     ]

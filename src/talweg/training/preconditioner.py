@@ -23,6 +23,8 @@ class Preconditioner:
     """
 
     hessian: Hessian
+    _age: int
+    """The steps since it was taken."""
 
     def __init__(self, objective: Objective, like: "Preconditioner | None" = None) -> None:
         """`like` is for other rows of the same table, and has found out what they need."""

@@ -45,7 +45,7 @@ def proximal_direction(
         start = min(problem.swept(chosen(objective.start)), start, key=problem.change)
     # A step of a partial Hessian is rough however well it is solved.
     found, change = problem.solved(start, closely=is_whole)
-    weights = np.zeros(form.size)
+    weights: Floats = np.zeros(form.size)
     form.linear(weights)[:, features] = found.reshape(form.outputs, -1)
     shifted = _shifted(weights, objective)
     if (saved := objective.penalty(weights) - objective.penalty(shifted)) > objective.noise(point):
@@ -55,8 +55,8 @@ def proximal_direction(
 
 def _working_set(weights: Floats, slopes: Floats, diagonal: Floats, pairs: Pairs) -> Integers:
     """The intercept, the features in use, and at most as many again that most want to join."""
-    used = weights.any(axis=0)
-    room = max(_FEWEST_NEWCOMERS, np.count_nonzero(used))
+    used = np.asarray(weights.any(axis=0))
+    room = max(_FEWEST_NEWCOMERS, int(used.sum()))
     for move, _ in pairs:
         used |= move.reshape(weights.shape).any(axis=0)
     used[0] = True
