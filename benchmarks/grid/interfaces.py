@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
+from typer.main import get_command
 
 import talweg
 from grid.tables import TARGETS
@@ -44,6 +45,8 @@ class Estimator:
 class Commands:
     """The `talweg` commands, called in this process so that its start is left out."""
 
+    _main = staticmethod(get_command(app))  # A process builds its commands once, as it starts.
+
     def __init__(self, folder):
         self.model, self.out = folder / "model.talweg", folder / "predictions.parquet"
 
@@ -61,7 +64,7 @@ class Commands:
 
     def _run(self, *arguments):
         with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-            app(list(map(str, arguments)), standalone_mode=False)
+            self._main(list(map(str, arguments)), standalone_mode=False)
 
 
 class PeerScripts:
