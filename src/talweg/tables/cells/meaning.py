@@ -1,5 +1,6 @@
 """What a column means: number, date, category or missing. Decided here, from all its rows."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -16,6 +17,7 @@ from talweg.tables.buffers import copy_numbers, may_hold
 from talweg.tables.cells.spelled_dates import (
     COMPACT,
     LIKE_A_DATE,
+    PIECE_OF_A_DATE,
     YEAR_AND_MONTH,
     may_be_compact,
     parse_dates,
@@ -45,6 +47,11 @@ _PROBED = 500
 _PADDED = r"^\s*0\d"
 _SPREADSHEET_ERROR = r"^#[A-Z/0]+[!?]$"
 _WITH_UNIT = r"^-?\d[\d,.]* ?\D{1,12}$|^[A-Z]{3} \d[\d,]*[.,]\d+$"
+_MAY_BE_A_VALUE = re.compile(
+    rf"^(?:[^a-z]*[\d\uff10-\uff19]|[a-z]{{3}} \d|true$|false$)|{PIECE_OF_A_DATE}", re.ASCII
+)
+"""In lower case: all that might be a number, with or without a unit, or a date."""
+_SHORT_TEXT = 1 << 13  # Python looks through so many bytes before Arrow has compiled its patterns.
 _CLOCK = r"^\d+:[0-5]\d:[0-5]\d(\.\d+)?$"
 _FIRST = {True: "day", False: "month"}
 _LAST_DAY = 3_000_000  # After the year 9999. Databases write an infinite date as the largest.
@@ -154,7 +161,9 @@ def _judged(
 
 
 def _is_plainly_text(storage: Storage, levels: Levels) -> bool:
-    """A few of a column's many distinct values can rule out that most are numbers or dates."""
+    """A look at a few distinct values can rule out that most are numbers or dates."""
+    if len(levels.values) < _PROBED and levels.text.nbytes < _SHORT_TEXT:
+        return not any(_MAY_BE_A_VALUE.search(text.lower()) for text in levels.text.to_pylist())
     if len(levels.values) < _PROBED * 10:
         return False
     probe = as_text(levels.values[:: len(levels.values) // _PROBED])

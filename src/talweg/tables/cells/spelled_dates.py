@@ -26,6 +26,8 @@ YEAR_AND_MONTH = r"(?:19|20)\d\d-\d\d"
 COMPACT = r"((?:19|20)\d\d)(\d\d)(\d\d)(?:\.0)?"
 LIKE_A_DATE = rf"(?i)\b{_MONTH}\W*\d|\d\W*{_MONTH}\b|^\d\d([-/]\d\d){{2}}$|^\d\d?/(19|20)\d\d$"
 """Also what `parse_dates` does not read."""
+PIECE_OF_A_DATE = rf"{_MONTH}\W*\d|\d(?:[-/.]\d|\W*{_MONTH})"
+"""In lower case. Whatever begins with a word and is read as a date, or is like one, holds this."""
 _TO_THREE_FIELDS = [
     (f"^{_WEEKDAY}", ""),
     (r"^(\d\d?)([a-z]+)(\d)", r"\1 \2 \3"),

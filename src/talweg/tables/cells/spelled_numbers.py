@@ -101,23 +101,23 @@ def cast_numbers(
     text: pa.Array, out: Floats, nulls: Sequence[str] = (), allow_padding: bool = True
 ) -> bool:
     """The quick way, for numbers as programs write them. False if any cell needs more."""
-    numbers = _cast(text)
-    if numbers is None:
-        text = pc.ascii_trim_whitespace(text)
-        is_null = pc.is_in(text, pa.array([*_MARKERS, *nulls], text.type))
-        numbers = _cast(pc.if_else(is_null, pa.scalar(None, text.type), text))
-    if numbers is None:
-        return False
-    copy_numbers(numbers, out)
-    return allow_padding or not (flags(pc.starts_with(text, "0")) & (out >= 1)).any()
+
+    def cleaned(cells: pa.Array) -> pa.Array:
+        cells = pc.ascii_trim_whitespace(cells)
+        is_null = pc.is_in(cells, pa.array([*_MARKERS, *nulls], cells.type))
+        return pc.if_else(is_null, pa.scalar(None, cells.type), cells)
+
+    for prepared in (lambda cells: cells, cleaned):
+        with suppress(pa.ArrowInvalid):
+            if len(text) > _PROBED:  # A failing cast does not stop at the first failure.
+                _as_floats(prepared(text[:_PROBED]))
+            copy_numbers(_as_floats(cells := prepared(text)), out)
+            return allow_padding or not (flags(pc.starts_with(cells, "0")) & (out >= 1)).any()
+    return False
 
 
-def _cast(text: pa.Array) -> pa.Array | None:
-    with suppress(pa.ArrowInvalid):
-        if len(text) > _PROBED:  # A failing cast does not stop at the first failure.
-            pc.call_function("cast", [text[:_PROBED]], _TO_FLOATS)
-        return pc.call_function("cast", [text], _TO_FLOATS)
-    return None
+def _as_floats(text: pa.Array) -> pa.Array:
+    return pc.call_function("cast", [text], _TO_FLOATS)
 
 
 def parse_numbers(text: pa.Array, file_marks: Collection[str | None]) -> Floats:
