@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -91,7 +90,7 @@ def _describe(column: AnyColumn) -> dict[str, Any]:
         "mean": column.mean,
         "scale": column.scale if math.isfinite(column.scale) else None,
         "has_missing": column.has_missing,
-        "habits": asdict(column.habits),
+        "habits": vars(column.habits),
     }
 
 

@@ -15,10 +15,12 @@ import pyarrow.parquet as pq
 from talweg.errors import TalwegError, quoted
 from talweg.files import replacing
 from talweg.tables.arrow_types import family
+from talweg.threads import Threads
 
 Write = Callable[[pa.Table], None]
 Format = Callable[[BinaryIO, pa.Schema], AbstractContextManager[Write]]
 
+_CELLS_A_TASK = 1 << 15
 _FORMULA = r"^(?:[\t\r]|\s*[=+\-@])"
 _SIGNED_NUMBER = r"^[+-]([\d.,]*|[\d.]+[eE][+-]?\d+)$"  # Or a lone sign: neither is a formula.
 
@@ -64,10 +66,19 @@ def _csv(file: BinaryIO, schema: pa.Schema) -> Iterator[Write]:
     header = io.StringIO()  # Arrow would quote every name or none.
     csv.writer(header).writerow(_inert(pa.array(schema.names)).to_pylist())
     file.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
-    options = arrow_csv.WriteOptions(include_header=False, batch_size=1 << 16)
+    options = arrow_csv.WriteOptions(include_header=False, batch_size=_CELLS_A_TASK)
+
+    def text_of(table: pa.Table) -> pa.Buffer:
+        sink = pa.BufferOutputStream()
+        arrow_csv.write_csv(pa.table(list(map(_inert, table.columns)), schema.names), sink, options)
+        return sink.getvalue()
 
     def write(table: pa.Table) -> None:
-        arrow_csv.write_csv(pa.table(list(map(_inert, table.columns)), schema.names), file, options)
+        """Spelling out the numbers takes longer than predicting them, so threads share it."""
+        step = 1 + _CELLS_A_TASK // len(schema)
+        with Threads(for_rows=len(table)) as threads:
+            stretches = (table[start : start + step] for start in range(0, len(table), step))
+            file.writelines(threads.map(text_of, stretches))
 
     yield write
 
