@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from talweg.arrays import Flags, Integers
 from talweg.errors import TalwegError, counted, listed, quoted
+from talweg.tables.chunks import joined, sliced
 from talweg.tables.names import Names, united
 
 MAX_COLUMNS = 100_000
@@ -149,13 +150,6 @@ class Source:
             raw_bytes=self.raw_bytes * (stop - start) // self.rows,
             sparse=self.sparse and replace(self.sparse, matrix=self.sparse.matrix[start:stop]),
         )
-
-
-def sliced(chunks: Iterable[pa.Array], start: int, stop: int) -> Iterator[pa.Array]:
-    for chunk in chunks:
-        if start < len(chunk) and stop > 0:
-            yield chunk[max(start, 0) : stop]
-        start, stop = start - len(chunk), stop - len(chunk)
 
 
 def check_names(names: Sequence[str], label: str) -> None:
@@ -310,11 +304,10 @@ class Column:
 
     def chunks(self) -> Iterator[pa.Array]:
         kept, start = self.table.kept, 0
-        for part in self.parts:
-            for chunk in part.chunks():
-                stop = start + len(chunk)
-                yield chunk if kept is None else chunk.filter(kept[start:stop])
-                start = stop
+        for chunk in joined(chunk for part in self.parts for chunk in part.chunks()):
+            stop = start + len(chunk)
+            yield chunk if kept is None else chunk.filter(kept[start:stop])
+            start = stop
 
     def within(self, part: Table) -> "Column":
         """Of a column that is as long as a dataset, the rows that belong to one of its parts."""

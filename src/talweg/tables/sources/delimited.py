@@ -15,7 +15,6 @@ from talweg.tables.buffers import may_hold
 from talweg.tables.cells.spelled_numbers import decimal_marks_of
 from talweg.tables.levels import flags
 from talweg.tables.notes import CountingNote
-from talweg.tables.sources.gathering import long_chunks, source_bytes
 from talweg.tables.sources.quotes import rows_end
 from talweg.tables.sources.text import TextFile, block_size
 from talweg.tables.sources.text_layout import (
@@ -76,13 +75,15 @@ class _Reader:
     def sources(self, most_bytes: int) -> Iterator[Source]:
         """Blocks are held back until enough rows follow to show that they are not the end."""
         size = block_size(most_bytes, len(self._names))
+        # Each column of a source has a fixed cost. A part takes several, and so is nearly full.
+        enough = most_bytes // 8
         held: list[pa.Table] = []
         first_row = headers = taken = 0
         for table, _, repeated in self._blocks(size):
             headers += repeated
             held.append(table)
             taken += table.get_total_buffer_size()
-            if taken >= source_bytes(most_bytes) and (filled := rows_above_padding(table)):
+            if taken >= enough and (filled := rows_above_padding(table)):
                 rows = pa.concat_tables(held)
                 if (passed := len(rows) - len(table) + filled - END_ROWS) > 0:
                     yield from self._source(rows[:passed], first_row, []).cut(most_bytes)
@@ -111,7 +112,7 @@ class _Reader:
 
     def _source(self, table: pa.Table, first_row: int, notes: list[str]) -> Source:
         def read(name: str) -> Cells:
-            return Cells(pa.string(), lambda: long_chunks(table[name]), False, self._marks[name])
+            return Cells(pa.string(), lambda: table[name].chunks, False, self._marks[name])
 
         label, held = self._file.label, table.get_total_buffer_size()
         return Source(label, self._names, len(table), read, notes, first_row, held)

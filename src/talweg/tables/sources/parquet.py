@@ -14,10 +14,12 @@ import pyarrow.parquet as pq
 
 from talweg.errors import TalwegError
 from talweg.tables.arrow_types import family
-from talweg.tables.table import Cells, Origin, Source, footprint, sliced
+from talweg.tables.chunks import sliced
+from talweg.tables.table import Cells, Origin, Source, footprint
 
 PARQUET_SUFFIXES = {".parquet", ".parq", ".pq"}
 _BATCH_ROWS = 1 << 16  # Decoded numbers are still in cache when they are converted.
+_FEW_ROWS = 1 << 10  # In a row group: too few to make up for the cost of a dictionary.
 _BUFFER_BYTES = 1 << 16
 _DECODED_BYTES = 8
 
@@ -77,7 +79,8 @@ class _File:
         plain = {name for name in self.names if families[name] == "text"}
         self._text = plain | {name for name in self.names if families[name] == "category"}
         if plain and groups:
-            self._text -= set(_spelled_out(groups[0], plain))
+            is_short = max(group.num_rows for group in groups) <= _FEW_ROWS
+            self._text -= plain if is_short else set(_spelled_out(groups[0], plain))
         self._group_bytes = [group.total_byte_size for group in groups]
         self.group_rows: list[int] = [group.num_rows for group in groups]
         self.starts = list(accumulate(self.group_rows, initial=0))
