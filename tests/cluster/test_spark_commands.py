@@ -13,7 +13,7 @@ import talweg as package
 
 pytestmark = [pytest.mark.xdist_group("spark"), pytest.mark.filterwarnings("ignore")]
 TABLE = shops()
-FIT = ("fit", "shops", "--target", "profit", "--out", "model", "--l2", "0.001", "--workers", "2")
+FIT = ("fit", "shops", "--target", "profit", "--out", "model", "--l2", "0.001")
 
 
 @pytest.fixture
@@ -31,14 +31,15 @@ def without_pyspark(folder, *arguments):
     return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=120)
 
 
-@pytest.mark.parametrize("exchange", ["jobs", "server"])
-def test_a_fit_over_connect_scores_without_spark(talweg, connect_address, folder, exchange):
+@pytest.mark.parametrize("place", ["", "--workers 2", "--workers 2 --exchange server"])
+def test_a_fit_over_connect_scores_without_spark(talweg, connect_address, folder, place):
     address = f"{connect_address}/;user_id=private-name"
-    assert not talweg(*FIT, "--spark", address, "--exchange", exchange).stderr
+    assert not talweg(*FIT, "--spark", address, *place.split()).stderr
     model = folder.parent / "model"
     assert_same_optimum(package.load(model), package.Regressor(l2=0.001).fit(TABLE, "profit"))
     assert b"private-name" not in model.read_bytes()
-    assert "3,000" in without_pyspark(folder.parent, "evaluate", "model", "shops").stdout
+    if not place:
+        assert "3,000" in without_pyspark(folder.parent, "evaluate", "model", "shops").stdout
 
 
 def test_predict_and_evaluate_keep_the_rows_and_their_order(talweg, connect_address, folder):

@@ -218,6 +218,22 @@ def test_weights_offsets_and_every_kind_of_feature(spark):
     assert fitted.summary_["rows_without_target"] == local.summary_["rows_without_target"] > 0
 
 
+def test_numbers_that_travel_in_bundles_keep_their_types_and_gaps(spark, random):
+    kinds = [pa.int64(), pa.float32(), pa.decimal128(22, 2)] * 4
+    table = pa.table(
+        {
+            f"n{at}": pa.array(random.integers(99, size=400), mask=random.random(400) < 0.1).cast(x)
+            for at, x in enumerate(kinds)
+        }
+    )
+    table = table.append_column("y", [random.normal(size=400) + table["n4"].fill_null(0)])
+    with setting(spark, "spark.sql.execution.arrow.maxRecordsPerBatch", "70"):
+        fitted = Regressor(l2=0.001, categorical=["n0"]).fit(spark.createDataFrame(table), "y")
+    local = Regressor(l2=0.001, categorical=["n0"]).fit(table, "y")
+    assert_same_optimum(fitted, local)
+    assert list(fitted.coefficients_) == list(local.coefficients_)
+
+
 def test_a_class_that_most_partitions_lack(spark):
     tier = np.select([TABLE.profit > 450, TABLE.profit > 100], ["top", "good"], "poor")
     table = TABLE.drop(columns="profit").assign(tier=tier)
@@ -228,9 +244,11 @@ def test_a_class_that_most_partitions_lack(spark):
 
 
 @pytest.mark.parametrize("place", [{"exchange": "jobs"}, {"exchange": "server"}, {"workers": None}])
-def test_validation_rows_and_a_warm_start(spark, local, place):
+def test_validation_rows_and_a_warm_start(spark, local, place, tmp_path):
+    """The rows of a DataFrame and those of a path travel in different ways."""
     later = TABLE[:600].replace("Lima", "Quito")
-    frame, held_out = (spark.createDataFrame(pa.table(rows)) for rows in (TABLE, later))
+    later.to_parquet(held_out := tmp_path / "later.parquet")
+    frame = spark.createDataFrame(pa.table(TABLE))
     given = {"validation": held_out, "warm_start": local, **place}
     fitted = Regressor(**SETTINGS | given).fit(frame, "profit")
     assert_same_optimum(fitted, local)
@@ -244,7 +262,7 @@ def test_text_files_that_dispute_a_column_give_the_local_model(spark, tmp_path):
     for year, rows in ((2023, table[:1_500]), (2024, table[1_500:])):
         (tmp_path / f"year={year}").mkdir()
         rows.to_csv(tmp_path / f"year={year}" / "shops.csv.gz", sep=";", decimal=",", index=False)
-    fitted = Regressor(spark="auto", **SETTINGS).fit(tmp_path, "profit")
+    fitted = Regressor(spark="auto", l2=0.001).fit(tmp_path, "profit")
     assert_same_optimum(fitted, Regressor(**SETTINGS).fit(tmp_path, "profit"))
     assert fitted.summary_["categories"]["code"] == 4
     assert "year" in fitted.summary_["numbers"]

@@ -1,6 +1,6 @@
-"""Partitions of bytes in Spark: an RDD where there is one, and a DataFrame under Spark Connect.
+"""Partitions of bytes in Spark, as an RDD or a DataFrame. Spark Connect has only the latter.
 
-A job over an RDD takes a third of the time, as nothing is planned and nothing is converted.
+A job over an RDD starts sooner, as nothing is planned. A DataFrame is the quicker to fill a cache.
 """
 
 from collections.abc import Callable, Iterator
@@ -17,7 +17,7 @@ from talweg.spark.sessions import is_connect
 from talweg.spark.shipping import shipped
 
 Record = tuple[int, bytes]
-"""The partition that it is for, should it be moved, and its content."""
+"""Its target, such as the partition that it is to be moved to, and its content."""
 Task = Callable[[Iterator[Any]], Iterator[Record]]
 
 _BROADCAST_BYTES = 1 << 19
@@ -34,9 +34,17 @@ class Carrier(Protocol):
     def partitions(self) -> int | None:
         """Their number, where it is known without a job."""
 
-    def through(self, task: Task) -> "Carrier": ...
+    def planned(self, purpose: str) -> "Carrier":
+        """As an RDD, if the session has those. That runs the earlier stages of a query."""
+
+    def through(self, task: Task) -> Self: ...
+
+    def only(self, target: int) -> Self: ...
 
     def moved(self, partitions: int) -> Self: ...
+
+    def coalesced(self) -> Self:
+        """As one partition, without a shuffle."""
 
     def union(self, other: Self) -> Self: ...
 
@@ -48,11 +56,12 @@ class Carrier(Protocol):
 
 
 def numbered(spark: SparkSession, partitions: int) -> Carrier:
-    """Partitions for tasks that need no input but their own number."""
+    """Partitions whose one item is a sequence of their own number."""
     if is_connect(spark):
         frame = spark.range(partitions, numPartitions=partitions)
         return FrameCarrier(frame, holds_records=False, partitions=partitions)
-    return RddCarrier(spark, spark.sparkContext.parallelize(range(partitions), partitions))
+    numbers = [[number] for number in range(partitions)]
+    return RddCarrier(spark, spark.sparkContext.parallelize(numbers, partitions))
 
 
 @dataclass(frozen=True)
@@ -66,6 +75,9 @@ class RddCarrier:
     def partitions(self) -> int:
         return self.rdd.getNumPartitions()
 
+    def planned(self, purpose: str) -> Self:
+        return self
+
     def through(self, task: Task) -> Self:
         broadcasts = list(self.broadcasts)
 
@@ -78,8 +90,14 @@ class RddCarrier:
         rdd = self.rdd.mapPartitions(shipped(task, post))
         return replace(self, rdd=rdd, broadcasts=tuple(broadcasts))
 
+    def only(self, target: int) -> Self:
+        return replace(self, rdd=self.rdd.filter(lambda record: record[0] == target))
+
     def moved(self, partitions: int) -> Self:
         return replace(self, rdd=self.rdd.partitionBy(partitions, int))
+
+    def coalesced(self) -> Self:
+        return replace(self, rdd=self.rdd.coalesce(1))
 
     def union(self, other: Self) -> Self:
         both = self.broadcasts + other.broadcasts
@@ -102,8 +120,6 @@ class RddCarrier:
 
 @dataclass(frozen=True)
 class FrameCarrier:
-    """Outside Spark Connect it is only a source: what goes `through` it comes out as an RDD."""
-
     frame: DataFrame
     holds_records: bool
     """If not, a task gets the frame's one column as Arrow arrays."""
@@ -113,17 +129,24 @@ class FrameCarrier:
     def spark(self) -> SparkSession:
         return self.frame.sparkSession
 
-    def through(self, task: Task) -> Carrier:
+    def planned(self, purpose: str) -> Carrier:
+        if is_connect(self.spark):
+            return self
+        return RddCarrier(self.spark, Job(self.spark, purpose, lambda: self.frame.rdd).result())
+
+    def through(self, task: Task) -> Self:
         on_batches = shipped(partial(_on_batches, task, self.holds_records))
         frame = self.frame.mapInArrow(on_batches, "target int, content binary")
-        if is_connect(self.spark):
-            return type(self)(frame, True, self.partitions)
-        # Asking for the RDD runs any shuffles of the frame's own query.
-        rdd = Job(self.spark, "prepare the DataFrame", lambda: frame.rdd).result()
-        return RddCarrier(self.spark, rdd)
+        return type(self)(frame, True, self.partitions)
+
+    def only(self, target: int) -> Self:
+        return replace(self, frame=self.frame.where(f"target = {target}"))
 
     def moved(self, partitions: int) -> Self:
         return type(self)(self.frame.repartitionById(partitions, "target"), True, partitions)
+
+    def coalesced(self) -> Self:
+        return type(self)(self.frame.coalesce(1), True, 1)
 
     def union(self, other: Self) -> Self:
         return type(self)(self.frame.union(other.frame), True)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby, pairwise
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -15,15 +15,12 @@ from talweg.engines.blocks import deputy_of
 from talweg.preparing.encoding import Encoding
 from talweg.preparing.packing import assemble
 from talweg.spark.flows import Flow, Parcel
-from talweg.spark.inputs import partition_id
-from talweg.spark.reading import Scan
+from talweg.spark.reading import Part, Scan
 from talweg.tables.encoding.packs import Pack, PackedCodes, joined_numbers
 from talweg.tables.hashing import mixed
 from talweg.tables.rows import Shard
 
 TABLES = TRAINING, VALIDATION = range(2)
-HELD_IN_MEMORY = 1 << 28
-"""Of the blocks that a task keeps. The others are mapped from a file, which the system caches."""
 
 _ENOUGH_HANDS, _MOST_HANDS = 32, 256
 _BLOCK_BYTES = 1 << 26
@@ -65,14 +62,13 @@ class Deal:
         hashed = None if scan.keeps_order else list(scan.encoding.encoder.used_names)
         return cls(workers, hands, seed, hashed, with_deputies)
 
-    def blocks(self, tables: Sequence[Flow[Any]], encoding: Encoding) -> Flow[Block]:
+    def blocks(self, tables: Sequence[Flow[Part]], encoding: Encoding) -> Flow[Block]:
         """A partition for each worker, of encoded and shuffled rows."""
         dealt = tables[0].shuffled(self.workers, self._addressed, tables[1:])
         return dealt.map(partial(self._assembled, encoding))
 
-    def _addressed(self, parts: Iterator[Pack | Shard]) -> Iterator[Parcel[_Piece]]:
-        source = partition_id()
-        for part, rows in enumerate(parts):
+    def _addressed(self, parts: Iterator[Part]) -> Iterator[Parcel[_Piece]]:
+        for source, part, rows in parts:
             table = TRAINING if isinstance(rows, Pack) else VALIDATION
             for hand, own in self._cut(rows, [self.seed, source, part]):
                 owner = (source * self.hands + hand if table == TRAINING else source) % self.workers

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from pyspark.sql import SparkSession, functions
 
@@ -14,7 +15,7 @@ from talweg.errors import TalwegError
 from talweg.spark.carriers import numbered
 from talweg.spark.flows import Flow
 from talweg.spark.frames import FrameInput
-from talweg.spark.inputs import Input, partition_id
+from talweg.spark.inputs import Input
 from talweg.spark.jobs import Job
 from talweg.spark.slots import count_slots
 from talweg.tables.names import Names, united
@@ -110,11 +111,11 @@ def _open_files(
 
 
 def _parts(
-    openers: Sequence[Opener], nulls: Sequence[str], numbers: Iterator[object]
+    openers: Sequence[Opener], nulls: Sequence[str], numbers: Iterator[Any]
 ) -> Iterator[Table]:
-    for _ in numbers:
+    for [number] in numbers:  # Not the task's, as one task may compute several partitions.
         try:
-            dataset = openers[partition_id()](nulls)
+            dataset = openers[int(number)](nulls)
         except (OSError, TalwegError) as error:
             raise TalwegError(
                 f"an executor cannot open what the driver could ({error}); a path must be the "

@@ -5,7 +5,7 @@ import pickle
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any, Generic, TypeVar
 
 from talweg.engines.spill import Spill
@@ -21,6 +21,14 @@ Parcel = tuple[int, tuple[int, ...], Item]
 
 _CHUNK_BYTES = 1 << 20  # Larger arrays are hard on the JVM's collector.
 _SORTED_IN_MEMORY = 1 << 28
+_ITEM, _SUMMARY = range(2)
+
+
+@dataclass(frozen=True)
+class Summary(Generic[Item]):
+    """Marks what a partition has for the driver, which can then be had without the rest."""
+
+    content: Item
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,17 @@ class Flow(Generic[Item]):
 
     def map(self, step: Callable[[Iterator[Item]], Iterator[Other]]) -> "Flow[Other]":
         return Flow(self.carrier, partial(_chained, self.task, step))
+
+    def summaries(self) -> "Flow[Any]":
+        """Their contents."""
+        return Flow(self._stored().only(_SUMMARY), _unpickled)
+
+    def without_summaries(self) -> "Flow[Any]":
+        return Flow(self._stored().only(_ITEM), _unpickled)
+
+    def planned(self, purpose: str) -> "Flow[Item]":
+        """For many jobs, or to learn the count of the partitions."""
+        return Flow(self._stored().planned(purpose), _unpickled)
 
     @contextmanager
     def cached(self) -> Iterator["Flow[Item]"]:
@@ -53,8 +72,13 @@ class Flow(Generic[Item]):
             flow.carrier.through(flow.map(address).map(_posted).task) for flow in (self, *others)
         )
         for each in more:  # In a stage of its own, since a union renumbers its partitions.
-            parcels = parcels.union(each.moved(partitions))
+            parcels = _united(parcels, each.moved(partitions))
         return Flow(parcels.moved(partitions), _in_order)
+
+    def coalesced(self, others: Iterable["Flow[Item]"] = ()) -> "Flow[Item]":
+        """All items in one partition. The partitions that they are from come in any order."""
+        carriers = (flow._stored() for flow in (self, *others))
+        return Flow(reduce(_united, carriers).coalesced(), _unpickled)
 
     def start(self, purpose: str) -> Job[list[Item]]:
         """Fetch all items, which must be few. `purpose` completes "Spark was to ..."."""
@@ -71,14 +95,15 @@ class Flow(Generic[Item]):
 
         Job(stored.spark, purpose, fetch).result()
 
-    def staged(self) -> "Flow[Item]":
-        """The same items after a task of their own, by when Spark has planned the partitions."""
-        return Flow(self._stored(), _unpickled)
-
     def _stored(self) -> Carrier:
         if self.task is _unpickled:
             return self.carrier
         return self.carrier.through(self.map(_pickled).task)
+
+
+def _united(first: Carrier, second: Carrier) -> Carrier:
+    """Planning makes them of one kind."""
+    return first.planned("join two tables").union(second.planned("join two tables"))
 
 
 def _chained(first: Callable[[Any], Any], second: Callable[[Any], Any], items: Any) -> Any:
@@ -87,11 +112,11 @@ def _chained(first: Callable[[Any], Any], second: Callable[[Any], Any], items: A
 
 def _pickled(items: Iterable[object]) -> Iterator[Record]:
     for item in items:
+        target, item = (_SUMMARY, item.content) if isinstance(item, Summary) else (_ITEM, item)
         content = pickle.dumps(item, protocol=5)
         del item
-        yield from (
-            (0, content[at : at + _CHUNK_BYTES]) for at in range(0, len(content), _CHUNK_BYTES)
-        )
+        for at in range(0, len(content), _CHUNK_BYTES):
+            yield target, content[at : at + _CHUNK_BYTES]
 
 
 def _unpickled(records: Iterator[Record]) -> Iterator[Any]:

@@ -1,18 +1,20 @@
 """Spark DataFrames as tables."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import chain
 
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame, functions
 from pyspark.sql.pandas.types import to_arrow_type
-from pyspark.sql.types import StringType
+from pyspark.sql.types import NumericType, StringType
 
+from talweg.spark.bundles import bundled_numbers, bundled_texts, parted_numbers, parted_texts
 from talweg.spark.carriers import FrameCarrier
 from talweg.spark.flows import Flow
 from talweg.spark.inputs import partition_id
-from talweg.spark.texts import joined, parted
 from talweg.spark.vectors import Vectors
 from talweg.spark.zones import with_known_zone
 from talweg.tables.names import Names
@@ -21,6 +23,7 @@ from talweg.tables.table import Cells, Origin, Source, Table, check_names
 from talweg.tables.writing.keys import Keys
 
 _PART_BYTES = 1 << 26
+_FEWEST_BUNDLED = 4  # An array costs Spark about as much as a few numbers.
 
 
 def named(name: str) -> Column:
@@ -48,8 +51,10 @@ class Reader:
     """Makes tables of the Arrow data that Spark sends for `column`."""
 
     names: Sequence[str]
+    """Of the columns that travel alone."""
+    numbers: Sequence[Sequence[str]]
+    """Further columns, in bundles of one type."""
     texts: Sequence[str]
-    """Further columns, which travel as one."""
     label: str
     nulls: Sequence[str]
     vectors: Vectors | None
@@ -58,8 +63,10 @@ class Reader:
     def column(self) -> Column:
         """One struct, written in SQL, as each call that builds a column is a trip to the JVM."""
         fields = [f"{_in_sql(name)} as c{at}" for at, name in enumerate(self.names)]
+        for at, names in enumerate(self.numbers):
+            fields.append(f"{bundled_numbers(list(map(_in_sql, names)))} as numbers{at}")
         if self.texts:
-            fields.append(f"{joined(list(map(_in_sql, self.texts)))} as texts")
+            fields.append(f"{bundled_texts(list(map(_in_sql, self.texts)))} as texts")
         struct = functions.expr(f"struct({', '.join(fields) or '0 as nothing'})")
         if self.vectors:
             return struct.withField("vectors", functions.unwrap_udt(named(self.vectors.name)))
@@ -76,7 +83,11 @@ class Reader:
             name: Cells(column.type, column.iterchunks, self.typed)
             for name, column in zip(self.names, map(with_known_zone, cells.columns), strict=False)
         }
-        texts = parted(cells["texts"], len(self.texts), label) if self.texts else ()
+        for at, names in enumerate(self.numbers):
+            numbers = parted_numbers(cells[f"numbers{at}"], len(names))
+            for name, chunks in zip(names, numbers, strict=True):
+                by_name[name] = Cells(chunks[0].type, partial(list, chunks), self.typed)
+        texts = parted_texts(cells["texts"], len(self.texts), label) if self.texts else ()
         for name, chunks in zip(self.texts, texts, strict=True):
             by_name[name] = Cells(pa.string(), partial(list, chunks), self.typed)
         source = Source(label, list(by_name), len(cells), by_name.__getitem__, first_row=first_row)
@@ -134,8 +145,14 @@ class FrameInput:
         read = set(map(same, names))
         check_names([name for name in map(same, self.frame.columns) if name in read], self.label)
         texts = [name for name in names if isinstance(kinds[name], StringType)]
-        others = [name for name in names if not isinstance(kinds[name], StringType)]
-        return Reader(others, texts, self.label, self.nulls, self.vectors, self.typed)
+        by_type = defaultdict(list)
+        for name in names:
+            if isinstance(kinds[name], NumericType):
+                by_type[kinds[name]].append(name)
+        numbers = [alike for alike in by_type.values() if len(alike) >= _FEWEST_BUNDLED]
+        bundled = set(chain(texts, *numbers))
+        alone = [name for name in names if name not in bundled]
+        return Reader(alone, numbers, texts, self.label, self.nulls, self.vectors, self.typed)
 
     def parts(self, columns: Collection[str]) -> Flow[Table]:
         reader = self.reader(columns)

@@ -1,10 +1,9 @@
 """Bringing one summary of all partitions to the driver, however many they are."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 from talweg.spark.flows import Flow, Parcel
 from talweg.spark.inputs import partition_id
@@ -17,23 +16,12 @@ MOST_FETCHED = 4
 _MERGED_AT_ONCE = 8
 
 
-@dataclass(frozen=True)
-class Summary(Generic[Content]):
-    """Marks the item of a partition that is for the driver."""
-
-    content: Content
-
-
 def gather(flow: Flow[Any], merge: Merge[Content], purpose: str) -> Content | None:
     """The merged summaries among the items of `flow`, if it has any."""
-    summaries = flow.map(_contents).staged()
+    summaries = flow.summaries().planned(purpose)
     if (summaries.carrier.partitions or MOST_FETCHED + 1) > MOST_FETCHED:
         summaries = summaries.shuffled(MOST_FETCHED, _addressed).map(partial(merged, merge))
     return next(merged(merge, iter(summaries.start(purpose).result())), None)
-
-
-def without_summaries(items: Iterator[Any]) -> Iterator[Any]:
-    return (item for item in items if not isinstance(item, Summary))
 
 
 def merged(merge: Merge[Content], contents: Iterator[Content]) -> Iterator[Content]:
@@ -42,10 +30,6 @@ def merged(merge: Merge[Content], contents: Iterator[Content]) -> Iterator[Conte
     while more := list(islice(contents, _MERGED_AT_ONCE)):
         held = [merge([*held, *more])]
     return iter(held)
-
-
-def _contents(items: Iterator[Any]) -> Iterator[Any]:
-    return (item.content for item in items if isinstance(item, Summary))
 
 
 def _addressed(contents: Iterator[Content]) -> Iterator[Parcel[Content]]:

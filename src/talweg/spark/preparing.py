@@ -67,14 +67,15 @@ def prepare(
             blocks = deal.blocks(scan.tables, scan.encoding)
             engines = stack.enter_context(serving.engines(server, blocks, workers))
         else:
-            dealt = (deal.blocks([table], scan.encoding) for table in scan.tables)
-            engines = [JobsEngine(stack.enter_context(blocks.cached())) for blocks in dealt]
+            tables = (table.planned("shuffle the rows") for table in scan.tables)
+            caches = (deal.blocks([table], scan.encoding).cached() for table in tables)
+            engines = [JobsEngine(stack.enter_context(cache)) for cache in caches]
         scan.release()
         yield prepared_on(engines[: len(scan.tables)], scan.encoding)
 
 
 def prepared_on(engines: Sequence[Engine], encoding: Encoding) -> Prepared:
     """`engines` hold the training rows, then any validation rows."""
-    if not engines or sum(engines[0].shard_sizes) != encoding.target.rows:
+    if sum(engines[0].shard_sizes) != encoding.target.rows:
         raise changed_rows()
     return encoding.prepared(*engines)

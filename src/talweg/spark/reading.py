@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 from talweg.errors import TalwegError
 from talweg.preparing.encoding import Encoding
 from talweg.preparing.packing import Profile, merge_profiles, read_part, settle
 from talweg.preparing.request import Request
 from talweg.preparing.validation import held_out_shard
-from talweg.spark.flows import Flow
-from talweg.spark.gathering import Summary, gather, without_summaries
-from talweg.spark.inputs import Input
+from talweg.spark.flows import Flow, Summary
+from talweg.spark.gathering import gather
+from talweg.spark.inputs import Input, partition_id
 from talweg.spark.scoring import merge_findings, scored_columns
 from talweg.tables.encoding.encoder import Findings
 from talweg.tables.encoding.packs import Pack
@@ -25,13 +25,21 @@ _HeldOut = tuple[int, Findings]
 """The count of the validation rows, and what reading them turned up."""
 
 
+class Part(NamedTuple):
+    source: int
+    """The partition that it was read in."""
+    number: int
+    rows: Pack | Shard
+    """Training rows are packed, and validation rows encoded."""
+
+
 @dataclass(frozen=True)
 class Scan:
     """A fit's tables in Spark's cache, in the partitions that they were read in."""
 
     encoding: Encoding
-    tables: Sequence[Flow[Any]]
-    """The training rows as packs, then any validation rows as shards."""
+    tables: Sequence[Flow[Part]]
+    """The training rows, then any validation rows."""
     cells: int
     """About how many all those rows have when they are encoded."""
     keeps_order: bool
@@ -51,13 +59,12 @@ def scanned(table: Input, request: Request, validation: Input | None = None) -> 
         encoder, entries = encoding.encoder, profile.matrix.entries if profile.matrix else 0
         a_row = sum(term.size for term in encoder.dense) + len(encoder.coded) + len(encoder.sparse)
         cells = rows * (1 + a_row) + entries * rows // profile.rows
-        contents = [flow.map(without_summaries) for flow in tables]
-        yield Scan(encoding, contents, cells, table.keeps_order, caches.close)
+        yield Scan(encoding, tables, cells, table.keeps_order, caches.close)
 
 
 def _read_training(
     table: Input, request: Request, caches: ExitStack
-) -> tuple[Encoding, Profile, Flow[Any]]:
+) -> tuple[Encoding, Profile, Flow[Part]]:
     """The table is read again only if its parts dispute what a column means."""
     target = request.target
     roles = filter(None, (target.name, target.weight, target.exposure, target.offset))
@@ -69,21 +76,21 @@ def _read_training(
         if profile is None:
             raise TalwegError(f"{table.label} has no rows")
         if isinstance(outcome := settle(profile, request), Encoding):
-            return outcome, profile, packs
+            return outcome, profile, packs.without_summaries()
         request = outcome
 
 
-def _pack(request: Request, parts: Iterator[Table]) -> Iterator[Pack | Summary[Profile]]:
+def _pack(request: Request, parts: Iterator[Table]) -> Iterator[Part | Summary[Profile]]:
     profiles: list[Profile] = []
-    for part in parts:
+    for number, part in enumerate(parts):
         pack, profile = read_part(part, request, most_threads=1)
         profiles = [merge_profiles([*profiles, profile])]
         if pack.rows:
-            yield pack
+            yield Part(partition_id(), number, pack)
     yield from map(Summary, profiles)
 
 
-def _read_validation(table: Input, encoding: Encoding, caches: ExitStack) -> tuple[int, Flow[Any]]:
+def _read_validation(table: Input, encoding: Encoding, caches: ExitStack) -> tuple[int, Flow[Part]]:
     """What the reading turns up joins the encoding's notes."""
     columns = scored_columns(table, encoding.encoder, encoding.target.target, with_target=True)
     shards = caches.enter_context(table.parts(columns).map(partial(_encode, encoding)).cached())
@@ -91,18 +98,18 @@ def _read_validation(table: Input, encoding: Encoding, caches: ExitStack) -> tup
     if not rows:
         raise TalwegError(f"{table.label} has no row with a target to validate on")
     encoding.notes.extend(f"in the validation data, {note}" for note in findings.notes)
-    return rows, shards
+    return rows, shards.without_summaries()
 
 
-def _encode(encoding: Encoding, parts: Iterator[Table]) -> Iterator[Shard | Summary[_HeldOut]]:
+def _encode(encoding: Encoding, parts: Iterator[Table]) -> Iterator[Part | Summary[_HeldOut]]:
     rows, findings = 0, Findings()
-    for part in parts:
+    for number, part in enumerate(parts):
         column = part.column(encoding.target.target.name)
         with Threads(part.rows, 1) as threads:
             shard = held_out_shard(encoding, part, column, threads, findings)
         if shard.stop:
             rows += shard.stop
-            yield shard
+            yield Part(partition_id(), number, shard)
     yield Summary((rows, findings))
 
 

@@ -15,8 +15,9 @@ from talweg.models.model import Model
 from talweg.models.target import Target
 from talweg.scoring import measured, score_part
 from talweg.spark.files import is_uri, open_input
+from talweg.spark.flows import Summary
 from talweg.spark.frames import FrameInput
-from talweg.spark.gathering import Summary, gather, merged, without_summaries
+from talweg.spark.gathering import gather, merged
 from talweg.spark.inputs import Input
 from talweg.spark.sessions import open_session
 from talweg.spark.vectors import Vectors
@@ -109,7 +110,7 @@ def predict_files(
         parts = table.parts(kept + scored_columns(table, encoder, model.target, with_target=False))
         with parts.map(partial(_predictions, model, table.keys(kept))).cached() as scored:
             findings.add(gather(scored, merge_findings, "score the rows") or Findings())
-            scored.map(without_summaries).each("send the predictions", take)
+            scored.without_summaries().each("send the predictions", take)
     if not rows and is_uri(data):  # Spark sends no part then, but the file needs its columns.
         nothing = np.empty((model.form.outputs, 0))
         write(model.predictions(nothing, nothing))

@@ -15,7 +15,7 @@ from talweg.engines.flight.server import Invitation, ParameterServer, serving
 from talweg.engines.spill import Spill
 from talweg.errors import TalwegError, counted
 from talweg.spark.carriers import numbered
-from talweg.spark.dealing import HELD_IN_MEMORY, TABLES, Block
+from talweg.spark.dealing import TABLES, Block
 from talweg.spark.flows import Flow
 from talweg.spark.inputs import partition_id
 from talweg.spark.jobs import JOIN_TIMEOUT, ROUND_TIMEOUT, seconds_for
@@ -26,6 +26,7 @@ from talweg.tables.rows import Shard
 SERVER_HOST = "spark.talweg.serverHost"
 _ANY_ADDRESS = ("0.0.0.0", "::", "[::]")
 _LEAVING_SECONDS = 2.0
+_HELD_IN_MEMORY = 1 << 28  # The other blocks are mapped from a file, which the system caches.
 
 
 def check_slots(spark: SparkSession, workers: int, slots: int) -> None:
@@ -91,7 +92,7 @@ def engines(
 def _work(invitation: Invitation, blocks: Iterator[Block]) -> Iterator[None]:
     worker = partition_id()
     holdings: dict[int, list[list[Shard]]] = defaultdict(lambda: [[] for _ in TABLES])
-    with Spill[Block](HELD_IN_MEMORY) as held:
+    with Spill[Block](_HELD_IN_MEMORY) as held:
         for block in blocks:
             held.add(block)
         for table, owner, shard in held:

@@ -1,6 +1,7 @@
-"""A row's text cells as one value, since Spark's cost of sending a cell hardly depends on its size.
+"""Several cells of a row as one value, since Spark's cost of sending a row goes by its values.
 
-The marks are two bytes that UTF-8 never has, so nothing needs escaping.
+Numbers of one type make an array. Texts are joined by two bytes that UTF-8 never has, so nothing
+needs escaping.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,15 +17,32 @@ _CELLS_AT_ONCE = 1 << 19  # Their bounds and codes stay in the cache.
 _FEWEST_ROWS = 4_096
 
 
-def joined(texts: Sequence[str]) -> str:
+def bundled_numbers(numbers: Sequence[str]) -> str:
+    """From SQL to SQL."""
+    return f"array({', '.join(numbers)})"
+
+
+def parted_numbers(rows: pa.ChunkedArray, count: int) -> Iterator[Sequence[pa.Array]]:
+    """The chunks of each of the `count` columns that were bundled."""
+
+    def columns(chunk: pa.ListArray) -> list[pa.Array]:
+        length = len(chunk)
+        by_column = np.arange(count, dtype=np.int32)[:, None] + np.asarray(chunk.offsets[:-1])
+        cells = pc.take(chunk.values, by_column.ravel(), boundscheck=False)
+        return [cells.slice(at * length, length) for at in range(count)]
+
+    return zip(*map(columns, rows.chunks), strict=True)
+
+
+def bundled_texts(texts: Sequence[str]) -> str:
     """From SQL to SQL."""
     end, null = (f"string(x'{mark.hex()}')" for mark in (_END, _NULL))
     cells = (f"coalesce(string({text}), {null})" for text in texts)
     return f"binary(concat_ws({end}, {', '.join(cells)}, ''))"
 
 
-def parted(rows: pa.ChunkedArray, count: int, label: str) -> Iterator[Sequence[pa.Array]]:
-    """The chunks of each of the `count` columns that were `joined`."""
+def parted_texts(rows: pa.ChunkedArray, count: int, label: str) -> Iterator[Sequence[pa.Array]]:
+    """The chunks of each of the `count` columns that were bundled."""
     step = max(_CELLS_AT_ONCE // count, _FEWEST_ROWS)
     stretches = (rows[at : at + step] for at in range(0, max(len(rows), 1), step))
     return zip(*(list(_columns(stretch, count, label)) for stretch in stretches), strict=True)
