@@ -11,6 +11,9 @@ from grid.tables import TARGETS, Shape, Table
 from grid.timing import seconds
 from talweg.spark import Classifier, Regressor
 
+# A first run is slow even on a large table, as Spark compiles code for each new query.
+_seconds = partial(seconds, too_long=10)
+
 
 def spark_line(spark, table, jobs):
     """Each job gives talweg's seconds and MLlib's. Scoring is under the squared loss."""
@@ -21,7 +24,7 @@ def spark_line(spark, table, jobs):
             line[loss], models = _fitting(frame, table, loss)
             _compare(models, _frame(spark, table, "held_out", loss), loss)
             for job in scoring if loss == "squared" else ():
-                line[job] = [seconds(partial(_SCORING[job], model, frame)) for model in models]
+                line[job] = [_seconds(partial(_SCORING[job], model, frame)) for model in models]
     return {job: line[job] for job in line if job in jobs}
 
 
@@ -47,12 +50,12 @@ def _fitting(frame, table, loss):
     """MLlib is given talweg's penalty, which its linear regression wants in the target's unit."""
     target, features, models = TARGETS[loss], table.train.features, []
     stage = (Regressor if loss == "squared" else Classifier)(labelCol=target)
-    ours = seconds(lambda: models.append(stage.fit(frame)))
+    ours = _seconds(lambda: models.append(stage.fit(frame)))
     numbers = [field.name for field in features.schema if not pa.types.is_string(field.type)]
     gappy = [name for name in numbers if features[name].null_count]
     unit = table.train.targets[loss].std() if loss == "squared" else 1
     peer = MLlib(target, loss, gappy, models[-1].summary["l2"] * unit)
-    return (ours, seconds(partial(peer.fit, frame))), (models[-1], peer)
+    return (ours, _seconds(partial(peer.fit, frame))), (models[-1], peer)
 
 
 def _compare(models, held_out, loss):

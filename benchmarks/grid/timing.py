@@ -14,12 +14,12 @@ class _Overrun(BaseException):
     pass
 
 
-def seconds(call):
+def seconds(call, too_long=LONG_SECONDS):
     """The median of the runs after a first one, unless that was too long to repeat."""
     gc.collect()
     time.sleep(0.05)  # BLAS threads spin for a while after the previous contender's work.
     first, runs = _once(call), []
-    while first < LONG_SECONDS and (sum(runs) < ENOUGH_SECONDS or len(runs) < 3 - 2 * first):
+    while first < too_long and (sum(runs) < ENOUGH_SECONDS or len(runs) < 3 - 2 * first):
         runs.append(_once(call))
     return median(runs or [first])
 
