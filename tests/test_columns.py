@@ -427,3 +427,23 @@ def test_a_few_numbers_with_one_unit_get_a_note():
 def test_a_first_missing_level_is_called_missing():
     with pytest.warns(TalwegWarning, match=r"average level: '\(missing\)'"):
         fit(["a", "b"] * 30).predict({"x": None})
+
+
+def test_numbers_in_blocks_mean_what_they_do_in_a_file(random, tmp_path):
+    columns = {
+        "gappy": np.where(random.random(200) < 0.1, np.nan, random.normal(1e9, 1, 200)),
+        "small": random.integers(0, 9, 200, np.uint8),
+        "single": random.normal(size=200).astype(np.float32),
+        "day": 20240101 + random.integers(0, 28, 200),
+        "order_id": np.arange(200),
+        "one": np.ones(200),
+        "none": np.full(200, np.nan),
+        "w": random.random(200),
+    }
+    frame = pd.DataFrame(columns).assign(y=random.normal(size=200))
+    frame.to_parquet(path := tmp_path / "t.parquet")
+    with pytest.warns(TalwegWarning, match="order_id"):
+        ours, theirs = (Regressor(weight="w", spline="single").fit(X, "y") for X in (frame, path))
+    assert ours.coefficients_ == theirs.coefficients_
+    assert ours.summary_["dates"] == ["day"]
+    assert ours.summary_["left_out"] == theirs.summary_["left_out"]

@@ -88,7 +88,7 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
         return fit_prepared(preparing, options)
 
     def _options(self, sample_weight: Any) -> Options:
-        given = self.get_params(deep=False)
+        given = {name: getattr(self, name) for name in Settings.__annotations__}
         if isinstance(sample_weight, str):
             if self.weight not in (None, sample_weight):
                 raise TalwegError("give either a weight column or sample_weight, not both")
@@ -101,7 +101,8 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
                     "the estimator to start from is not fitted; a clone of one never is"
                 )
         classifies = isinstance(self, Classifier)
-        options = Options(**given | {"loss": self.loss or (None if classifies else "squared")})
+        given["loss"] = self.loss or (None if classifies else "squared")
+        options = Options(**given)
         if options.loss and LOSSES[options.loss].classifies != classifies:
             raise TalwegError(f"a {type(self).__name__} cannot use the {options.loss} loss")
         return options

@@ -9,7 +9,7 @@ import pyarrow as pa
 from talweg.arrays import Flags, Floats
 from talweg.errors import listed, quoted
 from talweg.models.losses import Loss
-from talweg.tables.cells.meaning import Numbers, Reading, read_numbers
+from talweg.tables.cells.meaning import NUMBER, Numbers, read_numbers
 from talweg.tables.cells.spellings import match_levels
 from talweg.tables.cells.storage_types import families
 from talweg.tables.encoding.encoder import Encoder
@@ -19,7 +19,6 @@ from talweg.tables.table import Column, Table
 
 NO_TARGETS = "no row has a target"
 FOR_LABELS = "for labels, use the logistic loss or softmax (in Python, a Classifier)"
-NUMBER = Reading("number")
 _LARGEST_LOG = 100.0
 
 

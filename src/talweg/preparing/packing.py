@@ -136,7 +136,7 @@ def assemble(
 
     with Threads(count, most_threads) as threads:
         rows = encode(encoding.small, threads)
-        if needs_doubles(rows, count):
+        if needs_doubles(rows, count, threads):
             del rows
             rows = encode(True, threads)
 

@@ -191,7 +191,7 @@ def _read_cells(
     if request.classify:
         return read_levels(column), survey
     if request.loss and not request.reading:
-        return read_quantities(column, survey.notes), survey
+        return read_quantities(column, notes := list[str]()), survey._replace(notes=notes)
     cells, survey = read_cells(column, Wish(request.reading), tentative)
     if isinstance(cells, Numbers) and not request.loss and _may_be_labels(cells):
         cells = read_levels(column)
@@ -215,7 +215,9 @@ def settle_target(profile: TargetProfile, request: TargetRequest) -> SettledTarg
         return replace(request, labels=merge_counts([found, profile.markers]).values)
     if not profile.rows:
         raise _no_rows(profile, request)
-    levels, _ = merge_spellings(found.as_levels(), by_value=survey.storage.is_mixed)
+    levels = found.as_levels()
+    if len(found.values) > 1:
+        levels, _ = merge_spellings(levels, by_value=survey.storage.is_mixed)
     loss, notes = request.loss, list(survey.notes)
     if not (loss or request.classify):
         reading = verdict(survey, Wish(request.reading), notes := [])

@@ -1,7 +1,9 @@
 """Encoded rows in compact form: a few bytes a cell, column by column."""
 
 from collections.abc import Hashable
+from functools import reduce
 from itertools import count as counter
+from operator import iadd
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +11,7 @@ import numpy as np
 from talweg.arrays import Floats, Integers
 from talweg.compiling.kernels import kernel
 from talweg.tables.order import Order, destination
+from talweg.threads import Threads
 
 BYTE_LEVELS = 256
 _MOST_CHECKED = 3_000
@@ -132,7 +135,7 @@ class Slots:
         )
 
 
-def needs_doubles(rows: Rows, count: int) -> bool:
+def needs_doubles(rows: Rows, count: int, threads: Threads) -> bool:
     """Whether rounding the numbers to float32 could move a coefficient, going by the first rows.
 
     It can if some mix of them hardly varies: a total less its parts, or a column that one outlier
@@ -141,15 +144,19 @@ def needs_doubles(rows: Rows, count: int) -> bool:
     slots = rows.number_columns[:, 0]
     if rows.precise or not 0 < len(slots) <= min(count // 2, _MOST_CHECKED):
         return False
-    sample = np.nan_to_num(rows.singles[slots, : min(count, 1024 + len(slots))]).astype(np.float64)
+    sample = rows.singles[slots, : min(count, 1024 + len(slots))]
+    sample[np.isnan(sample)] = 0
     sample = sample[np.ptp(sample, axis=1) > 0]  # A rare flag is stored exactly.
     if not len(sample):
         return False
+    sample -= sample.mean(axis=1, keepdims=True)
+    parts = np.array_split(sample, 2, axis=1)
+    products = reduce(iadd, threads.map(lambda part: part @ part.T, parts))
     try:
-        factor = np.linalg.cholesky(np.atleast_2d(np.cov(sample)))
+        factor = np.linalg.cholesky(products)
     except np.linalg.LinAlgError:
         return True
-    return bool(factor.diagonal().min() < 0.01)
+    return bool(factor.diagonal().min() < 0.01 * sample.shape[1] ** 0.5)
 
 
 def in_order(values: Floats, order: Order) -> Floats:

@@ -17,6 +17,8 @@ from talweg.tables.names import Names, united
 MAX_COLUMNS = 100_000
 MAX_ROWS = 2**31 - 1
 BLOCK_CELLS = 1 << 19
+SHORT_ROWS = 50_000
+"""With more, copying columns into a block costs more than a visit to each."""
 _WORKING_COLUMNS = 4  # For the columns in hand and the order of the rows.
 _ENTRY_BYTES = 20  # A sparse entry takes 12, and is copied when sources are joined.
 
@@ -75,8 +77,8 @@ class Block(NamedTuple):
 class Bulk(Protocol):
     """Reads many of a source's columns at once. Their positions ascend."""
 
-    def blocks(self, positions: Integers) -> Iterable[Block]:
-        """All the rows of those among these columns that are quickest to read in blocks."""
+    def blocks(self, positions: Integers, whole: bool = False) -> Iterable[Block]:
+        """Those of these columns that are quickest read in blocks. A `whole` one has all rows."""
 
     def objects(self, positions: Integers) -> np.ndarray | None:
         """A column of Python objects for each position, unless blocks are always the quicker."""

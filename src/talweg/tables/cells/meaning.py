@@ -87,7 +87,7 @@ class Reading:
         return all(len(choice - {None}) < 2 for choice in choices)
 
 
-CATEGORY, IDS = Reading("category"), Reading("ids")
+NUMBER, CATEGORY, IDS = Reading("number"), Reading("category"), Reading("ids")
 
 
 @dataclass(frozen=True)
@@ -115,6 +115,12 @@ def interpret(column: Column, notes: list[str], zone: str | None = None) -> Numb
     return levels if text is None else replace(text.numbers(column, notes), text=levels)
 
 
+def plain_numbers(values: Floats, low: float, high: float) -> Numbers | None:
+    """What `interpret` makes of typed numbers with these extremes, if they are nothing else."""
+    is_plain = -LARGEST <= low <= high <= LARGEST and not may_be_compact(values, high)
+    return Numbers(values, NUMBER, low, high) if is_plain else None
+
+
 def judge(storage: Storage, levels: Levels, zone: str | None, notes: list[str]) -> Reading:
     """What `interpret` makes of a column with these distinct values."""
     text = None if "category" in storage.families else _judged(storage, levels, zone, notes, None)
@@ -124,7 +130,7 @@ def judge(storage: Storage, levels: Levels, zone: str | None, notes: list[str]) 
 def plain_reading(storage: Storage, zone: str | None) -> Reading:
     if storage.families == {"date"}:
         return Reading("date", Habits(time_zone=zone or storage.time_zone))
-    return Reading("number")
+    return NUMBER
 
 
 def _judged(

@@ -8,13 +8,16 @@ import pyarrow as pa
 
 from talweg.errors import TalwegError, quoted
 from talweg.tables.arrow_types import Family, family
-from talweg.tables.table import Column, Mark
+from talweg.tables.table import POINT, Column, Mark
 
 
 class _Form(NamedTuple):
     type: pa.DataType
     typed: bool
     mark: Mark
+
+
+DOUBLES = frozenset([_Form(pa.float64(), True, POINT)])
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,9 @@ from typing import Any, Self
 import numpy as np
 
 from talweg.arrays import Flags, Floats, Integers
+from talweg.compiling.kernels import kernel
 from talweg.errors import TalwegError, quoted
+from talweg.tables.buffers import read_only
 from talweg.tables.cells.meaning import LARGEST
 from talweg.tables.notes import CountingNote
 from talweg.tables.order import Order
@@ -55,8 +57,7 @@ class MatrixProfile:
         if (matrix := _checked(table)) is None:
             return None
         squares, reach = np.zeros((2, matrix.shape[1]))
-        np.add.at(squares, matrix.indices, matrix.data**2)
-        np.maximum.at(reach, matrix.indices, np.abs(matrix.data))
+        _measure(read_only(matrix.indices[: matrix.nnz]), read_only(matrix.data), squares, reach)
         return cls(table.sparse_prefix, squares, reach, matrix.nnz)
 
     def matrix(self) -> Matrix:
@@ -75,6 +76,15 @@ class MatrixProfile:
             squares[:width] += part.squares
             np.maximum(reach[:width], part.reach, out=reach[:width])
         return cls(parts[0].prefix, squares, reach, sum(part.entries for part in parts))
+
+
+@kernel
+def _measure(columns: Integers, values: Floats, squares: Floats, reach: Floats) -> None:
+    for at in range(len(columns)):
+        column, size = np.uint32(columns[at]), abs(values[at])
+        if column < len(squares):
+            squares[column] += size * size
+            reach[column] = max(reach[column], size)
 
 
 def _checked(table: Table) -> Any:

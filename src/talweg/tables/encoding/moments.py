@@ -4,7 +4,7 @@ import math
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -14,8 +14,7 @@ from talweg.compiling.kernels import kernel, reorders_sums
 _MOST_POINTS = 8_192
 
 
-@dataclass(frozen=True)
-class Moments:
+class Moments(NamedTuple):
     """Of the values that are present. The rest is NaN if their `weight` is 0."""
 
     weight: float
@@ -27,13 +26,7 @@ class Moments:
     @classmethod
     def of(cls, values: Floats, weights: Floats, low: float, high: float) -> Self:
         """Empty `weights` are all 1."""
-        if not (span := _span(low, high)):
-            return cls(_sums(values, weights, 0.0, 0.0)[0], low, 0.0, low, high)
-        # In units of the span, so that neither a large offset nor a tiny scale costs digits.
-        weight, total, _ = _sums(values, weights, low, 1 / span)
-        mean = low + total / weight * span
-        _, _, squares = _sums(values, weights, mean, 1 / span)
-        return cls(weight, mean, math.sqrt(squares / weight) * span, low, high)
+        return cls(*_measure(values, weights, low, _span(low, high)), low, high)
 
     @classmethod
     def merged(cls, parts: Sequence[Self]) -> Self:
@@ -57,6 +50,18 @@ def _span(low: float, high: float) -> float:
 
 
 @kernel
+def _measure(
+    values: Floats, weights: Floats, low: float, span: float
+) -> tuple[float, float, float]:
+    """In units of the span, so that neither a large offset nor a tiny scale costs digits."""
+    weight, total, _ = _sums(values, weights, low, 1 / span if span else 0.0)
+    if not span:
+        return weight, low, 0.0
+    mean = low + total / weight * span
+    _, _, squares = _sums(values, weights, mean, 1 / span)
+    return weight, mean, math.sqrt(squares / weight) * span
+
+
 @reorders_sums
 def _sums(
     values: Floats, weights: Floats, centre: float, factor: float

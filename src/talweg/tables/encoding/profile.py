@@ -4,6 +4,7 @@ import math
 import re
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -52,8 +53,7 @@ class Spellings:
         return levels
 
 
-@dataclass(frozen=True)
-class Learnt:
+class Learnt(NamedTuple):
     """A column's encoding, with the sum of squares and the reach of each of its features."""
 
     column: NumberColumn | CategoryColumn | LeftOut
@@ -86,7 +86,8 @@ def _learn_number(survey: Survey, verdict: Reading, moments: Moments, plain: Mom
         return Learnt(LeftOut(name, UNIQUE), survey)
     # A constant with gaps has no scale: only its being missing can matter.
     mean, scale = moments.mean, moments.deviation or math.inf
-    habits = replace(verdict.habits, decimal_mark=_decimal_mark(survey, verdict))
+    habits, mark = verdict.habits, _decimal_mark(survey, verdict)
+    habits = habits if mark == habits.decimal_mark else replace(habits, decimal_mark=mark)
     kind: Kind = "date" if verdict.kind == "date" else "number"
     column = NumberColumn(name, kind, mean, scale, has_missing, habits)
     squares = plain.weight * (plain.mean_square(mean, scale) or 1.0)

@@ -5,8 +5,7 @@ evidence together, and parts that read the column in another way have to be read
 """
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -20,10 +19,11 @@ from talweg.tables.cells.meaning import (
     Reading,
     interpret,
     judge,
+    plain_numbers,
     plain_reading,
     read_numbers,
 )
-from talweg.tables.cells.storage_types import Storage, column_error, families
+from talweg.tables.cells.storage_types import DOUBLES, Storage, column_error, families
 from talweg.tables.encoding.calendar import count_calendar
 from talweg.tables.encoding.level_counts import SAMPLED, LevelCounts, merge_counts
 from talweg.tables.encoding.moments import Distribution, Moments
@@ -48,8 +48,7 @@ class Wish(NamedTuple):
     time_zone: str | None = None
 
 
-@dataclass(frozen=True)
-class Survey:
+class Survey(NamedTuple):
     """Its summaries are None where no part was read in the way that they describe."""
 
     storage: Storage
@@ -63,7 +62,7 @@ class Survey:
     calendar: Integers | None = None
     id_sample: Integers | None = None
     """If the name says `id`: the smallest keys of the cells that are whole numbers, sorted."""
-    notes: list[str] = field(default_factory=list)
+    notes: Sequence[str] = ()
     is_final: bool = False
     """Whether one reading took in all of its rows and found no fault."""
 
@@ -96,13 +95,13 @@ def read_cells(column: Column, wish: Wish, tentative: bool) -> tuple[Numbers | L
     survey = Survey(Storage.of(column), column.table.rows, notes=notes, is_final=is_final)
     if isinstance(cells, Numbers):
         text = LevelCounts.of(cells.text).bounded(_AS_EVIDENCE) if cells.text else None
-        return cells, replace(survey, readings=frozenset([cells.reading]), levels=text)
+        return cells, survey._replace(readings=frozenset([cells.reading]), levels=text)
     if not len(cells.values):
         return cells, survey
     reading, levels = CATEGORY, LevelCounts.of(cells)
     if not (wish.categorical or wish.reading) and levels.are_ids():
         reading, levels = IDS, levels.bounded(_AS_EVIDENCE)
-    return cells, replace(survey, readings=frozenset([reading]), levels=levels)
+    return cells, survey._replace(readings=frozenset([reading]), levels=levels)
 
 
 def survey_column(
@@ -114,15 +113,31 @@ def survey_column(
     cells, survey = read_cells(column, wish, tentative)
     if isinstance(cells, Levels):
         return cells if CATEGORY in survey.readings else None, survey
+    return cells, _with_summaries(survey, cells, wish, weights)
+
+
+def survey_block(
+    wishes: Mapping[str, Wish], block: np.ndarray, weights: Floats
+) -> Iterator[tuple[Numbers, Survey]]:
+    """Like `survey_column`, for those of a block's columns that need no closer look."""
+    lines = np.array(block.T, np.float64, order="C")
+    lows, highs = np.fmin.reduce(lines, axis=1).tolist(), np.fmax.reduce(lines, axis=1).tolist()
+    for (name, wish), values, low, high in zip(wishes.items(), lines, lows, highs, strict=True):
+        if cells := plain_numbers(values, low, high):
+            storage, readings = Storage(name, DOUBLES), frozenset([cells.reading])
+            survey = Survey(storage, len(values), readings, is_final=True)
+            yield cells, _with_summaries(survey, cells, wish, weights)
+
+
+def _with_summaries(survey: Survey, cells: Numbers, wish: Wish, weights: Floats) -> Survey:
     values, low, high = cells.values, cells.low, cells.high
     moments = Moments.of(values, weights, low, high)
-    return cells, replace(
-        survey,
+    return survey._replace(
         moments=moments,
         unweighted=Moments.of(values, np.empty(0), low, high) if len(weights) else moments,
         distribution=Distribution.of(values, weights) if wish.spline else None,
         calendar=count_calendar(values) if cells.reading.kind == "date" else None,
-        id_sample=_id_sample(values) if _ID_NAME.fullmatch(column.name) else None,
+        id_sample=_id_sample(values) if _ID_NAME.fullmatch(survey.storage.name) else None,
     )
 
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any, Self
 
@@ -16,9 +16,7 @@ from talweg.arrays import Integers
 from talweg.tables.arrow_types import family
 from talweg.tables.cells.spelled_numbers import mark_of_mixed
 from talweg.tables.names import Names
-from talweg.tables.table import BLOCK_CELLS, Block, Cells, Source, as_index
-
-_LONG = 50_000  # With more rows, copying columns into a block costs more than a visit to each.
+from talweg.tables.table import BLOCK_CELLS, SHORT_ROWS, Block, Cells, Source, as_index
 
 
 class Frame(ABC):
@@ -54,8 +52,8 @@ class Frame(ABC):
     def between(self, start: int, stop: int) -> Self:
         return self.of(self.native[start:stop])
 
-    def blocks(self, positions: Integers) -> Iterator[Block]:
-        if not 0 < (rows := len(self.native)) <= _LONG:
+    def blocks(self, positions: Integers, whole: bool = False) -> Iterator[Block]:
+        if not 0 < (rows := len(self.native)) <= SHORT_ROWS:
             return
         types, by_type = self._number_types(), defaultdict(list)
         for position in positions.tolist():
@@ -76,7 +74,12 @@ class _Pandas(Frame):
         return self.of(self.native.iloc[start:stop])
 
     def cells(self, position: int) -> Cells:
-        return cells_of(self.native[self.native.columns[position]])
+        return cells_of(self._numbered[position])
+
+    @cached_property
+    def _numbered(self) -> Any:
+        """Finding a column by its label takes several times as long."""
+        return self.native.set_axis(range(len(self.names)), axis=1)
 
     def objects(self, positions: Integers) -> np.ndarray:
         return self._picked(positions).to_numpy(object)

@@ -12,7 +12,7 @@ from talweg.errors import TalwegError, listed
 from talweg.tables.names import ELEMENT_PREFIX, Names
 from talweg.tables.sources.frames import cells_of, object_matrix
 from talweg.tables.sources.transposing import Transposer
-from talweg.tables.table import BLOCK_CELLS, Block, Cells, Source, SparseCells, as_index
+from talweg.tables.table import BLOCK_CELLS, SHORT_ROWS, Block, Cells, Source, SparseCells, as_index
 
 
 def matrix_source(matrix: np.ndarray, names: Sequence[str], label: str = "the array") -> Source:
@@ -35,12 +35,12 @@ class _Matrix:
     def objects(self, positions: Integers) -> np.ndarray | None:
         return self._matrix[:, as_index(positions)] if self._matrix.dtype.hasobject else None
 
-    def blocks(self, positions: Integers) -> Iterator[Block]:
-        """Each is one stretch of the matrix's memory, as far as `positions` allow."""
+    def blocks(self, positions: Integers, whole: bool = False) -> Iterator[Block]:
+        """Each is one stretch of the matrix's memory, as far as the arguments allow."""
         matrix = self._matrix
-        if matrix.dtype.kind not in "fiub" or not len(matrix):
+        if matrix.dtype.kind not in "fiu" or (whole and len(matrix) > SHORT_ROWS):
             return
-        by_row = matrix.strides[0] > matrix.strides[1]
+        by_row = matrix.strides[0] > matrix.strides[1] and not whole
         width = len(positions) if by_row else max(1, BLOCK_CELLS // len(matrix))
         height = max(1, BLOCK_CELLS // width)
         for first in range(0, len(positions), width):

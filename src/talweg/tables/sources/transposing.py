@@ -4,8 +4,10 @@ from threading import Lock
 
 import numpy as np
 
+from talweg.threads import core_count
+
 _GROUP = 8  # Columns at a time: a cache line of float64.
-_BLOCK = 16_384  # Rows at a time, which stay in cache until all those columns are copied.
+_BLOCK = 4_096  # Rows at a time, which stay in cache until all those columns are copied.
 
 
 class Transposer:
@@ -13,27 +15,30 @@ class Transposer:
 
     def __init__(self, matrix: np.ndarray) -> None:
         self._matrix, self._lock = matrix, Lock()
-        self._ahead: dict[int, _Group] = {}
+        self._groups: dict[int, _Group] = {}
 
     def column(self, index: int) -> np.ndarray:
         matrix = self._matrix
         if len(matrix) < _BLOCK or matrix.strides[0] <= matrix.strides[1] or matrix.dtype.hasobject:
             return matrix[:, index]
+        first = index // _GROUP * _GROUP
         with self._lock:
-            if index not in self._ahead:
-                # Threads go through the columns in order, so those far behind are not wanted.
-                self._ahead = {at: x for at, x in self._ahead.items() if 0 < index - at < _GROUP}
-                group = _Group(matrix, range(index, min(index + _GROUP, matrix.shape[1])))
-                self._ahead |= dict.fromkeys(group.columns, group)
-            group = self._ahead.pop(index)
+            group = self._groups.pop(first, None)
+            if group is None or index - first not in group.columns:
+                group = _Group(matrix[:, first : first + _GROUP])
+            column = group.columns.pop(index - first)
+            # Each thread goes through neighbours in order, so only the latest groups are wanted.
+            self._groups = dict(list(self._groups.items())[-core_count() :])
+            if group.columns:
+                self._groups[first] = group
         group.copy()
-        return group.columns.pop(index)
+        return column
 
 
 class _Group:
-    def __init__(self, matrix: np.ndarray, indexes: range) -> None:
-        self.columns = {index: np.empty(len(matrix), matrix.dtype) for index in indexes}
-        self._matrix = matrix
+    def __init__(self, matrix: np.ndarray) -> None:
+        self._matrix, self._copy = matrix, np.empty(matrix.shape[::-1], matrix.dtype)
+        self.columns = dict(enumerate(self._copy))
         self._waiting = {start: Lock() for start in range(0, len(matrix), _BLOCK)}
 
     def copy(self) -> None:
@@ -43,7 +48,6 @@ class _Group:
                 if patient or not lock.locked():
                     with lock:
                         if start in self._waiting:
-                            for index, column in self.columns.items():
-                                rows = slice(start, start + _BLOCK)
-                                column[rows] = self._matrix[rows, index]
+                            rows = slice(start, start + _BLOCK)
+                            self._copy[:, rows] = self._matrix[rows].T
                             del self._waiting[start]
