@@ -24,6 +24,7 @@ from talweg.tables.writing.output import Write
 from talweg.threads import core_count
 
 _PART_BYTES = 1 << 29
+_PART_BYTES_A_COLUMN = 1 << 20  # Each column of each part has a fixed cost.
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,8 @@ def scored_parts(
     columns = len(dataset.names) + 4
     # Each thread sums its own scores, and they are copied a few times on their way out.
     lines = (core_count() + 2) * model.form.outputs
-    room = min(part_bytes(memory), _PART_BYTES) * columns // (columns + lines)
+    enough = max(_PART_BYTES, columns * _PART_BYTES_A_COLUMN)
+    room = min(part_bytes(memory), enough) * columns // (columns + lines)
     for part in dataset.parts(room):
         own = (
             part.column(part.resolve(x)) if isinstance(x, str) else x and x.within(part)
