@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
-_SHORT_BYTES = 1 << 16
-_JOINED_BYTES = 1 << 19
+_SHORT_BYTES = 1 << 18
+_JOINED_BYTES = 1 << 20
 
 
 def sliced(chunks: Iterable[pa.Array], start: int, stop: int) -> Iterator[pa.Array]:
