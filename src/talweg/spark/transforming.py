@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import Column, DataFrame, functions
+from pyspark.sql import DataFrame, functions
 from pyspark.sql.pandas.functions import arrow_udf
-from pyspark.sql.pandas.types import from_arrow_schema
+from pyspark.sql.pandas.types import from_arrow_type
 
 from talweg.arrays import Floats
 from talweg.errors import TalwegWarning
@@ -27,24 +27,27 @@ _EXACT_IN_A_DOUBLE = 2**53
 
 def with_predictions(model: Model, table: FrameInput, columns: Mapping[str, str]) -> DataFrame:
     """`columns` names the column for each output. An empty name leaves that output out."""
-    reader = table.reader(scored_columns(table, model.encoder, model.target, with_target=False))
-    labels, fields = _labels(model), [("prediction", pa.float64())]
-    if labels is not None:
-        fields = [("prediction", labels.type), *((x, pa.list_(pa.float64())) for x in _PER_CLASS)]
-    task = shipped(partial(_outputs, model, reader, schema := pa.schema(fields)))
-    # Spark tells the kind of a function by its type hints.
-    task.__annotations__ = dict.fromkeys(task.__annotations__, Iterator[pa.Array])
-    score = arrow_udf(task, from_arrow_schema(schema))  # type: ignore[call-overload]
-    frame = table.frame.withColumn(_OUTPUTS, score(reader.column()))
-    values = {name: _column(output) for output, name in columns.items() if name}
-    return frame.withColumns(values).drop(_OUTPUTS)
-
-
-def _column(output: str) -> Column:
     from pyspark.ml.functions import array_to_vector
 
-    value = functions.col(_OUTPUTS)[output]
-    return array_to_vector(value) if output in _PER_CLASS else value
+    reader = table.reader(scored_columns(table, model.encoder, model.target, with_target=False))
+    labels, named = _labels(model), {output: name for output, name in columns.items() if name}
+    task = shipped(partial(_outputs, model, reader))
+    # Spark tells the kind of a function by its type hints.
+    task.__annotations__ = dict.fromkeys(task.__annotations__, Iterator[pa.Array])
+    kind = from_arrow_type(pa.float64() if labels is None else _class_outputs(labels))
+    outputs = arrow_udf(task, kind)(reader.column())  # type: ignore[call-overload]
+    if labels is None:
+        return table.frame.withColumns(dict.fromkeys(named.values(), outputs))
+    values = {}
+    for output, name in named.items():
+        value = functions.col(f"`{_OUTPUTS}`.{output}")
+        values[name] = array_to_vector(value) if output in _PER_CLASS else value
+    return table.frame.withColumn(_OUTPUTS, outputs).withColumns(values).drop(_OUTPUTS)
+
+
+def _class_outputs(labels: pa.Array) -> pa.StructType:
+    per_class = [(name, pa.list_(pa.float64())) for name in _PER_CLASS]
+    return pa.struct([("prediction", labels.type), *per_class])
 
 
 def _labels(model: Model) -> pa.Array | None:
@@ -59,24 +62,22 @@ def _labels(model: Model) -> pa.Array | None:
     return pa.array(values)
 
 
-def _outputs(
-    model: Model, reader: Reader, schema: pa.Schema, structs: Iterator[pa.StructArray]
-) -> Iterator[pa.StructArray]:
+def _outputs(model: Model, reader: Reader, structs: Iterator[pa.StructArray]) -> Iterator[pa.Array]:
     findings, labels = Findings(), _labels(model)
     for part in reader.parts(structs):
         scored = score_part(model, part, findings)
-        arrays = [pa.array(scored.means[0])] if labels is None else _classes(scored, labels)
-        yield pa.StructArray.from_arrays(arrays, fields=list(schema))
+        yield pa.array(scored.means[0]) if labels is None else _classes(scored, labels)
     for note in findings.notes:
         warnings.warn(note, TalwegWarning, stacklevel=1)
 
 
-def _classes(scored: Scored, labels: pa.Array) -> list[pa.Array]:
+def _classes(scored: Scored, labels: pa.Array) -> pa.StructArray:
     scores, means = scored.scores, scored.means
     predictions = labels.take(likeliest(scores))
     if len(scores) == 1:
         scores, means = np.vstack([-scores, scores]), np.vstack([1 - means, means])
-    return [predictions, _per_row(means), _per_row(scores)]
+    arrays = [predictions, _per_row(means), _per_row(scores)]
+    return pa.StructArray.from_arrays(arrays, type=_class_outputs(labels))
 
 
 def _per_row(lines: Floats) -> pa.Array:
