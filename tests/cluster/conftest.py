@@ -37,6 +37,7 @@ def shared_spark(spark_environment, tmp_path_factory):
         "spark.ui.enabled": False,
         "spark.ui.showConsoleProgress": False,
         "spark.log.level": "OFF",
+        "spark.python.unix.domain.socket.enabled": True,
         "spark.sql.shuffle.partitions": 2,
         "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
         "spark.plugins": "org.apache.spark.sql.connect.SparkConnectPlugin",

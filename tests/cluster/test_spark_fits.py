@@ -18,7 +18,18 @@ from shops import assert_same_optimum, shops
 from talweg import Classifier, Regressor, TalwegError
 from talweg.preparing.packing import read_part
 from talweg.preparing.request import Request
-from talweg.spark import dealing, engine, flows, jobs, preparing, serving, shipping, slots
+from talweg.spark import (
+    dealing,
+    engine,
+    fitting,
+    flows,
+    jobs,
+    one_task,
+    preparing,
+    serving,
+    shipping,
+    slots,
+)
 from talweg.tables.sources.frames import as_frame, frame_source
 from talweg.tables.table import Table
 from talweg.training.options import Options
@@ -257,7 +268,12 @@ def test_validation_rows_and_a_warm_start(spark, local, place, tmp_path):
     assert f"{(later.city == 'Quito').sum()} cells with a level" in fitted.summary_["notes"][0]
 
 
-def test_text_files_that_dispute_a_column_give_the_local_model(spark, tmp_path):
+def test_text_files_that_dispute_a_column_give_the_local_model(spark, tmp_path, monkeypatch):
+    def losing_the_cache(scan, *arguments):
+        scan.release()
+        return one_task.fit_in_one_task(scan, *arguments)
+
+    monkeypatch.setattr(fitting, "fit_in_one_task", losing_the_cache)
     table = TABLE.assign(code=["7", "8"] * 750 + ["7", "B2", "C3"] * 500)
     for year, rows in ((2023, table[:1_500]), (2024, table[1_500:])):
         (tmp_path / f"year={year}").mkdir()

@@ -122,6 +122,8 @@ def _start(master: str) -> SparkSession:
         conf.setAppName("talweg")
     if master.startswith("local") and not is_submitted:
         conf.set("spark.ui.enabled", "false").set("spark.driver.host", "127.0.0.1")
+        # Over TCP, most tasks wait 40 ms for an acknowledgement from their Python process.
+        conf.set("spark.python.unix.domain.socket.enabled", str(os.name == "posix"))
         if "SPARK_DRIVER_MEMORY" not in os.environ:  # Spark's 1 GB is too little for many tasks.
             conf.set("spark.driver.memory", f"{max(part_bytes(None) >> 20, 1024)}m")
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
