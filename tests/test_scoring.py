@@ -104,6 +104,16 @@ def test_a_row_scores_alike_alone_and_among_others(kind, trained):
     np.testing.assert_allclose(model.decision_function(frame[:20]), together[:20], atol=1e-9)
 
 
+@pytest.mark.parametrize("rows", [1, 100, 60_000])
+def test_null_markers_are_missing_and_the_array_is_not_changed(rows, random):
+    X = random.normal(size=(60_000, 2)).astype(np.float32)
+    X[::7, 0] = -0.1
+    model = Regressor(null=["-0.1", "?"]).fit(X[:99], X[:99].sum(axis=1))
+    found = model.predict(X[:rows])
+    np.testing.assert_allclose(found, model.predict(np.where(X == X[0, 0], np.nan, X)[:rows]))
+    assert "x0=(missing)" in model.coefficients_ and not np.isnan(X).any()
+
+
 def test_any_layout_and_type_of_matrix(random):
     X = random.integers(0, 100, (30_000, 40)).astype(float)
     X[:, 3] = 1

@@ -18,13 +18,14 @@ from talweg.progress import Progress, no_progress
 from talweg.tables.cells.storage_types import column_error
 from talweg.tables.encoding.encoder import Findings
 from talweg.tables.sources.parts import Dataset, open_dataset
-from talweg.tables.table import Column, Table
+from talweg.tables.table import Column, Table, footprint
 from talweg.tables.writing.keys import Keys
 from talweg.tables.writing.output import Write
 from talweg.threads import core_count
 
 _PART_BYTES = 1 << 29
 _PART_BYTES_A_COLUMN = 1 << 20  # Each column of each part has a fixed cost.
+_CACHED_ROWS = 1 << 20  # Their sums stay in cache, and a table in memory is cut at no cost.
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,8 @@ class Scored:
         means = self.model.target.loss.mean(self.scores)
         if self.exposures is not None:
             means = means * self.exposures
-        _check_finite(means, self.part)
+        if means is not self.scores:
+            _check_finite(means, self.part)
         return means
 
     @property
@@ -103,6 +105,8 @@ def scored_parts(
     lines = (core_count() + 2) * model.form.outputs
     enough = max(_PART_BYTES, columns * _PART_BYTES_A_COLUMN)
     room = min(part_bytes(memory), enough) * columns // (columns + lines)
+    if dataset.in_memory and dataset.names:
+        room = min(room, footprint(_CACHED_ROWS, len(dataset.names), 0))
     for part in dataset.parts(room):
         own = (
             part.column(part.resolve(x)) if isinstance(x, str) else x and x.within(part)

@@ -52,13 +52,15 @@ class Sums:
         features = levels + self._effects.starts[terms]
         self._lanes[0] += self._effects.weights.take(features, axis=1).sum(axis=2)
 
-    def put_sparse(self, matrices: Sequence[Any]) -> None:
-        first, (_, rows), count = self._effects.starts[-1], self._lanes[0].shape, len(self._lanes)
+    def put_sparse(self, matrices: Sequence[Any]) -> bool:
+        first, faults, count = self._effects.starts[-1], 0, len(self._lanes)
+        bounds = [self._lanes[0].shape[1] * at // count for at in range(count + 1)]
         for matrix in matrices:
             entries = Sparse(*map(read_only, (matrix.indptr, matrix.indices, matrix.data)))
             add = partial(_add_sparse, entries, self._effects.weights, first, self._lanes[0])
-            list(self._threads.map(add, pairwise(rows * at // count for at in range(count + 1))))
+            faults += sum(self._threads.map(add, pairwise(bounds)))
             first += matrix.shape[1]
+        return not faults
 
     def scores(self) -> Floats:
         """One line an output."""
@@ -115,12 +117,14 @@ def _add_codes(codes: Integers, weights: Floats, scores: Floats) -> None:
 @reorders_sums
 def _add_sparse(
     entries: Sparse, weights: Floats, first: int, scores: Floats, rows: tuple[int, int]
-) -> None:
-    starts, columns, values = entries
+) -> int:
+    (starts, columns, values), faults = entries, 0
     for output in range(len(scores)):
         own = weights[output, first:]
         for row in range(rows[0], rows[1]):
             total = 0.0
             for at in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
                 total += own[np.uint32(columns[at])] * values[at]
+                faults += _is_fault(values[at], 1.0)
             scores[output, row] += total
+    return faults

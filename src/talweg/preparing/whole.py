@@ -9,7 +9,7 @@ from talweg.preparing.encoding import Encoding, encoding_of, is_small
 from talweg.preparing.request import Request
 from talweg.preparing.targets import Outside, TargetRequest, read_targets, settle_target
 from talweg.progress import Progress
-from talweg.tables.cells.meaning import Numbers
+from talweg.tables.cells.meaning import Numbers, without_markers
 from talweg.tables.each_column import each_column
 from talweg.tables.encoding.calendar import PARTS
 from talweg.tables.encoding.columns import CategoryColumn, NumberColumn
@@ -95,7 +95,8 @@ def _each_feature(
 
     def of_block(block: Block) -> list[Learnt]:
         wishes = {names[at]: request.wish(names[at]) for at in block.positions.tolist()}
-        return [learn(*found, []) for found in survey_block(wishes, block.read(), weights)]
+        values = without_markers(block.read(), table.nulls)
+        return [learn(*found, []) for found in survey_block(wishes, values, weights)]
 
     def of_column(column: Column, notes: list[str]) -> Learnt:
         wish = request.wish(column.name)
@@ -103,7 +104,7 @@ def _each_feature(
 
     learnt: dict[str, Learnt] = {}
     undeclared = [name for name in request.features if name not in request.categorical]
-    if (bulk := table.bulk) and undeclared and not table.nulls:
+    if (bulk := table.bulk) and undeclared:
         blocks = bulk.blocks(np.array(list(map(table.names.position, undeclared))), whole=True)
         learnt = {x.column.name: x for some in threads.map(of_block, blocks) for x in some}
     if left := [name for name in request.features if name not in learnt]:

@@ -28,4 +28,6 @@ def as_keys(cells: np.ndarray) -> Integers:
 def _spelled(cell: object) -> str | None:
     if cell is None or (type(cell) is float and cell != cell):
         return None
+    if type(cell) is float and cell.is_integer() and abs(cell) < 2**53:
+        return str(int(cell))
     return str(cell).lower() if isinstance(cell, int | np.integer | np.bool_) else _NO_LEVEL

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -307,15 +308,25 @@ def _checked(column: Column, values: Floats, reading: Reading) -> Numbers:
 
 def _marker_values(column: Column, values: Floats, reading: Reading) -> Floats:
     """The user's null markers as the values that a typed column would hold for them."""
-    markers = column.table.nulls
-    text = pa.array(markers, pa.string())
-    numbers = parse_numbers(text, {"."})
+    dates = _marker_dates(column, values, reading.habits) if reading.kind == "date" else np.empty(0)
+    instants = days_on_clocks_of(reading.habits.time_zone, dates[~np.isnan(dates)])
+    return np.concatenate([_marker_numbers(tuple(column.table.nulls)), dates, instants])
+
+
+@lru_cache
+def _marker_numbers(markers: tuple[str, ...]) -> Floats:
+    numbers = parse_numbers(pa.array(markers, pa.string()), {"."})
     numbers = np.append(numbers, [float(word) for word in markers if word in ("inf", "-inf")])
     with np.errstate(over="ignore"):
         singles = numbers.astype(np.float32)
-    dates = _marker_dates(column, values, reading.habits) if reading.kind == "date" else np.empty(0)
-    instants = days_on_clocks_of(reading.habits.time_zone, dates[~np.isnan(dates)])
-    return np.concatenate([numbers, singles[np.isfinite(singles)], dates, instants])
+    return np.append(numbers[~np.isnan(numbers)], singles[np.isfinite(singles)])
+
+
+def without_markers(numbers: np.ndarray, nulls: Sequence[str]) -> np.ndarray:
+    """Typed numbers, with NaN for the user's null markers. They are not changed in place."""
+    if nulls and len(markers := _marker_numbers(tuple(nulls))):
+        return np.where(np.isin(numbers, markers), np.nan, numbers)
+    return numbers
 
 
 def _marker_dates(column: Column, values: Floats, habits: Habits) -> Floats:

@@ -13,7 +13,7 @@ import numpy as np
 from talweg.arrays import Integers
 from talweg.errors import quoted
 from talweg.tables.buffers import number_runs
-from talweg.tables.cells.meaning import LARGEST, read_as_trained
+from talweg.tables.cells.meaning import LARGEST, read_as_trained, without_markers
 from talweg.tables.cells.storage_types import families
 from talweg.tables.each_column import each_column
 from talweg.tables.encoding.calendar import Calendar
@@ -21,7 +21,7 @@ from talweg.tables.encoding.columns import MISSING, CategoryColumn, NumberColumn
 from talweg.tables.encoding.crosses import Pairs, Product, Slopes
 from talweg.tables.encoding.encoder import Encoder, Findings
 from talweg.tables.encoding.layout import Layout, RowSink, Sink
-from talweg.tables.encoding.matrix import Matrix, read_matrix, stacked
+from talweg.tables.encoding.matrix import Matrix, check_entries, read_matrix, stacked
 from talweg.tables.encoding.splines import Spline
 from talweg.tables.hashing import JointIndex
 from talweg.tables.levels import read_levels
@@ -116,11 +116,9 @@ class _Reading:
     def run(self, places: _Places) -> None:
         table, encoder = self._table, self._encoder
         if bulk := table.bulk:
-            numbers = places.numbers[:0] if table.nulls else places.numbers
-            if table.rows <= _FEW_FOR_LEVELS and self._objects(bulk, places, numbers):
-                numbers = numbers[:0]
-            if len(numbers):
-                self._blocks(list(bulk.blocks(numbers)), places)
+            tried_numbers = table.rows <= _FEW_FOR_LEVELS and self._objects(bulk, places)
+            if len(places.numbers) and not tried_numbers:
+                self._blocks(list(bulk.blocks(places.numbers)), places)
         if left := self._is_left.nonzero()[0].tolist():
             self._columns([encoder.used[index] for index in left])
         if self._notes or self._unseen:
@@ -128,8 +126,8 @@ class _Reading:
         for term in encoder.derived:
             if not isinstance(term, Slopes):
                 self._derive(term)
-        if encoder.sparse:
-            self._sink.put_sparse(list(map(self._sparse, encoder.sparse)))
+        if encoder.sparse and not self._sink.put_sparse(list(map(self._sparse, encoder.sparse))):
+            check_entries(table)
 
     def _sparse(self, term: Slopes | Matrix) -> Any:
         if isinstance(term, Slopes):
@@ -138,9 +136,9 @@ class _Reading:
         add_notes(self._findings.notes, notes)
         return stacked([matrix], term)
 
-    def _objects(self, bulk: Bulk, places: _Places, numbers: Integers) -> bool:
-        """Says whether it tried the `numbers` too."""
-        categories, slot_at = places.categories, places.slot_at
+    def _objects(self, bulk: Bulk, places: _Places) -> bool:
+        """Says whether it tried the numbers too."""
+        numbers, categories, slot_at = places.numbers, places.categories, places.slot_at
         with_numbers = len(numbers) > 0 and self._table.rows <= _FEW_FOR_NUMBERS
         wanted = places.both if with_numbers else categories
         if not len(wanted) or (cells := bulk.objects(wanted)) is None:
@@ -161,14 +159,16 @@ class _Reading:
         return with_numbers
 
     def _blocks(self, blocks: list[Block], places: _Places) -> None:
-        lanes = min(self._threads.count, len(blocks))
+        count = min(self._threads.count, len(blocks))
+        share_no_row = len({block.first_row for block in blocks}) == len(blocks)
 
-        def put(lane: int) -> None:
-            for positions, start, read in blocks[lane::lanes]:
+        def put(thread: int) -> None:
+            lane = 0 if share_no_row else thread
+            for positions, start, read in blocks[thread::count]:
                 self._put_numbers(lane, places.slot_at[positions], start, read())
                 self._is_left[places.used_at[positions]] = False
 
-        list(self._threads.map(put, range(lanes)))
+        list(self._threads.map(put, range(count)))
 
     def _columns(self, columns: list[NumberColumn | CategoryColumn]) -> None:
         # A column's lane is fixed, so that the same table gives the same sums every time.
@@ -189,8 +189,7 @@ class _Reading:
 
     def _number(self, known: NumberColumn, column: Column, lane: int, notes: list[str]) -> None:
         line, is_input = np.array([self._applier.slots[known]]), known.name in self._applier.inputs
-        is_plain = known.kind == "number" and families(column) == {"number"}
-        if is_plain and not (is_input or column.table.nulls):
+        if known.kind == "number" and families(column) == {"number"} and not is_input:
             runs = number_runs(column.chunks())
         else:
             values = read_as_trained(column, known.reading, notes, self._findings.notes)
@@ -201,6 +200,7 @@ class _Reading:
             self._put_numbers(lane, line, start, values[:, None])
 
     def _put_numbers(self, lane: int, lines: Integers, start: int, values: np.ndarray) -> None:
+        values = without_markers(values, self._table.nulls)
         if self._sink.put_numbers(lane, lines, start, values):
             return
         if (absurd := np.abs(values) > np.float64(LARGEST)).any():

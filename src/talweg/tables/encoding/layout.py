@@ -41,7 +41,7 @@ class Layout:
 
 
 class Sink(Protocol):
-    """Takes the cells of a table. Calls with the same `lane` come one after another."""
+    """Takes the cells of a table. Calls that come at once differ in their `lane` or their rows."""
 
     def put_numbers(self, lane: int, lines: Integers, start: int, values: np.ndarray) -> bool:
         """`values` has a column for each line, in the data's own units, from row `start` on.
@@ -54,8 +54,8 @@ class Sink(Protocol):
     def put_levels(self, terms: Integers, levels: Integers) -> None:
         """`levels` has a column for each term."""
 
-    def put_sparse(self, matrices: Sequence[Any]) -> None:
-        """One for each of the encoder's sparse terms."""
+    def put_sparse(self, matrices: Sequence[Any]) -> bool:
+        """One for each of the encoder's sparse terms. True if it saw none absurd or NaN."""
 
 
 class RowSink:
@@ -84,8 +84,9 @@ class RowSink:
         self._bytes[terms[small], : self._count] = levels.T[small]
         self._words[terms[~small] - few, : self._count] = levels.T[~small]
 
-    def put_sparse(self, matrices: Sequence[Any]) -> None:
+    def put_sparse(self, matrices: Sequence[Any]) -> bool:
         self._matrices += matrices
+        return False
 
     def rows(self) -> Rows:
         sparse = sparse_entries(self._matrices, None, self._layout.starts[-1])

@@ -54,8 +54,9 @@ class MatrixProfile:
 
     @classmethod
     def of(cls, table: Table) -> Self | None:
-        if (matrix := _checked(table)) is None:
+        if (matrix := table.sparse) is None:
             return None
+        check_entries(table)
         squares, reach = np.zeros((2, matrix.shape[1]))
         _measure(read_only(matrix.indices[: matrix.nnz]), read_only(matrix.data), squares, reach)
         return cls(table.sparse_prefix, squares, reach, matrix.nnz)
@@ -87,9 +88,9 @@ def _measure(columns: Integers, values: Floats, squares: Floats, reach: Floats) 
             reach[column] = max(reach[column], size)
 
 
-def _checked(table: Table) -> Any:
+def check_entries(table: Table) -> None:
     if (matrix := table.sparse) is None:
-        return None
+        return
     if not -LARGEST <= matrix.data.min(initial=0) <= matrix.data.max(initial=0) <= LARGEST:
         entry = int(np.argmin(np.abs(matrix.data) <= LARGEST))
         row = int(np.searchsorted(matrix.indptr, entry, "right")) - 1
@@ -98,13 +99,14 @@ def _checked(table: Table) -> Any:
             f"{table.place(row)}: {matrix.data[entry]} cannot be used, "
             "as a sparse feature is never NaN, infinite or absurd"
         )
-    return matrix
 
 
 def read_matrix(table: Table, known: Matrix, notes: list[str]) -> Any:
     """The sparse features of a table to be scored, up to the width that training met."""
-    if (matrix := _checked(table)) is None:
+    if (matrix := table.sparse) is None:
         raise TalwegError(f"the model needs sparse features, and {table.label} has none")
+    if matrix.shape[1] > known.width or known.used is not None:
+        check_entries(table)  # Some will not be scored, which is when the others are checked.
     if matrix.shape[1] > known.width:
         inside = matrix[:, : known.width]
         if beyond := matrix.nnz - inside.nnz:

@@ -82,7 +82,10 @@ class _Pandas(Frame):
         return self.native.set_axis(range(len(self.names)), axis=1)
 
     def objects(self, positions: Integers) -> np.ndarray:
-        return self._picked(positions).to_numpy(object)
+        picked = self._picked(positions)
+        if len(picked) == 1:  # Where there is text, this is three times as fast.
+            return picked.iloc[0].to_numpy(object)[None]
+        return picked.to_numpy(object)
 
     def _number_types(self) -> Sequence[object]:
         return [x if _is_plain(x) else None for x in self.native.dtypes.tolist()]

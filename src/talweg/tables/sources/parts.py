@@ -18,6 +18,7 @@ class Dataset:
     origins: Sequence[Origin]
     nulls: Sequence[str] = ()
     kept: Flags | None = field(default=None, repr=False)
+    in_memory: bool = False
 
     @classmethod
     def of(cls, table: Table) -> Self:
@@ -26,7 +27,7 @@ class Dataset:
             Origin(each.label, each.names, each.rows, each.cut, each.type_of)
             for each in table.sources
         ]
-        return cls(origins, table.nulls, table.kept)
+        return cls(origins, table.nulls, table.kept, in_memory=True)
 
     @property
     def label(self) -> str:
