@@ -51,16 +51,16 @@ def _source(X: Any, owner: str, fitted: Encoder | None) -> Source:
     elif not fitted or has_names(fitted) or set(fitted.used_names) <= set(frame.names):
         return frame_source(frame)
     width = X.shape[1] if frame is None else len(frame.names)
-    names = fitted.names if fitted else element_names(width)
     # A LIBSVM file does not say how wide it is.
     if fitted and width != width_of(fitted) and not (fitted.matrix and not fitted.matrix.prefix):
         raise TalwegError(
             f"X has {width} features, but {owner} is expecting {width_of(fitted)} features as input"
         )
     if frame is not None:
-        return frame_source(frame, names)
+        return frame_source(frame, fitted.names if fitted else None)
     if fitted.matrix if fitted else sparse.issparse(X):
         return sparse_source(X if sparse.issparse(X) else sparse.csr_array(X, dtype=np.float64))
+    names = fitted.names if fitted else element_names(width)
     return matrix_source(X.toarray() if sparse.issparse(X) else X, names)
 
 

@@ -23,6 +23,7 @@ from talweg.spark.sessions import open_session
 from talweg.spark.vectors import Vectors
 from talweg.tables.encoding.encoder import Encoder, Findings
 from talweg.tables.table import Table
+from talweg.tables.names import element_names
 from talweg.tables.writing.keys import Keys
 from talweg.tables.writing.output import Write
 
@@ -47,7 +48,7 @@ def frame_to_score(
     encoder, vectors = model.encoder, None
     if elements is None:
         known = set() if "x0" in frame.columns else {column.name for column in encoder.columns}
-        elements = next(index for index in range(len(known) + 1) if f"x{index}" not in known)
+        elements = [name in known for name in element_names(len(known) + 1)].index(False)
     if vector and encoder.matrix:  # A LIBSVM file does not say how wide it is.
         vectors = Vectors(vector, None, encoder.matrix.width if encoder.matrix.prefix else None)
     elif vector and elements:
