@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from talweg.errors import counted
@@ -11,7 +11,7 @@ from talweg.report.effects import level_text, number_text, step_text
 from talweg.report.figures import short
 from talweg.tables.encoding.calendar import Calendar
 from talweg.tables.encoding.columns import CategoryColumn, LeftOut, NumberColumn
-from talweg.tables.encoding.encoder import Derived
+from talweg.tables.encoding.encoder import Derived, Encoded
 from talweg.tables.encoding.splines import Spline
 
 _EXAMPLES = 4
@@ -23,7 +23,17 @@ class Treatment(NamedTuple):
     details: str
 
 
-def treatments(model: Model) -> Iterator[Treatment]:
+def treatments(model: Model, most: int) -> tuple[list[Treatment], int]:
+    """The first few, and the number of the others."""
+    target, encoder = model.target, model.encoder
+    roles = {target.weight, target.exposure, target.offset}
+    columns = [x for x in encoder.columns if not (isinstance(x, LeftOut) and x.name in roles)]
+    found = list(_of_roles(model))
+    room = most - len(found)
+    return [*found, *_of_columns(columns[:room], encoder.derived)], len(columns[room:])
+
+
+def _of_roles(model: Model) -> Iterator[Treatment]:
     target, encoder = model.target, model.encoder
     labels = target.labels or ()
     classes = [short(label.as_py()) for label in labels[:_EXAMPLES]]
@@ -34,14 +44,18 @@ def treatments(model: Model) -> Iterator[Treatment]:
     if encoder.matrix:
         details = f"{counted(encoder.matrix.size, 'feature')}, used as they are"
         yield Treatment("(sparse features)", "number", details)
+
+
+def _of_columns(
+    columns: Sequence[Encoded | LeftOut], terms: Sequence[Derived]
+) -> Iterator[Treatment]:
     derived = defaultdict(list)
-    for term in encoder.derived:
+    for term in terms:
         for source in term.sources:
             derived[source.name].append(term)
-    for column in encoder.columns:
+    for column in columns:
         if isinstance(column, LeftOut):
-            if column.name not in roles.values():
-                yield Treatment(short(column.name), "left out", column.reason)
+            yield Treatment(short(column.name), "left out", column.reason)
             continue
         facts = _number(column) if isinstance(column, NumberColumn) else _category(column)
         facts += _derived(column.name, derived[column.name])

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from functools import cache
-from itertools import islice
 from typing import Any, NamedTuple
 
 import jinja2
@@ -43,7 +42,7 @@ class Bar(NamedTuple):
 
 def page(model: Model, measurement: Measurement | None = None) -> str:
     """A whole document, which needs neither a network nor scripts."""
-    columns = treatments(model)
+    columns, more_columns = treatments(model, _MOST_COLUMNS)
     notes = list(
         dict.fromkeys([*model.summary["notes"], *(measurement.notes if measurement else ())])
     )
@@ -52,8 +51,8 @@ def page(model: Model, measurement: Measurement | None = None) -> str:
         measurement=measurement,
         metrics=measurement and _metrics(model, measurement.accuracy),
         pairs=_bars(model, strongest_pairs(model, 8), factors=False),
-        columns=list(islice(columns, _MOST_COLUMNS)),
-        more_columns=sum(1 for _ in columns),
+        columns=columns,
+        more_columns=more_columns,
         notes=notes[:_MOST_NOTES],
         more_notes=len(notes[_MOST_NOTES:]),
     )
