@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 import uuid
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -515,3 +516,19 @@ def test_other_files_in_a_folder_are_announced(profits, write, tmp_path):
 
 def test_a_name_with_brackets_is_no_pattern(profits, write):
     assert Regressor().fit(write(text(profits), "q[1] 'x'.csv"), "profit").converged_
+
+
+@pytest.mark.parametrize(
+    "form", ["{} kg", "EUR {}.50", "Mon, {}/01/2024", "Tue {}Jan2024", "May 20{}", "room {}"]
+)
+def test_the_quick_look_at_few_levels_changes_no_verdict(form, write, monkeypatch):
+    path = write("x,y\n" + "".join(f'"{form.format(13 + n % 12)}",{n % 7}\n' for n in range(60)))
+
+    def verdict():
+        summary = Regressor(l2=1).fit(path, "y").model_.summary
+        return summary["dates"], summary["categories"], summary["notes"]
+
+    with warnings.catch_warnings(action="ignore"):
+        quick = verdict()
+        monkeypatch.setattr("talweg.tables.cells.meaning._SHORT_TEXT", 0)
+        assert quick == verdict()

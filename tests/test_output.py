@@ -77,3 +77,9 @@ def test_a_failure_in_a_later_part_leaves_the_old_file(name, tmp_path):
         write(pa.table({"prediction": [1.0]}))
         raise KeyboardInterrupt
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_long_csv_file_keeps_its_order(tmp_path):
+    with writer_for(tmp_path / "out.csv") as write:
+        write(pa.table({"n": range(70_000)}))
+    assert (tmp_path / "out.csv").read_text().split() == ["n", *map(str, range(70_000))]

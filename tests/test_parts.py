@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
+from talweg.tables.chunks import joined
 from talweg.tables.sources.frames import as_frame, frame_source
 from talweg.tables.sources.matrices import matrix_source, sparse_source
 from talweg.tables.sources.parts import Dataset, open_dataset
@@ -93,3 +94,12 @@ def test_splits_hold_each_row_once(count, tmp_path):
     assert cells(parts, "n") == [str(n) for n in range(ROWS)]
     assert cells(parts, "day") == ["a"] * 100 + ["c"] * 200
     assert parts[-1].place(parts[-1].rows - 1).startswith("row 200 of")
+
+
+def test_short_chunks_are_joined_in_order_and_within_one_type():
+    long, coded = pa.array(range(100_000)), pa.array(["a", None]).dictionary_encode()
+    chunks = [long[:0], pa.array([1]), pa.array([None, 2]), pa.array([0.5]), long, coded, coded]
+    found = list(joined(chunks))
+    assert list(map(len, found)) == [3, 1, 100_000, 2, 2]
+    assert found[0].to_pylist() == [1, None, 2]
+    assert found[2] is long

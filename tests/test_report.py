@@ -159,3 +159,11 @@ def test_any_values_stay_inside_a_chart_with_distinct_ticks(values):
     assert 2 <= len(set(chart.y.ticks.values())) == len(chart.y.ticks) <= 9
     heights = chart.y.pixels(np.array(values))
     assert ((chart.y.stop <= heights) & (heights <= chart.y.start)).all()
+
+
+def test_groups_from_sampled_bounds_are_those_of_sorting(random):
+    predictions = random.lognormal(size=100_000)
+    outcomes = random.poisson(predictions).astype(float)
+    groups = Groups.of(predictions, outcomes, np.empty(0)).merged(10)
+    tenths = outcomes[np.argsort(predictions)].reshape(10, -1).mean(axis=1)
+    np.testing.assert_allclose(groups.actual, tenths, rtol=0.01)

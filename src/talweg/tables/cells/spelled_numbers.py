@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import lru_cache
 
@@ -107,7 +107,8 @@ def cast_numbers(
         is_null = pc.is_in(cells, pa.array([*_MARKERS, *nulls], cells.type))
         return pc.if_else(is_null, pa.scalar(None, cells.type), cells)
 
-    for prepared in (lambda cells: cells, cleaned):
+    ways: list[Callable[[pa.Array], pa.Array]] = [lambda cells: cells, cleaned]
+    for prepared in ways:
         with suppress(pa.ArrowInvalid):
             if len(text) > _PROBED:  # A failing cast does not stop at the first failure.
                 _as_floats(prepared(text[:_PROBED]))

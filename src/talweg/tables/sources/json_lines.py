@@ -67,7 +67,7 @@ def open_json_lines(file: TextFile, head: list[bytes]) -> Origin:
         return Source(file.label, names, len(table), read, (), first_row, held, omits_nulls=True)
 
     def sources(most_bytes: int) -> Iterator[Source]:
-        first_row, size = 0, max(1, block_size(most_bytes) // cells_a_byte)
+        first_row, size = 0, max(1, block_size(most_bytes, len(names)) // cells_a_byte)
         for table, text in file.parsed(partial(_parse, types), size):
             yield from source(table, text, first_row).cut(most_bytes)
             first_row += len(table)
