@@ -21,6 +21,7 @@ _JUDGED_ROWS = 400_000
 _FIRST_STEPS = 500
 _MOST_CYCLES = 8
 _WORTH_ANOTHER = 0.01  # Of the held-out loss.
+_AS_GOOD_AS_EXACT = 1e-5  # Of the linear model's. Without noise, every cycle would halve the rest.
 _LONG_CYCLE = 1e8  # Cells. Another of these has to add a fair part to all that was gained.
 _WORTH_A_LONG_ONE = 0.03
 _FINDING_CYCLES = 4
@@ -66,7 +67,7 @@ def fit_factors(
         journal.marks[-1].held_out = losses.mean
         if losses.mean < best_losses.mean:
             best, best_plan, best_point, best_losses = state, plan, point, losses
-        worth = _WORTH_ANOTHER * losses.mean
+        worth = max(_WORTH_ANOTHER * losses.mean, _AS_GOOD_AS_EXACT * linear_losses.mean)
         if plan.epochs * whole.cells > _LONG_CYCLE:
             worth = max(worth, _WORTH_A_LONG_ONE * (linear_losses.mean - losses.mean))
         # Factors take a while to find their way out of zero, most of all among many columns.
