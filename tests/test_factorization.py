@@ -107,3 +107,9 @@ def test_the_scale_of_sparse_columns_hardly_matters(size, ratings, random):
 def test_a_constant_target_has_no_factors(profits):
     model = Regressor(model="fm").fit(profits.assign(profit=3.0), "profit")
     assert model.summary_["rank"] == 0 and (model.predict(profits) == 3).all()
+
+
+def test_a_target_without_noise_does_not_take_every_cycle(random):
+    X = random.normal(size=(3000, 18))
+    model = Regressor(model="fm").fit(X, X[:, 0] * X[:, 1])
+    assert model.converged_ and model.summary_["loss"] < 1e-4 and model.summary_["epochs"] < 200

@@ -100,22 +100,25 @@ def _precision(
 ) -> Precision:
     a_step = objective.cells + 30 * objective.form.size
     spare = 0 if objective.engine.costly_rounds else int(_SPARE_CELLS / a_step)
-    is_whole, patience = preconditioner.shape.is_whole, math.inf
-    # A Newton step of the whole Hessian is a proof, and so are enough cheap steps.
-    if spare < 300 and not (preconditioner.whole and preconditioner.suits_newton):
+    is_whole, steps, patience = preconditioner.shape.is_whole, min(spare, 300), math.inf
+    if preconditioner.whole and preconditioner.suits_newton:
+        # Its steps prove the gap and settle the weights, so allow for changing over to it.
+        steps = max(steps, 10 + (0 if is_whole else math.ceil(preconditioner.whole.steps)))
+    elif spare < 300:
         patience = max(spare, 10 * is_whole)
-    is_wide = objective.form.features > objective.rows  # Its last digits are the penalty's.
-    if small and spare >= 30:
-        if is_wide and not is_whole:
-            change = 1e-5
-        elif spare < 300:
-            change = 1e-6
-        else:
-            change = 1e-9 if preconditioner.is_exact or not is_whole else 1e-11
-        return Precision(tol, change, min(spare, 300), True, patience, kink=1e-5 if is_whole else 1)
-    if is_whole:  # The step after the last would be ten to a hundred times smaller again.
-        return Precision(tol, 5e-4, 10, patience=patience)
-    return Precision(tol, 1e-4 if is_wide else 1e-5, min(spare, 100), patience=patience)
+    is_small = small and spare >= 30
+    if not is_whole and objective.form.features > objective.rows:
+        change = 1e-5 if is_small else 1e-4  # Further digits would only tell of the penalty.
+    elif is_small and spare >= 300:
+        change = 1e-11 if is_whole and not preconditioner.is_exact else 1e-9
+    elif is_small:
+        change = 1e-6
+    elif is_whole:  # The step after the last would be ten to a hundred times smaller again.
+        change, steps = 5e-4, 10
+    else:
+        change = 1e-5 if spare >= 30 else 1e-4
+    kink = 1e-5 if is_small and is_whole else 1.0
+    return Precision(tol, change, steps, measures_last=is_small, patience=patience, kink=kink)
 
 
 def _judged(fitted: Fitted, objective: Objective, tol: float) -> Fitted:

@@ -25,10 +25,7 @@ class Descent:
     def __init__(self, objective: Objective, preconditioner: Preconditioner, point: Point) -> None:
         self.objective, self.preconditioner = objective, preconditioner
         self.point = objective.recentred(point)
-        # Going through the history should take less time than going through the rows.
-        weights = len(point.weights)
-        length = 20 if weights < 1000 else min(max(int(objective.cells / weights / 2), 6), 20)
-        self._history = History(weights, length)
+        self._history = History(len(point.weights), _memory(objective))
         self._is_parabola = objective.loss.quadratic and not objective.l1
         self._stretch = 1.0
         self._begin()
@@ -104,3 +101,10 @@ class Descent:
             vertex = -length * slope / (2 * excess) if excess > 0 else 0.0
             length *= min(max(min(secant, vertex), 0.01 if objective.loss.quadratic else 0.1), 0.5)
         return None
+
+
+def _memory(objective: Objective) -> int:
+    """The moves to remember. Going through them should take less time than through the rows."""
+    weights = objective.form.size
+    most = 20 if weights < 200_000 else 5
+    return most if weights < 1_000 else min(max(int(objective.cells / weights / 2), 5), most)

@@ -14,7 +14,8 @@ _MOST_CORE = 3_000
 _MOST_FLOPS = 2e10
 _A_STEP, _A_JOB = 8e4, 3e8  # Before any row is read: on this machine, and on Spark.
 _FETCHING = 5
-_STEPS_FOR_A_CORE = 4  # A core that leaves out much is not worth a long wait.
+_SPARE = 2e6
+_STEPS_FOR_A_CORE = 1  # A core that leaves out much is not worth a long wait.
 
 
 class HessianShape(NamedTuple):
@@ -93,7 +94,10 @@ class Shapes:
         rows, near = objective.rows, min(core, dense)
         a_pass = rows * self._a_row
         a_sample = near * (near / 40 + paired / 6) + paired**2 / 2 + 3 * (near + paired)
-        spare = passes * (a_pass + max(5e6, self._fixed / 3))
+        # The squared loss takes one Hessian only, and with every row in it one step.
+        spare = passes * (
+            a_pass + self._fixed / 3 + _SPARE * (3 if objective.loss.quadratic else 1)
+        )
         sample = max(10 * height, spare / a_sample)
         sample = sample if sample < rows / 2 else math.inf
         shared = form.outputs / objective.workers

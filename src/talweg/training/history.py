@@ -42,7 +42,8 @@ class History:
         """Change the moves' changes to what they would be with that much more l2 on each weight."""
         held = len(self)
         moves, changes = self._moves[:held], self._changes[:held]
-        changes += moves * extra
+        for move, change in zip(moves, changes, strict=True):
+            change += extra * move
         products, ages = moves @ changes.T, (self.added - 1 - np.arange(held)) % max(held, 1)
         if held and (products.diagonal() > 0).all():
             self._curvatures[:held] = products.diagonal()

@@ -12,7 +12,7 @@ from talweg.training.hessian_shape import HessianShape, Shapes
 from talweg.training.nesting import Nesting, nestings
 from talweg.training.objective import Objective, Point
 
-_STEPS_SAVED = 20  # By a whole Hessian, on a table that is easy without one.
+_STEPS_SAVED = 20  # By a whole Hessian, on a table that is easy without one. A sample saves half.
 
 
 class Preconditioner:
@@ -35,7 +35,8 @@ class Preconditioner:
         self._steps: int = like._steps if like else 0
         self._sums: Floats | None = None
         # Without a penalty, only the whole Hessian can tell a flat direction from the optimum.
-        patience = max(_STEPS_SAVED, self._steps) if objective.l2 or objective.l1 else math.inf
+        saved = _STEPS_SAVED / (2 if self.whole and self.whole.sample < math.inf else 1)
+        patience = max(saved, self._steps) if objective.l2 or objective.l1 else math.inf
         if self.whole and self.whole.steps <= patience:
             self.shape = self.whole
         else:

@@ -17,13 +17,13 @@ _FEW_EVENTS = 20  # Times `informative`, so about five.
 _RARE_SHARE = 0.002
 _FEWEST_WITNESSES = 20
 _STEP = 4.0
+_FINEST = 4  # Parts of a step. Finer ones would only show how rough the fits are.
 _FARTHEST = 10  # Steps from where the search begins.
 _WORTH_A_STEP = 3e-4
 _SPLITS = 4
 _ALL_SPLITS_UP_TO = 20_000  # Rows. Above that, one held-out quarter is plenty.
 _SEARCHED_CELLS = 2e7
 _ENOUGH_HELD_OUT = 1_500  # Rows. Going by that many costs under 0.1% of the loss.
-_ROUGH = 1.5e-3  # The gain that a fit may leave, as a part of its objective.
 _MOST_STEPS = 40
 
 Judge = Callable[[int], Losses]
@@ -54,8 +54,11 @@ class _Path:
 
     def _fitted(self) -> Losses:
         descent = self._descent
+        # Dear steps may leave a few rows' share of the objective, which chance decides anyway.
+        rough = 0.0 if descent.preconditioner.shape.is_whole else 3 / descent.objective.rows
+        rough = min(max(rough, 1e-4), 1.5e-3)
         for _ in range(_MOST_STEPS):
-            if not descent.advance() or descent.gain <= _ROUGH * descent.point.value:
+            if not descent.advance() or descent.gain <= rough * descent.point.value:
                 break
         weights = descent.point.weights
         if descent.preconditioner.is_exact:  # So short a Newton step needs no pass to check it.
@@ -67,10 +70,9 @@ def l2_factor(
     objective: Objective, informative: float, validation: Validation | None, progress: Progress
 ) -> float:
     """What to multiply the objective's l2 by."""
-    strength = _strength(objective)
-    if objective.rows < _FEWEST_WITNESSES or not _may_matter(objective, informative, strength):
+    if objective.rows < _FEWEST_WITNESSES or not _may_matter(objective, informative):
         return 1.0
-    usual, splits = -round(math.log(strength, _STEP)), _splits(objective, validation)
+    first, splits = _first_step(objective), _splits(objective, validation)
     paths: list[_Path] = []
 
     @cache
@@ -82,28 +84,27 @@ def l2_factor(
     enough = math.ceil(_ENOUGH_HELD_OUT / max(objective.rows * informative / _SPLITS, 1.0))
     for some in splits[:enough], splits[enough:]:
         for split in some:
-            paths.append(_Path(objective, split, usual + 2, paths[0] if paths else None))
+            paths.append(_Path(objective, split, first, paths[0] if paths else None))
             losses.cache_clear()
-        if (step := _best_step(losses, usual)) is not None:
+        if (step := _best_step(losses, first)) is not None:
             return _STEP**step
     return 1.0
 
 
-def _best_step(losses: Judge, usual: int) -> float | None:
+def _best_step(losses: Judge, first: int) -> float | None:
     """None if the best that was found is not clearly better than the base."""
-    # Stronger penalties than the usual one are the likelier, and the quicker to fit.
-    is_rising = losses(usual + 2).mean < losses(usual + 1).mean
-    best, way = (usual + 2, 1) if is_rising else (usual + 1, -1)
+    best, way = (first, 1) if losses(first).mean < losses(first - 1).mean else (first - 1, -1)
     if losses(best).witnesses < _FEWEST_WITNESSES:
         return 0.0
     while (gain := 1 - losses(best + way).mean / max(losses(best).mean, 1e-300)) > 0:
         best += way
-        if gain < _WORTH_A_STEP or abs(best - usual) >= _FARTHEST:
+        if gain < _WORTH_A_STEP or abs(best - first) >= _FARTHEST:
             break
     if not best:
         return 0.0
     # The loss falls all the way from the base to the best, so a step on the way may stand in.
-    rivals = [usual + 1, 0] if best > usual + 1 > 0 else [0]
+    back = 1 if best < 0 else -1
+    rivals = [*range(best + back, 0, back)[:2], 0]
     if not any(losses(best).clearly_below(losses(step)) for step in rivals):
         return None
     if gain > 0:
@@ -111,7 +112,19 @@ def _best_step(losses: Judge, usual: int) -> float | None:
     below, at, above = (losses(best + side).mean for side in (-1, 0, 1))
     bend = below - 2 * at + above
     vertex = (below - above) / (2 * bend) if 0 < bend < math.inf else 0.0
-    return best + min(max(vertex, -0.5), 0.5)
+    return best + round(min(max(vertex, -0.5), 0.5) * _FINEST) / _FINEST
+
+
+def _first_step(objective: Objective) -> int:
+    """The best penalty on the summed loss is about a row's squared norm, times the noise over the
+    signal. The search starts on the strong side of that, where fits are quicker."""
+    norm = float(objective.features.squares[1:].sum()) / objective.rows
+    # Mild row weights do not move it, so that they give the fits that repeated rows give.
+    return round(_in_steps(norm / 2)) - int(_in_steps(objective.l2 * objective.rows))
+
+
+def _in_steps(factor: float) -> float:
+    return math.log(min(max(factor, 1e-60), 1e60), _STEP)
 
 
 def _strength(objective: Objective) -> float:
@@ -122,10 +135,10 @@ def _strength(objective: Objective) -> float:
     return min(max(objective.l2 * objective.rows * counts.sum() / squares.sum(), 1e-60), 1e60)
 
 
-def _may_matter(objective: Objective, informative: float, strength: float) -> bool:
+def _may_matter(objective: Objective, informative: float) -> bool:
     form, counts = objective.form, objective.occurrences
     plenty = _ROWS_A_FEATURE * (form.features - 1) * max(1, form.outputs - 1)
-    if objective.rows * min(informative, 1 / strength) < plenty:
+    if objective.rows * min(informative, 1 / _strength(objective)) < plenty:
         return True
     # Under a log link, a level whose few targets are all 0 is very wrong about its next one.
     rare_rows = counts[counts * informative < _FEW_EVENTS].sum()
