@@ -27,14 +27,14 @@ def test_the_history_is_bfgs_on_its_last_moves_under_any_penalty(random):
     np.testing.assert_allclose(found, -inverse @ extra)
 
 
-@pytest.mark.parametrize(("decay", "steps"), [(0, range(10, 50)), (4, range(50, 150))])
-def test_only_a_hard_table_changes_over_to_its_whole_hessian(decay, steps, random):
+@pytest.mark.parametrize("decay", [0, 4])
+def test_only_a_hard_table_changes_over_to_its_whole_hessian(decay, random):
     mixing = np.linalg.qr(random.normal(size=(500, 500)))[0] * np.logspace(0, -decay, 500)
     X = scale(random.normal(size=(1500, 500)) @ mixing.T)
     y = X[:, 0] + random.normal(size=1500)
     model, expected = Regressor(l2=1 / 1500).fit(X, y), Ridge(1).fit(X, y)
     np.testing.assert_allclose(model.coef_, expected.coef_, atol=1e-7)
-    assert model.summary_["newton_steps"] in steps
+    assert (model.summary_["bytes_exchanged"] > 8 * 500**2) == bool(decay)
 
 
 def test_many_small_categories_take_few_steps(random):
