@@ -114,6 +114,18 @@ def test_null_markers_are_missing_and_the_array_is_not_changed(rows, random):
     assert "x0=(missing)" in model.coefficients_ and not np.isnan(X).any()
 
 
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.DataFrame, pa.table])
+@pytest.mark.parametrize("rows", [1, 3, 20])
+def test_neighbouring_columns_of_unlike_types_lose_no_digit(convert, rows, random):
+    whole, single = 2**30 + random.integers(0, 9, 20, np.int32), random.random(20, np.float32)
+    columns = {"whole": whole, "single": single, "other": single**2, "y": random.random(20)}
+    for ignored in ([], ["other"], ["whole"]):
+        model = Regressor(ignore=ignored).fit(convert(columns), "y")
+        expected = sum(columns[x].astype(float) * c for x, c in model.coefficients_.items())
+        found = model.predict(convert(columns)[:rows])
+        np.testing.assert_allclose(found, model.intercept_ + expected[:rows], atol=1e-6)
+
+
 def test_any_layout_and_type_of_matrix(random):
     X = random.integers(0, 100, (30_000, 40)).astype(float)
     X[:, 3] = 1

@@ -59,7 +59,7 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
             self.model_ = fit_on_spark(X, y, options, classify=classify)
         else:
             self.model_ = self._fit_here(X, y, sample_weight, options, classify)
-        _warn(self.summary_["notes"])
+        _warn(self.model_.summary["notes"])
         if not self.converged_:
             warnings.warn(shortfall(self.summary_), ConvergenceWarning, stacklevel=2)
         return self

@@ -22,8 +22,8 @@ from talweg.spark.inputs import Input
 from talweg.spark.sessions import open_session
 from talweg.spark.vectors import Vectors
 from talweg.tables.encoding.encoder import Encoder, Findings
-from talweg.tables.table import Table
 from talweg.tables.names import element_names
+from talweg.tables.table import Table
 from talweg.tables.writing.keys import Keys
 from talweg.tables.writing.output import Write
 

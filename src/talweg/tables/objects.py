@@ -13,10 +13,13 @@ _NO_LEVEL = "\0 has to be read with its column"
 
 def as_numbers(cells: np.ndarray) -> tuple[Floats, Flags | slice]:
     """The columns that hold nothing but numbers and None, and which those are."""
-    if _NUMBERS.issuperset(map(type, cells.ravel().tolist())):
-        return cells.astype(np.float64), slice(None)
-    plain = np.array([_NUMBERS.issuperset(map(type, column)) for column in cells.T.tolist()])
-    return cells[:, plain].astype(np.float64), plain
+    plain: Flags | slice = slice(None)
+    if not _NUMBERS.issuperset(map(type, cells.ravel().tolist())):
+        plain = np.array([_NUMBERS.issuperset(map(type, column)) for column in cells.T.tolist()])
+    try:
+        return cells[:, plain].astype(np.float64), plain
+    except OverflowError:  # A Python integer may have any size.
+        return np.empty((len(cells), 0)), slice(0)
 
 
 def as_keys(cells: np.ndarray) -> Integers:

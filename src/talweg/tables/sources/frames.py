@@ -110,8 +110,7 @@ class _Polars(Frame):
         return [name if name in _POLARS_NUMBERS else None for name in names]
 
     def _columns(self, index: slice | Integers) -> Any:
-        names = self.names
-        return self.native[names[index] if isinstance(index, slice) else [names[i] for i in index]]
+        return self.native[np.array(self.names, object)[index].tolist()]
 
 
 _POLARS_NUMBERS = {"Float32", "Float64"} | {
