@@ -11,7 +11,7 @@ import warnings
 from pathlib import Path
 
 from pyspark.sql import functions
-from spark_peer import MLlib, session
+from spark_peer import SLOTS, MLlib, session
 
 facts = {}
 
@@ -19,9 +19,9 @@ facts = {}
 def talweg_path(spark, target, loss, **options):
     import talweg
 
-    def fit(path):
+    def fit(path, **extra):
         kind = talweg.Regressor if loss == "squared" else talweg.Classifier
-        model = kind(spark="auto", **options).fit(path, target)
+        model = kind(spark="auto", **options, **extra).fit(path, target)
         facts.update(model.summary_)
         return lambda test: model.evaluate(test)["loss"]
 
@@ -35,9 +35,9 @@ def talweg_server(spark, target, loss):
 def talweg_frame(spark, target, loss):
     from talweg.spark import Classifier, Regressor
 
-    def fit(path):
+    def fit(path, **extra):
         kind = Regressor if loss == "squared" else Classifier
-        model = kind(labelCol=target).fit(spark.read.parquet(path))
+        model = kind(labelCol=target, **extra).fit(spark.read.parquet(path))
         facts.update(model.summary)
         return lambda test: model.toLocal().evaluate(test)["loss"]
 
@@ -47,7 +47,7 @@ def talweg_frame(spark, target, loss):
 def mllib(spark, target, loss):
     facts["blas"] = spark._jvm.dev.ludovic.netlib.blas.BLAS.getInstance().getClass().getSimpleName()
 
-    def fit(path):
+    def fit(path, **_):
         frame = spark.read.parquet(path)
         numbers = [name for name, kind in frame.dtypes if kind != "string" and name != target]
         peer = MLlib(target, loss, numbers, 1 / frame.count()).fit(frame)  # Counts in the footer.
@@ -62,7 +62,7 @@ def main(name, small, train, test, target, loss):
     spark.range(1).select(functions.sum("id")).collect()
     began = time.perf_counter()
     fit = globals()[name](spark, target, loss)
-    fit(small)
+    fit(small, workers=SLOTS)  # As the large file will be, and not in one task.
     warm = time.perf_counter()
     test_loss = fit(train)
     facts.update(warm_up=warm - began, wall=time.perf_counter() - warm)
