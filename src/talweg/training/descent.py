@@ -28,6 +28,7 @@ class Descent:
         self._history = History(len(point.weights), _memory(objective))
         self._is_parabola = objective.loss.quadratic and not objective.l1
         self._stretch = 1.0
+        """How much of its direction the last step took, where the minimum was exact."""
         self._begin()
 
     def penalise(self, l2: float) -> None:

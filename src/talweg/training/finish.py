@@ -115,8 +115,9 @@ def descend(
             elif believed:
                 point = objective.predicted(point, direction, gain)
             return Finished(point, gap, steps, settled=True)
-        # Under l1 the optimum need not be one point, so its weights may never settle.
-        if gain <= 1e-6 * objective.negligible + 1e-17 * value * bool(objective.l1):
+        # Under l1 or no penalty the optimum need not be one point, so its weights may never settle.
+        may_wander = bool(objective.l1) or (not objective.l2 and extra_steps >= 5)
+        if gain <= 1e-6 * objective.negligible + 1e-17 * value * may_wander:
             return Finished(point, min(gap, 100 * gain / value), steps, settled=True)
         if steps >= precision.step_limit or (gap <= tol and extra_steps >= precision.most_steps):
             return Finished(point, gap, steps, settled=gain <= 1e-15 * value)

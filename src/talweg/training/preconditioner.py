@@ -19,7 +19,7 @@ class Preconditioner:
     """For one set of rows. It keeps their Hessian while the penalty changes.
 
     Where the whole Hessian is dear it starts with a partial one, and changes over once the steps
-    have cost as much as the whole would have. So no table takes more than twice its better way.
+    have cost as much as the whole would have. So a wrong guess about doubles a fit at worst.
     """
 
     hessian: Hessian
@@ -34,8 +34,8 @@ class Preconditioner:
         """Whether a step of the whole Hessian has about the right length as it stands."""
         self._steps: int = like._steps if like else 0
         self._sums: Floats | None = None
-        # Without a penalty, only the whole Hessian can tell a flat direction from the optimum.
         saved = _STEPS_SAVED / (2 if self.whole and self.whole.sample < math.inf else 1)
+        # Without a penalty, only the whole Hessian can tell a flat direction from the optimum.
         patience = max(saved, self._steps) if objective.l2 or objective.l1 else math.inf
         if self.whole and self.whole.steps <= patience:
             self.shape = self.whole
