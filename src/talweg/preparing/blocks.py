@@ -19,6 +19,7 @@ from talweg.training.options import Options
 
 _WORKING_BYTES = 64  # A row's target, weight and offset, and its cells in the threads' hands.
 _FEATURE_BYTES = 400  # Its level, and its place in the vectors of training.
+_MANY_LEVELS = 1 << 19
 _ENTRY_BYTES = 32  # A sparse entry is copied as it is stacked and shuffled.
 
 
@@ -32,14 +33,30 @@ def read_packs(
         progress("Reading", 0, parts.dataset.rows)
         for part, outside in parts:
             pack, profile = read_part(part, request, options.workers, outside)
-            profiles = [merge_profiles([*profiles, profile])]
             packs.add(pack.dealt((options.seed, part.first_row)))
             progress("Reading", part.first_row + part.rows, parts.dataset.rows)
-            del part, pack, profile
+            del part, pack
+            profiles = [_merged([*profiles, profile])]
+            del profile
         if isinstance(outcome := settle(profiles[0], request), Encoding):
             release_freed()
             return outcome, _count_blocks(outcome, profiles[0], packs.bytes, parts.room)
         request = outcome
+
+
+def _merged(profiles: list[Profile]) -> Profile:
+    """Long lists of levels take as much room to merge as a part does to read.
+
+    It empties `profiles`, so that their room can be given back too.
+    """
+    counted = (survey.levels for profile in profiles for survey in profile.columns.values())
+    if are_long := sum(len(levels.keys) for levels in counted if levels) > _MANY_LEVELS:
+        release_freed()
+    merged = merge_profiles(profiles)
+    profiles.clear()
+    if are_long:
+        release_freed()
+    return merged
 
 
 def _count_blocks(encoding: Encoding, profile: Profile, packed_bytes: int, room: int) -> int:

@@ -78,10 +78,15 @@ def rarity(counts: Integers, keys: Integers) -> Integers:
 
 
 def merge_counts(parts: Sequence[LevelCounts], commonest: int = 2 * MOST_LEVELS) -> LevelCounts:
+    # Until the rare ones are dropped, positions stand in for the values, which may be long.
+    found = _summed(parts).bounded(commonest)
+    return replace(found, values=concatenated([part.values for part in parts]).take(found.values))
+
+
+def _summed(parts: Sequence[LevelCounts]) -> LevelCounts:
     index = KeyIndex()
     positions = index.add(np.concatenate([part.keys for part in parts]))
     counts = np.concatenate([part.counts for part in parts])
     totals = np.bincount(positions, counts, index.size).astype(counts.dtype)
-    values = concatenated([part.values for part in parts]).take(index.firsts)
     forgotten = sum(part.forgotten for part in parts)
-    return LevelCounts(values, index.keys.copy(), totals, forgotten).bounded(commonest)
+    return LevelCounts(pa.array(index.firsts), index.keys.copy(), totals, forgotten)
