@@ -7,7 +7,7 @@ from scipy import sparse
 
 from talweg import Classifier, Regressor, TalwegWarning, load
 from talweg.models.form import Form
-from talweg.models.losses import SOFTMAX
+from talweg.models.losses import LOSSES
 from talweg.preparing import prepare
 from talweg.progress import no_progress
 from talweg.tables.sources.frames import as_frame, frame_source
@@ -65,7 +65,7 @@ def test_the_gradient_matches_finite_differences(sales, random):
     dataset = Dataset.of(Table([frame_source(as_frame(frame))]))
     with prepare(dataset, "y", Options(cross=["age:city"]), no_progress, classify=True) as prepared:
         form = Form(prepared.encoder.width, outputs=3, rank=3)
-        problem = Problem(SOFTMAX, form, Goal((0.0, 0.0)))
+        problem = Problem(LOSSES["softmax"], form, Goal((0.0, 0.0)))
 
         def sums(weights):
             return prepared.engine.total(lambda shard: problem.sums(weights, True, shard))

@@ -10,7 +10,7 @@ from sklearn import metrics
 from talweg.compiling import vector_math
 from talweg.compiling.kernels import specialise
 from talweg.compiling.vector_math import log
-from talweg.models.losses import LOGISTIC, LOSSES
+from talweg.models.losses import LOSSES
 
 
 @given(st.floats(-700, 700))
@@ -64,7 +64,7 @@ def test_a_loss_is_its_oracles_and_has_its_slope(loss, score, number):
 
 
 def test_the_logistic_loss_keeps_its_digits_at_extreme_scores():
-    terms, shape = specialise(LOGISTIC.terms), (0.0, 0.0)
+    terms, shape = specialise(LOSSES["logistic"].terms), (0.0, 0.0)
     expected = np.exp(-100) * np.array([1, -1, 1])
     assert terms(100.0, 1.0, shape) == pytest.approx(expected, rel=1e-12, abs=0)
     assert terms(1e6, 0.0, shape)[:2] == (1e6, 1)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy.special import expit
 from sklearn import metrics
 
-from talweg.models.losses import LOGISTIC, SQUARED
+from talweg.models.losses import LOSSES
 from talweg.models.metrics import Tally
 
 
@@ -29,10 +29,10 @@ def test_any_cut_into_parts_gives_scikit_learns_metrics(seed, cuts, is_weighted)
         random.uniform(0.1, 2, 200 * is_weighted),
     )
     y, given = scores + random.normal(size=200), {"sample_weight": weights if is_weighted else None}
-    found = in_parts(SQUARED, cuts, scores + 1e6, y + 1e6, weights)
+    found = in_parts(LOSSES["squared"], cuts, scores + 1e6, y + 1e6, weights)
     assert found["r2"] == pytest.approx(metrics.r2_score(y, scores, **given))
     assert found["mae"] == pytest.approx(metrics.mean_absolute_error(y, scores, **given))
-    found = in_parts(LOGISTIC, cuts, scores, 1.0 * (y > 0), weights)
+    found = in_parts(LOSSES["logistic"], cuts, scores, 1.0 * (y > 0), weights)
     assert found["loss"] == pytest.approx(metrics.log_loss(y > 0, expit(scores), **given))
     assert found["auc"] == pytest.approx(metrics.roc_auc_score(y > 0, scores, **given))
     assert found["recall"] == pytest.approx(metrics.recall_score(y > 0, scores > 0, **given))
@@ -43,5 +43,5 @@ def test_auc_keeps_its_digits_when_scores_are_pooled(most, random, monkeypatch):
     monkeypatch.setattr("talweg.models.ranking._MOST_RANKED", most)
     scores = random.normal(-2, 1, 50_000)
     y = 1.0 * (scores + random.logistic(size=50_000) > 0)
-    found = in_parts(LOGISTIC, [20_000], scores, y, np.empty(0))
+    found = in_parts(LOSSES["logistic"], [20_000], scores, y, np.empty(0))
     assert found["auc"] == pytest.approx(metrics.roc_auc_score(y, scores), abs=1e-6)

@@ -110,7 +110,7 @@ def test_null_markers_are_missing_and_the_array_is_not_changed(rows, random):
     X[::7, 0] = -0.1
     model = Regressor(null=["-0.1", "?"]).fit(X[:99], X[:99].sum(axis=1))
     found = model.predict(X[:rows])
-    np.testing.assert_allclose(found, model.predict(np.where(X == X[0, 0], np.nan, X)[:rows]))
+    np.testing.assert_allclose(found, model.predict(np.where(X[0, 0] == X, np.nan, X)[:rows]))
     assert "x0=(missing)" in model.coefficients_ and not np.isnan(X).any()
 
 

@@ -17,10 +17,6 @@ from talweg.training.train import Task, train
 
 
 def fit_files(data: str, target: str, options: Options, progress: Progress = no_progress) -> Model:
-    if options.runs_on_spark(data):
-        from talweg.spark.fitting import fit_on_spark
-
-        return fit_on_spark(data, target, options, progress)
     dataset, validation = open_dataset(data, [target], list(options.null)), None
     if options.validation is not None:
         validation = open_dataset(options.validation, [target], list(options.null)), target

@@ -91,6 +91,8 @@ def column_of(given: Any, dataset: Dataset, name: str) -> str | Column:
     """The name of one of the dataset's columns, or a value for each of its rows."""
     if isinstance(given, str):
         return given
+    if isinstance(given, int):  # A label of pandas' columns.
+        return str(given)
     values = given if _is_vector(given) else _as_vector(given, name)
     if dataset.rows not in (None, len(values)):
         rows = counted(dataset.rows or 0, "row")

@@ -95,7 +95,12 @@ def fit(
     options = Options(**{k: v for k, v in context.params.items() if k in Settings.__annotations__})
     check_output(out, [data, *filter(None, [validation])])
     with terminal.progress_bars() as progress:
-        fitted = fit_files(data, target, options, progress)
+        if options.runs_on_spark(data):
+            from talweg.spark.fitting import fit_on_spark
+
+            fitted = fit_on_spark(data, target, options, progress)
+        else:
+            fitted = fit_files(data, target, options, progress)
     save_model(fitted, out)
     terminal.print_notes(fitted.summary["notes"])
     terminal.show(fitted.summary if as_json else terminal.fit_summary(fitted.summary, out))

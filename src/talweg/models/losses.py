@@ -70,9 +70,6 @@ class Loss:
         )
 
 
-LOSSES: dict[str, Loss] = {}
-
-
 def _squared(score: float, target: float, shape: Shape) -> tuple[float, float, float]:
     error = score - target
     return 0.5 * error * error, error, 1.0
@@ -126,25 +123,15 @@ def _quantile(score: float, target: float, shape: Shape) -> tuple[float, float, 
     return 0.5 * size + tilt * error, 0.5 * error * inverse + tilt, curvature
 
 
-def _enrol(loss: Loss) -> Loss:
-    LOSSES[loss.name] = loss
-    return loss
-
-
 _COUNTS: Literal["zero or more"] = "zero or more"
-
-SQUARED = _enrol(
-    Loss("squared", _squared, "identity", "mean squared error", 2, degree=2, quadratic=True)
-)
-LOGISTIC = _enrol(Loss("logistic", _logistic, "logit", "log loss"))
-SOFTMAX = _enrol(Loss("softmax", _softmax, "softmax", "log loss"))
-_enrol(Loss("poisson", _poisson, "log", "mean Poisson deviance", 2, degree=1, targets=_COUNTS))
-_enrol(Loss("gamma", _gamma, "log", "mean gamma deviance", 2, degree=0, targets="above zero"))
-_enrol(
-    Loss("tweedie", _tweedie, "log", "mean Tweedie deviance", 2, "tweedie_power", targets=_COUNTS)
-)
-_enrol(Loss("huber", _huber, "identity", "mean Huber loss", 1, "huber_delta", 2, robust=True))
-_enrol(
+_ALL = [
+    Loss("squared", _squared, "identity", "mean squared error", 2, degree=2, quadratic=True),
+    Loss("logistic", _logistic, "logit", "log loss"),
+    Loss("softmax", _softmax, "softmax", "log loss"),
+    Loss("poisson", _poisson, "log", "mean Poisson deviance", 2, degree=1, targets=_COUNTS),
+    Loss("gamma", _gamma, "log", "mean gamma deviance", 2, degree=0, targets="above zero"),
+    Loss("tweedie", _tweedie, "log", "mean Tweedie deviance", 2, "tweedie_power", targets=_COUNTS),
+    Loss("huber", _huber, "identity", "mean Huber loss", 1, "huber_delta", 2, robust=True),
     Loss(
         "quantile",
         _quantile,
@@ -155,5 +142,6 @@ _enrol(
         1,
         robust=True,
         kinked=True,
-    )
-)
+    ),
+]
+LOSSES = {loss.name: loss for loss in _ALL}
