@@ -206,3 +206,10 @@ def test_a_failed_save_leaves_the_old_model(failure, saved, profits, monkeypatch
         model.save(saved)
     assert saved.read_bytes() == before
     assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_an_integer_names_a_column_of_a_frame():
+    frame = pd.DataFrame(np.arange(60.0).reshape(20, 3) ** 2 % 17)
+    named = Regressor().fit(frame, 2)
+    assert list(named.coefficients_) == ["0", "1"]
+    np.testing.assert_allclose(named.coef_, Regressor().fit(frame[[0, 1]], frame[2]).coef_)

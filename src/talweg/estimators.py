@@ -52,7 +52,7 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
             raise TalwegError("fit requires y to be passed, but the target y is None")
         options, classify = self._options(sample_weight), isinstance(self, Classifier)
         if options.runs_on_spark(X):
-            from talweg.spark.fitting import fit_on_spark
+            from talweg.cluster.fitting import fit_on_spark
 
             if not (sample_weight is None or isinstance(sample_weight, str)):
                 raise TalwegError("on Spark the weights must be the name of a column")

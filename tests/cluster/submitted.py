@@ -8,8 +8,8 @@ import psutil
 from pyspark.sql import SparkSession
 
 from talweg.cli.commands import app
+from talweg.cluster.fitting import fit_on_spark
 from talweg.models.storage import save_model
-from talweg.spark.fitting import fit_on_spark
 from talweg.training.options import Options
 
 

@@ -80,7 +80,7 @@ def test_what_is_missing_is_named_in_one_line(talweg, folder):
 def test_workers_in_another_python_are_explained():
     from py4j.protocol import Py4JError
 
-    from talweg.spark.failures import explained
+    from talweg.cluster.failures import explained
 
     failure = Py4JError("Traceback:\nModuleNotFoundError: No module named 'pyarrow'")
     assert "set PYSPARK_PYTHON" in str(explained(failure, "read the table"))

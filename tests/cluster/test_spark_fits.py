@@ -177,7 +177,7 @@ def test_failed_tasks_count_once(spark, local, monkeypatch, tmp_path):
         first_attempt_fails("reading")
 
     def failing_round(*arguments):
-        from talweg.spark.engine import _round
+        from talweg.cluster.engine import _round
 
         result = _round(*arguments)
         first_attempt_fails("round")
@@ -192,8 +192,8 @@ def test_failed_tasks_count_once(spark, local, monkeypatch, tmp_path):
 
 def test_a_crashed_worker_of_the_server_is_retried_and_rejoins(spark, local, monkeypatch, tmp_path):
     def crashing_work(*arguments):
+        from talweg.cluster.serving import _work
         from talweg.engines.flight import member
-        from talweg.spark.serving import _work
 
         if not (tmp_path / "crashed").exists():
             (tmp_path / "crashed").touch()

@@ -65,7 +65,7 @@ def predict(
         if spark is None:
             rows = predict_files(model, data, findings, write, keep or (), memory, progress)
         else:
-            from talweg.spark import scoring
+            from talweg.cluster import scoring
 
             rows = scoring.predict_files(model, data, spark, findings, write, keep or ())
     terminal.print_notes(findings.notes)
@@ -90,7 +90,7 @@ def evaluate(
         if spark is None:
             metrics = evaluate_files(model, data, findings, memory, progress)
         else:
-            from talweg.spark import scoring
+            from talweg.cluster import scoring
 
             metrics = scoring.evaluate_files(model, data, spark, findings)
     terminal.print_notes(findings.notes)

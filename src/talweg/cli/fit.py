@@ -96,7 +96,7 @@ def fit(
     check_output(out, [data, *filter(None, [validation])])
     with terminal.progress_bars() as progress:
         if options.runs_on_spark(data):
-            from talweg.spark.fitting import fit_on_spark
+            from talweg.cluster.fitting import fit_on_spark
 
             fitted = fit_on_spark(data, target, options, progress)
         else:

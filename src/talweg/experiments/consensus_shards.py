@@ -56,10 +56,10 @@ def _sort_across(engine: LocalEngine) -> None:
 @contextmanager
 def on_spark(master: str, train: Path, skewed: bool) -> Iterator[Prepared]:
     """Through the parameter server, as the paper's rounds are far too short for a job each."""
-    from talweg.spark import preparing
-    from talweg.spark.frames import FrameInput
-    from talweg.spark.reading import scanned
-    from talweg.spark.sessions import open_session
+    from talweg.cluster import preparing
+    from talweg.cluster.frames import FrameInput
+    from talweg.cluster.reading import scanned
+    from talweg.cluster.sessions import open_session
 
     with open_session(master) as spark:
         frame = spark.read.parquet(train.absolute().as_uri())

@@ -9,13 +9,13 @@ from pyspark.ml.util import DefaultParamsReadable, DefaultParamsWritable, MLRead
 from pyspark.sql import DataFrame
 
 import talweg
+from talweg.cluster.frames import FrameInput, as_spark_compares, named
+from talweg.cluster.scoring import evaluate, frame_to_score
+from talweg.cluster.transforming import with_predictions
+from talweg.cluster.vectors import the_vector
 from talweg.errors import TalwegError, listed, quoted
-from talweg.spark.frames import FrameInput, as_spark_compares, named
 from talweg.spark.params import CLASS_OUTPUTS, FITTED, INPUTS, OUTPUTS, SPARK_NAMES, TRAINING, Stage
 from talweg.spark.persistence import ModelReader, ModelWriter, StageWriter
-from talweg.spark.scoring import evaluate, frame_to_score
-from talweg.spark.transforming import with_predictions
-from talweg.spark.vectors import the_vector
 from talweg.tables.encoding.encoder import Findings
 from talweg.tables.names import Names
 

@@ -9,9 +9,9 @@ from pyspark.ml import Model
 from pyspark.ml.util import DefaultParamsReader, DefaultParamsWriter
 
 import talweg
+from talweg.cluster.jobs import Job, collect
+from talweg.cluster.sessions import is_connect
 from talweg.errors import TalwegWarning
-from talweg.spark.jobs import Job, collect
-from talweg.spark.sessions import is_connect
 
 _ROW_BYTES = 1 << 20
 

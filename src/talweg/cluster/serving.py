@@ -8,19 +8,19 @@ from functools import partial
 
 from pyspark.sql import SparkSession
 
+from talweg.cluster.carriers import numbered
+from talweg.cluster.dealing import TABLES, Block
+from talweg.cluster.flows import Flow
+from talweg.cluster.inputs import partition_id
+from talweg.cluster.jobs import JOIN_TIMEOUT, ROUND_TIMEOUT, seconds_for
+from talweg.cluster.sessions import endpoint_of, is_connect, route_to
+from talweg.cluster.slots import count_slots, is_local
 from talweg.engines.flight.board import USE_JOBS, Patience
 from talweg.engines.flight.engine import ServerEngine
 from talweg.engines.flight.member import connect, take_part
 from talweg.engines.flight.server import Invitation, ParameterServer, serving
 from talweg.engines.spill import Spill
 from talweg.errors import TalwegError, counted
-from talweg.spark.carriers import numbered
-from talweg.spark.dealing import TABLES, Block
-from talweg.spark.flows import Flow
-from talweg.spark.inputs import partition_id
-from talweg.spark.jobs import JOIN_TIMEOUT, ROUND_TIMEOUT, seconds_for
-from talweg.spark.sessions import endpoint_of, is_connect, route_to
-from talweg.spark.slots import count_slots, is_local
 from talweg.tables.rows import Shard
 
 SERVER_HOST = "spark.talweg.serverHost"

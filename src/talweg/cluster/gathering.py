@@ -5,8 +5,8 @@ from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
-from talweg.spark.flows import Flow, Parcel
-from talweg.spark.inputs import partition_id
+from talweg.cluster.flows import Flow, Parcel
+from talweg.cluster.inputs import partition_id
 
 Content = TypeVar("Content")
 Merge = Callable[[Sequence[Content]], Content]

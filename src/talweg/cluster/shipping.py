@@ -45,7 +45,7 @@ def shipped(
         import sys
 
         try:
-            from talweg.spark import shipping
+            from talweg.cluster import shipping
 
             found = shipping.edition()
             problem = found != wanted and f"has another version of talweg ({found}, not {wanted})"

@@ -8,21 +8,21 @@ from typing import Any
 
 from pyspark.sql import SparkSession
 
+from talweg.cluster.files import open_input
+from talweg.cluster.frames import FrameInput, named
+from talweg.cluster.inputs import Input
+from talweg.cluster.one_task import fit_in_one_task, suits_one_task
+from talweg.cluster.preparing import prepare, server_for
+from talweg.cluster.reading import scanned
+from talweg.cluster.sessions import CONFIGURED, open_session
+from talweg.cluster.slots import count_slots
+from talweg.cluster.vectors import Vectors, dense_width, the_vector
 from talweg.errors import TalwegError, listed, quoted
 from talweg.fitting import fit_prepared
 from talweg.models.model import Model
 from talweg.models.warm_start import earlier_model
 from talweg.preparing.request import Request
 from talweg.progress import Progress, no_progress
-from talweg.spark.files import open_input
-from talweg.spark.frames import FrameInput, named
-from talweg.spark.inputs import Input
-from talweg.spark.one_task import fit_in_one_task, suits_one_task
-from talweg.spark.preparing import prepare, server_for
-from talweg.spark.reading import scanned
-from talweg.spark.sessions import CONFIGURED, open_session
-from talweg.spark.slots import count_slots
-from talweg.spark.vectors import Vectors, dense_width, the_vector
 from talweg.training.options import Options
 
 

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 
 from pyspark.sql import SparkSession
 
+from talweg.cluster.dealing import Deal
+from talweg.cluster.engine import JobsEngine
+from talweg.cluster.reading import Scan
+from talweg.cluster.slots import count_busy_slots, count_slots
 from talweg.engines.blocks import changed_rows
 from talweg.errors import TalwegError
 from talweg.preparing.encoding import Encoding, Prepared
 from talweg.progress import Progress
-from talweg.spark.dealing import Deal
-from talweg.spark.engine import JobsEngine
-from talweg.spark.reading import Scan
-from talweg.spark.slots import count_busy_slots, count_slots
 from talweg.training.options import MAX_WORKERS, Options
 from talweg.training.shards import Engine
 
@@ -31,7 +31,7 @@ def server_for(spark: SparkSession, options: Options) -> Iterator["ParameterServ
         yield None
         return
     try:
-        from talweg.spark.serving import driver_server
+        from talweg.cluster.serving import driver_server
     except ImportError as error:  # Some builds of pyarrow have no Flight.
         raise TalwegError(
             f"the server exchange needs cryptography and Arrow Flight ({error}); "
@@ -61,7 +61,7 @@ def prepare(
     with ExitStack() as stack:
         engines: Sequence[Engine]
         if server:
-            from talweg.spark import serving
+            from talweg.cluster import serving
 
             serving.check_slots(spark, workers, slots)
             blocks = deal.blocks(scan.tables, scan.encoding)

@@ -2,8 +2,8 @@
 
 from pyspark.sql import SparkSession, functions
 
-from talweg.spark.jobs import START_TIMEOUT, collect
-from talweg.spark.sessions import is_connect
+from talweg.cluster.jobs import START_TIMEOUT, collect
+from talweg.cluster.sessions import is_connect
 
 _MOST_COUNTED = 1 << 16
 

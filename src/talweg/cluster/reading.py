@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+from talweg.cluster.flows import Flow, Summary
+from talweg.cluster.gathering import gather
+from talweg.cluster.inputs import Input, partition_id
+from talweg.cluster.scoring import merge_findings, scored_columns
 from talweg.errors import TalwegError
 from talweg.preparing.encoding import Encoding
 from talweg.preparing.packing import Profile, merge_profiles, read_part, settle
 from talweg.preparing.request import Request
 from talweg.preparing.validation import held_out_shard
-from talweg.spark.flows import Flow, Summary
-from talweg.spark.gathering import gather
-from talweg.spark.inputs import Input, partition_id
-from talweg.spark.scoring import merge_findings, scored_columns
 from talweg.tables.encoding.encoder import Findings
 from talweg.tables.encoding.packs import Pack
 from talweg.tables.rows import Shard

@@ -11,13 +11,13 @@ from typing import Any
 
 from pyspark.sql import SparkSession, functions
 
+from talweg.cluster.carriers import numbered
+from talweg.cluster.flows import Flow
+from talweg.cluster.frames import FrameInput
+from talweg.cluster.inputs import Input
+from talweg.cluster.jobs import Job
+from talweg.cluster.slots import count_slots
 from talweg.errors import TalwegError
-from talweg.spark.carriers import numbered
-from talweg.spark.flows import Flow
-from talweg.spark.frames import FrameInput
-from talweg.spark.inputs import Input
-from talweg.spark.jobs import Job
-from talweg.spark.slots import count_slots
 from talweg.tables.names import Names, united
 from talweg.tables.sources.parts import Dataset, open_dataset
 from talweg.tables.sources.paths import Partitions, data_files, with_notes, with_partitions

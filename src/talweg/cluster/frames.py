@@ -11,12 +11,12 @@ from pyspark.sql import Column, DataFrame, functions
 from pyspark.sql.pandas.types import to_arrow_type
 from pyspark.sql.types import NumericType, StringType
 
-from talweg.spark.bundles import bundled_numbers, bundled_texts, parted_numbers, parted_texts
-from talweg.spark.carriers import FrameCarrier
-from talweg.spark.flows import Flow
-from talweg.spark.inputs import partition_id
-from talweg.spark.vectors import Vectors
-from talweg.spark.zones import with_known_zone
+from talweg.cluster.bundles import bundled_numbers, bundled_texts, parted_numbers, parted_texts
+from talweg.cluster.carriers import FrameCarrier
+from talweg.cluster.flows import Flow
+from talweg.cluster.inputs import partition_id
+from talweg.cluster.vectors import Vectors
+from talweg.cluster.zones import with_known_zone
 from talweg.tables.names import Names
 from talweg.tables.sources.parts import Dataset
 from talweg.tables.table import Cells, Origin, Source, Table, check_names

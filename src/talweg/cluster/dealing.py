@@ -11,11 +11,11 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from talweg.arrays import Floats, Integers
+from talweg.cluster.flows import Flow, Parcel
+from talweg.cluster.reading import Part, Scan
 from talweg.engines.blocks import deputy_of
 from talweg.preparing.encoding import Encoding
 from talweg.preparing.packing import assemble
-from talweg.spark.flows import Flow, Parcel
-from talweg.spark.reading import Part, Scan
 from talweg.tables.encoding.packs import Pack, PackedCodes, joined_numbers
 from talweg.tables.hashing import mixed
 from talweg.tables.rows import Shard

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import Column, DataFrame, functions
 
+from talweg.cluster.jobs import collect
 from talweg.errors import TalwegError, listed, quoted
-from talweg.spark.jobs import collect
 from talweg.tables.names import element_names
 from talweg.tables.sources.frames import cells_of
 from talweg.tables.sources.matrices import sparse_source

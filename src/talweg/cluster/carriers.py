@@ -12,9 +12,9 @@ import pyarrow as pa
 from pyspark import StorageLevel
 from pyspark.sql import DataFrame, SparkSession
 
-from talweg.spark.jobs import Job
-from talweg.spark.sessions import is_connect
-from talweg.spark.shipping import shipped
+from talweg.cluster.jobs import Job
+from talweg.cluster.sessions import is_connect
+from talweg.cluster.shipping import shipped
 
 Record = tuple[int, bytes]
 """Its target, such as the partition that it is to be moved to, and its content."""

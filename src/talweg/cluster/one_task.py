@@ -5,6 +5,8 @@ from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
+from talweg.cluster.preparing import prepared_on
+from talweg.cluster.reading import Part, Scan
 from talweg.engines.local import LocalEngine
 from talweg.engines.spill import Spill
 from talweg.engines.spilled import SpilledEngine
@@ -13,8 +15,6 @@ from talweg.models.model import Model
 from talweg.preparing.encoding import Encoding
 from talweg.preparing.packing import assemble
 from talweg.progress import Progress
-from talweg.spark.preparing import prepared_on
-from talweg.spark.reading import Part, Scan
 from talweg.tables.encoding.packs import Pack
 from talweg.tables.rows import Shard
 from talweg.threads import Threads

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any, Generic, TypeVar
 
+from talweg.cluster.carriers import Carrier, Record
+from talweg.cluster.jobs import START_TIMEOUT, Job
 from talweg.engines.spill import Spill
 from talweg.errors import TalwegError
-from talweg.spark.carriers import Carrier, Record
-from talweg.spark.jobs import START_TIMEOUT, Job
 
 Item = TypeVar("Item")
 Other = TypeVar("Other")

@@ -11,13 +11,13 @@ from pyspark.sql.pandas.functions import arrow_udf
 from pyspark.sql.pandas.types import from_arrow_type
 
 from talweg.arrays import Floats
+from talweg.cluster.frames import FrameInput, Reader
+from talweg.cluster.scoring import scored_columns
+from talweg.cluster.shipping import shipped
 from talweg.errors import TalwegWarning
 from talweg.models.metrics import likeliest
 from talweg.models.model import Model
 from talweg.scoring import Scored, score_part
-from talweg.spark.frames import FrameInput, Reader
-from talweg.spark.scoring import scored_columns
-from talweg.spark.shipping import shipped
 from talweg.tables.encoding.encoder import Findings
 
 _OUTPUTS = "talweg outputs"

@@ -11,9 +11,9 @@ from typing import Generic, TypeVar
 from pyspark.sql import DataFrame, Row, SparkSession
 from pyspark.util import inheritable_thread_target
 
+from talweg.cluster.failures import explained
+from talweg.cluster.sessions import is_connect
 from talweg.errors import TalwegError, quoted
-from talweg.spark.failures import explained
-from talweg.spark.sessions import is_connect
 
 Result = TypeVar("Result")
 

@@ -15,9 +15,9 @@ from pathlib import Path
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
+from talweg.cluster.failures import explained, is_sparks
 from talweg.errors import TalwegError, quoted
 from talweg.memory import part_bytes
-from talweg.spark.failures import explained, is_sparks
 
 CONFIGURED = "auto"
 """In place of a master: the running session's, or that of spark-submit or spark-defaults.conf."""

@@ -9,18 +9,18 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
+from talweg.cluster.files import is_uri, open_input
+from talweg.cluster.flows import Summary
+from talweg.cluster.frames import FrameInput
+from talweg.cluster.gathering import gather, merged
+from talweg.cluster.inputs import Input
+from talweg.cluster.sessions import open_session
+from talweg.cluster.vectors import Vectors
 from talweg.errors import TalwegError
 from talweg.models.metrics import Metrics, Tally
 from talweg.models.model import Model
 from talweg.models.target import Target
 from talweg.scoring import measured, score_part
-from talweg.spark.files import is_uri, open_input
-from talweg.spark.flows import Summary
-from talweg.spark.frames import FrameInput
-from talweg.spark.gathering import gather, merged
-from talweg.spark.inputs import Input
-from talweg.spark.sessions import open_session
-from talweg.spark.vectors import Vectors
 from talweg.tables.encoding.encoder import Encoder, Findings
 from talweg.tables.names import element_names
 from talweg.tables.table import Table

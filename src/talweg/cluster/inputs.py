@@ -5,7 +5,7 @@ from typing import Protocol
 
 from pyspark import TaskContext
 
-from talweg.spark.flows import Flow
+from talweg.cluster.flows import Flow
 from talweg.tables.names import Names
 from talweg.tables.table import Table
 from talweg.tables.writing.keys import Keys

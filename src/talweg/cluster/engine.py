@@ -8,11 +8,11 @@ from itertools import groupby
 import numpy as np
 
 from talweg.arrays import Floats, Integers
+from talweg.cluster.dealing import Block
+from talweg.cluster.flows import Flow, Parcel
+from talweg.cluster.gathering import MOST_FETCHED
+from talweg.cluster.inputs import partition_id
 from talweg.engines.blocks import changed_rows, merge_by_rows, round_over, steps_of, total_over
-from talweg.spark.dealing import Block
-from talweg.spark.flows import Flow, Parcel
-from talweg.spark.gathering import MOST_FETCHED
-from talweg.spark.inputs import partition_id
 from talweg.tables.rows import Shard
 from talweg.training.shards import Learner, Steps
 
