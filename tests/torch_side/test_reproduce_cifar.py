@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
+from optimizer_cases import needs_gpu
 from PIL import Image
 
 from talweg import TalwegError
@@ -135,6 +136,7 @@ def test_a_bad_file_is_named(choices, spoil, cause):
         ({"device": "cuda:99"}, "--device"),
         ({"precision": "int4"}, "--precision"),
         ({"time_limit": -1}, "--time-limit"),
+        ({"together": 0}, "--together"),
         ({"data": Path("nowhere")}, "nowhere is not a folder"),
     ],
 )
@@ -167,6 +169,17 @@ def test_a_run_stopped_after_each_epoch_ends_the_same(run, name, tmp_path):
     stops = [run(time_limit=0, **options) for _ in range(3)]
     assert [(outcome.unfinished, epochs) for outcome, epochs in stops] == [(1, 1), (1, 1), (0, 1)]
     assert curves(stops[-1][0]) == curves(run(out=tmp_path / "unbroken", **options)[0])
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+def test_trials_that_take_turns_end_as_they_do_alone(run, device, tmp_path, monkeypatch):
+    monkeypatch.setitem(RUNS, "quick", replace(RUNS["adadb"], batch_size=8))
+    options = {"runs": ["quick"], "seeds": [0, 1, 2], "epochs": 2, "device": device}
+    with torch.backends.cudnn.flags(enabled=True, deterministic=True):
+        together, epochs = run(together=2, **options)
+        alone, _ = run(out=tmp_path / "alone", **options)
+    assert (curves(together), epochs) == (curves(alone), 3 * 3)
+    assert "2 trials at a time" in together.results[0]["history"][0]["on"]
 
 
 def test_a_crash_loses_only_the_epochs_since_the_last_checkpoint(run, choices, monkeypatch):

@@ -4,6 +4,7 @@ from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import replace
 from itertools import chain
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -166,7 +167,7 @@ def taped(monkeypatch):
         "graph": lambda graph, **options: graph,
         "Stream": object,
         "stream": nullcontext,
-        "synchronize": lambda: None,
+        "current_stream": Mock,
     }
     for name, stand_in in stand_ins.items():
         monkeypatch.setattr(torch.cuda, name, stand_in)

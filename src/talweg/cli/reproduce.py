@@ -90,6 +90,9 @@ def cifar(
         bool | None, _how("Default: for the paper preset on a GPU.", "--compile/--no-compile")
     ] = None,
     graphs: Annotated[bool, _how("Replay each step on a GPU as a CUDA graph.")] = True,
+    together: Annotated[
+        int | None, _how("Trials at a time. Default: 4 for the paper preset on a GPU.", metavar="N")
+    ] = None,
 ) -> None:
     """The Adadb paper's CIFAR experiments: Tables 1 to 4, and Figures 7 and 8.
 
@@ -118,6 +121,7 @@ def cifar(
         precision=precision,
         compiled=compiled,
         graphs=graphs,
+        together=together,
     )
     outcome = reproduce_cifar(choices, say=lambda line: print(line, file=sys.stderr, flush=True))
     if outcome.report:

@@ -3,8 +3,10 @@
 import gc
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import groupby, zip_longest
 from pathlib import Path
 
 import torch
@@ -38,6 +40,7 @@ class Choices:
     precision: str | None = None
     compiled: bool | None = None
     graphs: bool = True
+    together: int | None = None
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,8 @@ class Outcome:
 def reproduce_cifar(choices: Choices, say: Callable[[str], None]) -> Outcome:
     if choices.time_limit is not None and not choices.time_limit >= 0:
         raise TalwegError(f"--time-limit must be 0 or more seconds, not {choices.time_limit}")
+    if choices.together is not None and choices.together < 1:
+        raise TalwegError(f"--together must be 1 or more, not {choices.together}")
     deadline = time.monotonic() + (math.inf if choices.time_limit is None else choices.time_limit)
     device = find_device(choices.device)
     on_gpu = device.type == "cuda"
@@ -68,15 +73,27 @@ def reproduce_cifar(choices: Choices, say: Callable[[str], None]) -> Outcome:
     def unfinished() -> list[Trial]:
         return [trial for trial in trials if not folder.has_result(trial)]
 
+    # The strategies of a run and seed take their turns, since one starts from the other.
+    waiting = deque(list(same) for _, same in groupby(unfinished(), lambda x: (x.name, x.seed)))
+    together = choices.together or (preset.together if machine.graphs else 1)
+    machine.together = min(together, len(waiting))
+
+    def work(machine: Machine) -> Iterator[None]:
+        while waiting:
+            for trial in waiting.popleft():
+                try:
+                    yield from _train(trial, data, machine, folder, deadline, say)
+                except torch.OutOfMemoryError as error:
+                    raise MemoryError(
+                        f"{trial} does not fit in what is free on {device}"
+                    ) from error
+                gc.collect()  # A learner and its graph refer to each other, and hold gigabytes.
+                if time.monotonic() >= deadline:
+                    return
+
     say(f"Preset {preset_name}: {counted(len(unfinished()), 'trial')} to train on {machine}")
-    for trial in unfinished():
-        try:
-            machine = _train(trial, data, machine, folder, deadline, say)
-        except torch.OutOfMemoryError as error:
-            raise MemoryError(f"{trial} does not fit in what is free on {device}") from error
-        gc.collect()  # A learner and its graph refer to each other, and hold gigabytes.
-        if time.monotonic() >= deadline:
-            break
+    for _ in zip_longest(*(work(replace(machine)) for _ in range(machine.together))):
+        pass  # Each has queued a step. A GPU runs them side by side, which fills it better.
     results = folder.results()
     return Outcome(folder.path, results, write_report(results, folder.path), len(unfinished()))
 
@@ -107,8 +124,8 @@ def _train(
     folder: Folder,
     deadline: float,
     say: Callable[[str], None],
-) -> Machine:
-    """Go on with a trial until it ends or the deadline passes. Returns the machine as it worked."""
+) -> Iterator[None]:
+    """Go on with a trial, a step at a time, until it ends or the deadline passes."""
     learner, history = Learner(trial, data, folder.setup["width"], machine), []
     if folder.has_checkpoint(trial):
         checkpoint = folder.load_checkpoint(trial)
@@ -117,10 +134,11 @@ def _train(
         say(f"{trial}  resumes after epoch {len(history)}")
     saved = time.monotonic()
     for epoch in range(len(history), trial.epochs):
-        trained, accuracy = learner.train(epoch), learner.test_accuracy()
+        trained = yield from learner.steps(epoch)
+        accuracy = learner.test_accuracy()
         if not math.isfinite(trained.train_loss):
             raise TalwegError(f"{trial} diverged in epoch {epoch + 1}")
-        history.append(asdict(trained) | {"test_accuracy": accuracy, "on": str(learner.machine)})
+        history.append(asdict(trained) | {"test_accuracy": accuracy, "on": str(machine)})
         say(
             f"{trial}  epoch {epoch + 1}/{trial.epochs}  batch {trained.batch_size}  "
             f"loss {trained.train_loss:.4f}  test {accuracy:.2f}%  {trained.seconds:.2f} s"
@@ -130,11 +148,10 @@ def _train(
             for branch in (replace(trial, strategy=strategy) for strategy in STRATEGIES):
                 if not folder.has_result(branch):
                     folder.save_checkpoint(branch, history, learner.state_dict())
-        now = time.monotonic()
-        if len(history) < trial.epochs and now >= min(deadline, saved + CHECKPOINT_SECONDS):
+        now, due = time.monotonic(), saved + CHECKPOINT_SECONDS * machine.together
+        if len(history) < trial.epochs and now >= min(deadline, due):
             folder.save_checkpoint(trial, history, learner.state_dict())
             saved = time.monotonic()
             if now >= deadline:
-                return learner.machine
+                return
     folder.save_result(trial, history)
-    return learner.machine

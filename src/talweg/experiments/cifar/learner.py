@@ -2,8 +2,8 @@
 
 import time
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -65,27 +65,39 @@ class Learner:
         self._full_step: dict[int, Step] = {}
 
     def train(self, epoch: int) -> Trained:
+        steps = self.steps(epoch)
+        try:
+            while True:
+                next(steps)
+        except StopIteration as end:
+            return end.value
+
+    def steps(self, epoch: int) -> Generator[None, None, Trained]:
+        """Yields after each step is queued, so that trials can take turns."""
         started = time.perf_counter()
         self._sampler.set_epoch(epoch)
         batches, size = list(self._sampler), self._sampler.current_batch_size
-        draws = draw(list(chain(*batches)), self.trial.seed, epoch)
+        draws = draw(list(chain(*batches)), self.trial.seed, epoch).to(self.machine.device)
         self.network.train()
-        with self.machine.working():
-            if size not in self._full_step:  # Batches never shrink, so the old graph can go.
-                self._full_step = {size: self.machine.repeating(partial(self._step, full=True))}
-            self._loss_sum.zero_()
-            sizes = [len(batch) for batch in batches]
-            for number, batch in enumerate(torch.split(draws.to(self.machine.device), sizes)):
-                rate = self.trial.learning_rate(epoch, (number + 0.5) / len(batches))
+        self._loss_sum.zero_()
+        self.machine.wait()
+        if size not in self._full_step:  # Batches never shrink, so the old graph can go.
+            self._full_step = {size: self.machine.repeating(partial(self._step, full=True))}
+        for number, batch in enumerate(torch.split(draws, list(map(len, batches)))):
+            rate = self.trial.learning_rate(epoch, (number + 0.5) / len(batches))
+            with self.machine.working():
                 self._rate.fill_(rate)
                 # The one odd batch of an epoch would not repay compiling and capturing.
                 (self._full_step[size] if len(batch) == size else self._step)(batch)
+            yield
+        with self.machine.working():
             loss = self._loss_sum.item() / len(draws)
         return Trained(size, rate, loss, time.perf_counter() - started)
 
     def test_accuracy(self) -> float:
         """In percent."""
         self.network.eval()
+        self.machine.wait()
         with self.machine.working(), torch.no_grad(), self.machine.autocast():
             parts = torch.split(self._test_pixels, _TEST_BATCH)
             guesses = torch.cat([self.network(normalised(part)).argmax(1) for part in parts])
@@ -110,7 +122,8 @@ class Learner:
                 self._differentiate(self._compiled, draws)
             except Exception as error:  # If it is not the compiler's, the next try raises it too.
                 self._differentiate(self._loss, draws)
-                self._compiled, self.machine = None, replace(self.machine, compiled=False)
+                self._compiled = None
+                self.machine.compiled = False
                 reason = quoted(error, width=200)
                 warnings.warn(f"going on without torch.compile: {reason}", TalwegWarning, 1)
         else:

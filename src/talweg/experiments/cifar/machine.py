@@ -1,8 +1,8 @@
 """Where and how a network computes, and the CUDA graphs that make small steps fast."""
 
 import gc
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -18,12 +18,14 @@ EAGER_STEPS = 3
 """Before a capture. They let cuDNN choose kernels, and compilers and the optimizer allocate."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Machine:
     device: torch.device
     bf16: bool
     compiled: bool
     graphs: bool
+    together: int = 1
+    """How many trials share the device. Each has a machine, and so a stream, of its own."""
 
     def __str__(self) -> str:
         on_gpu = self.device.type == "cuda"
@@ -32,7 +34,8 @@ class Machine:
             f"torch {torch.__version__}",
             "bf16" if self.bf16 else "float32",
         ]
-        return ", ".join(parts + ["compiled"] * self.compiled + ["CUDA graphs"] * self.graphs)
+        parts += ["compiled"] * self.compiled + ["CUDA graphs"] * self.graphs
+        return ", ".join(parts + [f"{self.together} trials at a time"] * (self.together > 1))
 
     def autocast(self) -> torch.autocast:
         # A cached cast would be taken for a constant by a graph.
@@ -42,16 +45,14 @@ class Machine:
         """The fastest way to call `step` many times, within `working`, on inputs of one shape."""
         return _Replayed(step, self._stream) if self.graphs else step
 
-    @contextmanager
-    def working(self) -> Iterator[None]:
-        """Do the block on a stream that can be captured, in order with all before and after."""
-        if not self.graphs:
-            yield
-            return
-        torch.cuda.synchronize()
-        with torch.cuda.stream(self._stream):
-            yield
-        torch.cuda.synchronize()
+    def working(self) -> AbstractContextManager[Any]:
+        """A stream that can be captured. It keeps no order with the work outside the block."""
+        return torch.cuda.stream(self._stream) if self.graphs else nullcontext()
+
+    def wait(self) -> None:
+        """For all work outside `working`."""
+        if self.graphs:
+            torch.cuda.current_stream().synchronize()
 
     @cached_property
     def _stream(self) -> Any:

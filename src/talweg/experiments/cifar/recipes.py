@@ -72,10 +72,12 @@ class Preset:
     test_images: int | None = None
     compiled: bool = False
     """Whether it is long enough on a GPU to repay `torch.compile`."""
+    together: int = 1
+    """How many trials a GPU trains at a time."""
 
 
 PRESETS = {
-    "paper": Preset(tuple(_PAPER_RUNS), epochs=100, compiled=True),
+    "paper": Preset(tuple(_PAPER_RUNS), epochs=100, compiled=True, together=4),
     "tuned": Preset(("adadb-tuned",), epochs=40),
     "small": Preset(("adadb-grow32", "adam-grow32"), 10, 16, train_images=5000, test_images=2000),
 }

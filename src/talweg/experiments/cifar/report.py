@@ -40,7 +40,7 @@ _LEGEND = (
     "Last epoch: test accuracy in %, as the mean over seeds and its standard deviation.",
     "Best epoch: the paper's measure, the highest test accuracy of any epoch and seed.",
     "Paper: best of 5 seeds, 100 epochs on all images; it names no strategy for a growing batch.",
-    "Seconds: one seed's training, with compiling and without testing.",
+    "Seconds: one seed's training, with compiling, and longer where trials share a GPU.",
 )
 _GROWING_LINES = {32: "--", 64: "-.", 128: ":"}
 
