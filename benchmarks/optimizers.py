@@ -39,6 +39,7 @@ MODELS = {"resnet18": resnet18(), "gpt2": gpt2(), "tiny": [(16, 16), (16,)] * 25
 # The class, its options, and the bytes that a step must move for each parameter.
 RULES = {
     "Adadb": ("Adadb", {}, 44),
+    "Adadb-bf16": ("Adadb", {"bf16_history": True}, 36),
     "DiffGrad": ("DiffGrad", {}, 36),
     "AdaBelief": ("AdaBelief", {}, 28),
     "CASGD": ("CASGD", {}, 20),
@@ -87,15 +88,15 @@ class Bench:
         return {name: median(turn[name] for turn in turns[2:]) for name in works}
 
 
-def row(bench, label, copy, repeats):
+def row(bench, label, copy, repeats, backend):
     name, options, moved = RULES[label]
-    makers = {"ours": partial(getattr(ours, name), **options)}
+    makers = {"ours": partial(getattr(ours, name), **options, backend=backend)}
     if hasattr(torch.optim, name):
         makers["default"] = partial(getattr(torch.optim, name), **options)
     elif name in ("Adadb", "DiffGrad") and PeerDiffGrad:
         makers["diffgrad"] = PeerDiffGrad
     if name in ("Adadb", "Adam"):
-        makers["fused"] = partial(torch.optim.Adam, fused=True, **options)
+        makers["fused"] = partial(torch.optim.Adam, fused=True, amsgrad="amsgrad" in options)
     works = {key: make(bench.params).step for key, make in makers.items()}
     times = bench.race(works | ({"copy": copy} if copy else {}), repeats)
     own = times["ours"]
@@ -112,6 +113,7 @@ def main():
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--rules", nargs="+", choices=RULES, default=list(RULES))
     parser.add_argument("--repeats", type=int, default=9)
+    parser.add_argument("--backend", default="auto", help="torch times the plain operations")
     arguments = parser.parse_args()
     device = torch.device(arguments.device)
     threads = f"{torch.get_num_threads()} threads"
@@ -128,7 +130,8 @@ def main():
         print(f"\n{model}: {len(bench.params)} tensors, {bench.size:,} parameters\n")
         print(f"| {' | '.join(header)} |\n|{' --- |' * len(header)}")
         for label in arguments.rules:
-            print(f"| {' | '.join(row(bench, label, copy, arguments.repeats))} |", flush=True)
+            cells = row(bench, label, copy, arguments.repeats, arguments.backend)
+            print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from optimizer_cases import (
     CASES,
@@ -96,9 +96,28 @@ def test_the_worked_example_with_one_gradient_buffer(case, expected, place):
     st.integers(-30, 30),
 )
 def test_any_sizes_betas_and_scale_of_gradient(case, sizes, betas, exponent):
+    # With next to no momentum AdaBelief divides by little but eps, and float32 cannot follow it.
+    assume(case != "adabelief" or betas[0] > 0.1)
     optimizers = pair(case, NUMBA, NUMBA.tensors([(size,) for size in sizes]), betas=betas)
     train(optimizers, 6, scale=2.0**exponent)
     assert_agree(*optimizers, tolerance=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64], ids=str)
+def test_a_bf16_history_is_the_exact_one_rounded(dtype, place):
+    short, whole = (
+        ours("adadb", place.tensors(dtype=dtype), bf16_history=flag, backend=place.backend)
+        for flag in (True, False)
+    )
+    train([short, whole], 2)  # These gradients are exact in bfloat16.
+    short.load_state_dict(through_a_file(short.state_dict()))
+    train([short, whole], 3, first=2)
+    torch.testing.assert_close(snapshot(short), snapshot(whole), check_dtype=False)
+    train([short, whole], 1, first=5, scale=1.001)
+    param, kept = params_of(short)[0], dtype if dtype == torch.float64 else torch.bfloat16
+    slack = 2**-7 if place == ("triton", "cpu") else 0  # The interpreter cuts bits off.
+    newest = short.state[param]["grad_ring_0"]
+    torch.testing.assert_close(newest, param.grad.to(kept), rtol=slack, atol=0)
 
 
 def test_groups_keep_their_own_options(place):

@@ -27,7 +27,8 @@ from optimizer_cases import (
 from talweg import TalwegError, TalwegWarning
 from talweg.compiling.tracing import trace
 from talweg.torch import backends, fused
-from talweg.torch.backends import cpu, plain
+from talweg.torch.backends import cpu, foreach, plain
+from talweg.torch.bundle import Bundle
 from talweg.torch.recipe import Recipe
 
 
@@ -42,7 +43,7 @@ def test_the_default_is_fused_and_a_schedule_keeps_its_plan(device):
     optimizer = ours("adadb", [weights], weight_decay=0.1)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, total_steps=5)
     with (
-        mock.patch.object(plain, "take_step") as take_step,
+        mock.patch.object(Bundle, "gather") as take_step,
         mock.patch.object(fused, "Plan", wraps=fused.Plan) as plan,
     ):
         for step in range(4):
@@ -80,6 +81,18 @@ def test_what_a_tensor_shares_is_computed_once():
     program = Recipe("adadb", "none", False, True).program
     assert [x.operation for x in program.once].count("power") == 2
     assert "power" not in [x.operation for x in program.each]
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("nesterov", "mul_ add_ add add_"),
+        ("adam", "lerp_ mul_ addcmul_ mul sqrt_ add_ addcdiv_"),
+    ],
+)
+def test_plain_operations_are_joined_and_in_place(name, expected):
+    *_, calls = foreach.translated(Recipe(name, "none", False, True))
+    assert [call.function + "_" * call.in_place for call in calls] == expected.split()
 
 
 STEP = """
@@ -126,7 +139,8 @@ driver.set_active(mock.Mock(get_current_target=lambda: GPUTarget("cuda", 90, 32)
 kinds = [(name, "float32") for name in RULES | VARIANTS]
 kinds += [("adadb", dtype) for dtype in ("float16", "bfloat16", "float64")]
 for name, dtype in kinds:
-    kind = Kind(Recipe(name, "coupled", True, True), torch.device("cpu"), dtype, dtype)
+    recipe = Recipe(name, "coupled", True, True, bf16_history=dtype == "float16")
+    kind = Kind(recipe, torch.device("cpu"), dtype, dtype)
     for_advance, for_update = gpu.constants(kind)
     arrays = torch.zeros(1).long(), torch.zeros(1, dtype=getattr(torch, kind.state_type))
     gpu_kernels.advance.warmup(*arrays, grid=(1,), **for_advance)
@@ -165,16 +179,24 @@ def test_replaying_a_graph_advances_the_count_and_the_history(case, where):
 
 @needs_gpu
 @pytest.mark.parametrize("where", ON_GPU, ids=str)
-def test_a_step_never_waits_for_the_card(where):
-    lr = torch.tensor(RATE, device="cuda")
-    optimizer = ours("adadb", where.tensors(), lr=lr, backend=where.backend)
-    train([optimizer], 1)
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        optimizer.step()
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert [state["step"] for state in optimizer.state.values()] == [2] * 3
+@pytest.mark.parametrize("tensor_rate", [False, True])
+def test_steps_never_wait_for_the_card_and_each_keeps_its_own_rate(where, tensor_rate):
+    # So many tensors make a table that has to travel through pinned memory.
+    for count in (2, 600) if where.backend == "triton" else (2,):
+        optimizers = optimizer, expected = pair("adadb", where, where.tensors([(3,)] * count))
+        rates = [torch.tensor(x, device="cuda") if tensor_rate else x for x in (0.5, 0.25)]
+        for busy in (False, True):  # The first pass loads kernels and fills the allocators.
+            train(optimizers, 1)
+            torch.cuda._sleep(10**9)
+            (slept := torch.cuda.Event()).record()
+            for rate in rates:
+                optimizer.param_groups[0]["lr"] = rate
+                optimizer.step()
+            assert not (busy and slept.query())
+            for rate in rates:
+                expected.param_groups[0]["lr"] = float(rate)
+                expected.step()
+        assert_agree(optimizer, expected)
 
 
 @needs_gpu
@@ -203,6 +225,9 @@ def test_a_capture_that_would_replay_wrongly_is_refused():
 def test_plain_operations_work_with_a_count_and_a_rate_that_cannot_be_read(case):
     """As on a GPU, where they stay tensors."""
     optimizers = pair(case, NUMBA._replace(backend="torch"))
-    with mock.patch.object(plain, "_scalar", lambda x, _: torch.as_tensor(x, dtype=torch.float64)):
+    with (
+        mock.patch.object(plain, "_scalar", lambda x, _: torch.as_tensor(x, dtype=torch.float64)),
+        mock.patch("talweg.torch.bundle.is_ordinary", return_value=False),
+    ):
         train(optimizers, 5)
     assert_agree(*optimizers)

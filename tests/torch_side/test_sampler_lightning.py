@@ -112,6 +112,9 @@ class Reporter(Recorder):
 
 def test_two_processes_shard_a_sampler_made_before_their_group(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "environ", os.environ.copy())  # Lightning leaves its port there.
+    # A forked process cannot use CUDA, whose random state Lightning would ask for.
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: False)
     loader = DataLoader(DATA, batch_sampler=doubling())
     options = {"devices": 2, "strategy": "ddp_fork", "use_distributed_sampler": False}
     trainer(default_root_dir=tmp_path, **options).fit(Reporter(), loader)

@@ -49,13 +49,20 @@ class Program:
             length += 1
         return length
 
+    @property
+    def stored(self) -> tuple[str, ...]:
+        """The held values that the first results replace. In the queue, that is the oldest."""
+        return (*self.held[: -self.history], self.held[-1])
 
-def trace(bind: Callable[[Mapping[str, Any]], Step], held: int, settings: int) -> Program:
-    """Record the step that `bind` makes from the operations of a back end."""
+
+def trace(
+    bind: Callable[[Mapping[str, Any]], Step], held: int, settings: int, own: Sequence[str] = ()
+) -> Program:
+    """Record the step that `bind` makes. The back end's `own` operations are not taken apart."""
     tape = _Tape()
     inputs = tuple(_Value(tape, f"held{index}", False) for index in range(held))
     options = tuple(_Value(tape, f"setting{index}", True) for index in range(settings))
-    update = bind({name: partial(tape.record, name) for name in _FUNCTIONS})
+    update = bind({name: partial(tape.record, name) for name in (*_FUNCTIONS, *own)})
     g, step = _Value(tape, "g", False), _Value(tape, "step", True)
     results = tuple(map(tape.for_elements, update(inputs, g, step, options)))
     return Program(

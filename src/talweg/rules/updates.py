@@ -9,7 +9,7 @@ numbers, on tensors and in compiled kernels. Options default to `torch.optim`'s 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
-from talweg.rules.operations import exp, power, sqrt, where
+from talweg.rules.operations import exp, magnitude, maximum, power, sign, sqrt, where
 
 Values = tuple[float, ...]
 Update = Callable[[Values, float, float, float, Values], Values]
@@ -69,16 +69,8 @@ def _average(old: float, new: float, memory: float) -> float:
     return memory * old + (1 - memory) * new
 
 
-def _magnitude(x: float) -> float:
-    return where(x < 0, -x, x)
-
-
-def _sign(x: float) -> float:
-    return where(x > 0, 1.0, where(x < 0, -1.0, 0.0))
-
-
 def _friction(change: float) -> float:
-    return 1 / (1 + exp(-_magnitude(change)))
+    return 1 / (1 + exp(-magnitude(change)))
 
 
 def _adam_direction(m: float, v: float, step: float, options: Values) -> float:
@@ -164,7 +156,7 @@ def adamw(held: Values, g: float, step: float, lr: float, options: Values) -> Va
 def amsgrad(held: Values, g: float, step: float, lr: float, options: Values) -> Values:
     w, m, v, peak = held
     m, v = _moments(m, v, g, options)
-    peak = where(v > peak, v, peak)
+    peak = maximum(peak, v)
     return w - lr * _adam_direction(m, peak, step, options), m, v, peak
 
 
@@ -197,7 +189,7 @@ def adadb(held: Values, g: float, step: float, lr: float, options: Values) -> Va
     beta3, r = options[3], options[4]
     m, v = _moments(m, v, g, options)
     s = _friction(beta3 * (g1 - g + beta3 * (g2 - g1 + beta3 * (g3 - g2))))
-    friction = where(_sign(g) == _sign(g1), 1 + r * s, s)
+    friction = where(sign(g) == sign(g1), 1 + r * s, s)
     return w - lr * friction * _adam_direction(m, v, step, options), m, v, g, g1, g2
 
 

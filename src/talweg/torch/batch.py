@@ -5,8 +5,10 @@ that every tensor still is where and what it was. On small models these checks a
 of a step, which is why they are written as `map`s.
 """
 
+import weakref
 from collections.abc import Callable, Mapping, Sequence
-from itertools import groupby
+from functools import partial
+from itertools import chain, groupby
 from operator import attrgetter, itemgetter
 from typing import Any
 
@@ -33,6 +35,8 @@ _BYTES, _TYPE = attrgetter("nbytes"), attrgetter("dtype")
 
 Member = tuple[int, int, Tensor]
 """A parameter's position among those of the step, its group's number, and itself."""
+Ready = Callable[[Sequence[Sequence[Any]], bool], None]
+"""Takes the step, given each group's settings and whether CUDA graphs take steps too."""
 
 
 class Batch:
@@ -46,7 +50,9 @@ class Batch:
         self._first_setting = kind.first_setting
         self._positions, groups, self._params = map(list, zip(*members, strict=True))
         self._sharded = any(map(is_distributed, self._params))
-        self._keys = kind.recipe.state + ("step",) * kind.recipe.counts_steps
+        keys = kind.recipe.keys
+        # With a single key, itemgetter would not return a tuple.
+        self._state_of: Any = itemgetter(*keys * (2 if len(keys) == 1 else 1)) if keys else None
         self._rows_of_group, row = {}, 0
         for group, run in groupby(groups):
             self._rows_of_group[group] = slice(row, row := row + len(list(run)))
@@ -56,6 +62,10 @@ class Batch:
         contiguous = all(map(Tensor.is_contiguous, weights))
         self._order: Callable[[Tensor], Any] = Tensor.is_contiguous if contiguous else Tensor.stride
         self._memory = self._survey(weights, states)
+        stored = [weights, *(self._locals([states[x][key] for x in self._params]) for key in keys)]
+        # While their memory lives, the same address means the same tensor. That saves many checks.
+        self._freed: list[Any] = []
+        self._watch = [weakref.ref(x.untyped_storage(), self._freed.append) for x in chain(*stored)]
         sizes = np.array([weight.numel() for weight in weights], np.int64)
         gradient_type = getattr(torch, kind.gradient_type)
         self._gradient_types = [gradient_type] * len(weights)
@@ -72,18 +82,16 @@ class Batch:
         table[1:, START] = table[:-1, STOP]
         columns = list(range(HELD, kind.first_setting))
         columns += [COUNTER] * kind.recipe.counts_steps
-        table[:, columns] = np.transpose(self._memory[0])
+        table[:, columns] = np.transpose([list(map(_ADDRESS, some)) for some in stored])
         self._launch = backend.prepare(kind, table)
 
-    def gather(
-        self, gradients: list[Tensor], states: Mapping[Tensor, State]
-    ) -> list[Tensor] | None:
-        """Point the table at this step's gradients. Returns them, or None if the batch is stale."""
+    def gather(self, gradients: list[Tensor], states: Mapping[Tensor, State]) -> Ready | None:
+        """Point the table at this step's gradients, or return None if the batch is stale."""
         weights = self._locals(self._params)
         if len(gradients) != len(weights):
             gradients = [gradients[position] for position in self._positions]
         try:
-            if self._survey(weights, states) != self._memory:
+            if self._freed or self._survey(weights, states) != self._memory:
                 return None
         except (KeyError, TypeError):  # Someone removed state, or made a number of it.
             return None
@@ -94,9 +102,9 @@ class Batch:
             gradients = list(map(_usable, gradients, self._params, weights))
             addresses = list(map(_ADDRESS, gradients))
         self._table[:, GRADIENT] = np.fromiter(addresses, np.int64, len(addresses))
-        return gradients
+        return partial(self._run, gradients)  # This keeps any copies alive until the launch.
 
-    def run(self, settings: Sequence[Sequence[Any]]) -> None:
+    def _run(self, _: list[Tensor], settings: Sequence[Sequence[Any]], replayed: bool) -> None:
         numbers = self._table.view(np.float64)
         late: list[LateSetting] = []
         for group, rows in self._rows_of_group.items():
@@ -106,24 +114,22 @@ class Batch:
                     late.append((rows, self._first_setting + index, value))
                     values[index] = 0.0
             numbers[rows, self._first_setting :] = list(map(float, values))
-        self._launch(self._table, late)
+        self._launch(late)
         # So that autograd notices a backward pass through weights that have changed.
         torch.autograd.graph.increment_version(self._params)
         if self._sharded:
             torch.autograd.graph.increment_version(self._locals(self._params))
 
-    def _locals(self, tensors: Any) -> list[Tensor]:
+    def _locals(self, tensors: Any) -> Any:
         return list(map(local, tensors)) if self._sharded else tensors
 
     def _survey(self, weights: list[Tensor], states: Mapping[Tensor, State]) -> list[list[Any]]:
-        """The addresses of the weights and of each part of their state, and then their extents."""
-        addresses, sizes = [list(map(_ADDRESS, weights))], [list(map(_BYTES, weights))]
-        entries: list[Any] = list(map(states.get, self._params)) if self._keys else []
-        for key in self._keys:
-            tensors = self._locals(list(map(itemgetter(key), entries)))
-            addresses.append(list(map(_ADDRESS, tensors)))
-            sizes.append(list(map(_BYTES, tensors)))
-        return [addresses, sizes, list(map(self._order, weights)), list(map(_TYPE, weights))]
+        """The addresses, sizes and orders of the weights, and the addresses of their state."""
+        found = [list(map(read, weights)) for read in (_ADDRESS, _BYTES, self._order)]
+        if self._state_of:
+            state = chain.from_iterable(map(self._state_of, map(states.get, self._params)))
+            found.append(list(map(_ADDRESS, self._locals(state))))
+        return found
 
     def _addresses_if_usable(self, gradients: list[Tensor]) -> list[int] | None:
         if set(map(type, gradients)) != {Tensor}:

@@ -64,6 +64,7 @@ class FusedOptimizer(Optimizer):
             "decoupled" if group["decoupled_weight_decay"] else coupled,
             bool(group["maximize"]),
             self._counts_steps(group),
+            bool(group.get("bf16_history")),
         )
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
@@ -89,10 +90,13 @@ class FusedOptimizer(Optimizer):
             settings.append(recipe.settings(group))
         if capturing := is_capturing():
             _refuse_tensors_on_the_host(settings)
-        plan = self._plan
-        if not (plan and plan.covers(groups, params) and plan.run(gradients, settings, self.state)):
+        plan, work = (
+            self._plan,
+            (gradients, settings, self.state, capturing or bool(self._captured)),
+        )
+        if not (plan and plan.covers(groups, params) and plan.run(*work)):
             plan = Plan(groups, params, gradients, self.state)
-            plan.run(gradients, settings, self.state)
+            plan.run(*work)
             # Under capture, a plan's tensors get their contents only when the graph is replayed.
             self._plan = None if capturing else plan
         if capturing:

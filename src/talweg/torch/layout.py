@@ -18,11 +18,21 @@ def local(tensor: Tensor) -> Tensor:
     return tensor.to_local() if is_distributed(tensor) else tensor  # type: ignore[attr-defined]
 
 
+def real(tensor: Tensor) -> Tensor:
+    """Complex numbers as pairs of real ones."""
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
+def is_ordinary(tensor: Tensor) -> bool:
+    """False for a subclass that runs torch's operations in its own way."""
+    return type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__
+
+
 def has_memory(tensor: Tensor) -> bool:
     """False on other devices, for freed storage, and where a subclass or a lazy negation makes the
     values other than what is stored."""
     return (
-        type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__
+        is_ordinary(tensor)
         and (tensor.is_cpu or tensor.is_cuda)
         and not tensor.is_neg()
         and (tensor.data_ptr() != 0 or tensor.numel() == 0)
@@ -39,6 +49,11 @@ def is_flat(tensor: Tensor) -> bool:
             return False
         span *= size
     return True
+
+
+def extent(tensor: Tensor) -> int:
+    """The bytes from its first element to the end of its last, with any gaps."""
+    return tensor.itemsize * (1 + sum(stride * (size - 1) for stride, size in _walk(tensor)))
 
 
 def is_laid_out_like(tensor: Tensor, other: Tensor) -> bool:

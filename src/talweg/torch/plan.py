@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from talweg.errors import TalwegError
-from talweg.torch.backends import choose, plain
+from talweg.torch.backends import choose
 from talweg.torch.backends.table import Backend, Kind
 from talweg.torch.batch import Batch, Member
-from talweg.torch.layout import check_shapes, dense_gradient, has_memory, is_flat, local
+from talweg.torch.bundle import Bundle
+from talweg.torch.layout import check_shapes, extent, has_memory, is_flat, local
 from talweg.torch.recipe import Recipe
 from talweg.torch.state import State, complete
 
@@ -45,18 +46,25 @@ class Plan:
         numbers = [number for number, group in enumerate(groups) for _ in range(group.size)]
         members = list(zip(range(len(params)), numbers, params, strict=True))
         kinds = [_kind(groups[n].recipe, param, gradients[at]) for at, n, param in members]
-        for position in _overlapping(params, kinds):
-            kinds[position] = None
+        overlapping = _overlapping(params)
         fused: dict[tuple[Kind, Backend], list[Member]] = defaultdict(list)
-        self._plain: list[Member] = []
+        plain: dict[tuple[Any, ...], list[Member]] = defaultdict(list)
         for member, kind in zip(members, kinds, strict=True):
-            if kind and (backend := choose(groups[member[1]].backend, kind)):
+            at, number, param = member
+            if at in overlapping:
+                plain[number, at].append(member)
+            elif kind and (backend := choose(groups[number].backend, kind)):
                 fused[kind, backend].append(member)
             else:
-                self._plain.append(member)
+                alike = type(param), param.device, param.dtype, gradients[at].dtype
+                plain[number, *alike].append(member)
         for _, number, param in members:
-            self._complete(param, groups[number], states)
-        self._batches = [Batch(*key, batch, states) for key, batch in fused.items()]
+            recipe, _, initial, _ = groups[number]
+            complete(states[param] if recipe.state else {}, param, recipe, initial)
+        self._parts: list[Batch | Bundle] = [
+            *(Batch(*key, some, states) for key, some in fused.items()),
+            *(Bundle(groups[key[0]].recipe, some, states) for key, some in plain.items()),
+        ]
 
     def covers(self, groups: list[Group], params: list[Tensor]) -> bool:
         return groups == self._groups and all(map(is_, params, self._params))
@@ -66,29 +74,15 @@ class Plan:
         gradients: list[Tensor],
         settings: Sequence[Sequence[Any]],
         states: Mapping[Tensor, State],
+        replayed: bool,
     ) -> bool:
         """Take the step, or change no weight and return False if the plan no longer holds."""
-        # This list also keeps copies of gradients alive until the launch.
-        gathered = [batch.gather(gradients, states) for batch in self._batches]
-        if any(batch is None for batch in gathered):
+        steps = [step for part in self._parts if (step := part.gather(gradients, states))]
+        if len(steps) < len(self._parts):
             return False
-        steps = []
-        for position, number, param in self._plain:
-            group = self._groups[number]
-            state = self._complete(param, group, states)
-            gradient = dense_gradient(gradients[position], param)
-            steps.append((group.recipe, param, gradient, state, settings[number]))
-        for batch in self._batches:
-            batch.run(settings)
         for step in steps:
-            plain.take_step(*step)
+            step(settings, replayed)
         return True
-
-    @staticmethod
-    def _complete(param: Tensor, group: Group, states: Mapping[Tensor, State]) -> State:
-        state = states[param] if group.recipe.state else {}
-        complete(state, param, group.recipe, group.initial)
-        return state
 
 
 def _kind(recipe: Recipe, param: Tensor, gradient: Tensor) -> Kind | None:
@@ -108,13 +102,13 @@ def _kind(recipe: Recipe, param: Tensor, gradient: Tensor) -> Kind | None:
     return None
 
 
-def _overlapping(params: list[Tensor], kinds: list[Kind | None]) -> list[int]:
-    """The positions of parameters that share memory with another: threads would race over it."""
-    weights = {at: local(params[at]) for at, kind in enumerate(kinds) if kind}
-    spans = sorted((x.data_ptr(), at, x.nbytes) for at, x in weights.items() if x.numel())
-    found, reach = [], 0
+def _overlapping(params: list[Tensor]) -> set[int]:
+    """The positions of parameters that may share memory with another: threads would race."""
+    weights = [(at, x) for at, x in enumerate(map(local, params)) if has_memory(x) and x.numel()]
+    spans = sorted((x.data_ptr(), at, extent(x)) for at, x in weights)
+    found, reach = set(), 0
     for (start, _, size), (next_start, position, _) in pairwise(spans):
         reach = max(reach, start + size)
         if next_start < reach:
-            found.append(position)
+            found.add(position)
     return found

@@ -18,6 +18,7 @@ class Recipe(NamedTuple):
     decay: Decay
     maximize: bool
     counts_steps: bool
+    bf16_history: bool = False
 
     @property
     def rule(self) -> Rule:
@@ -31,6 +32,16 @@ class Recipe(NamedTuple):
     def state(self) -> tuple[str, ...]:
         """The keys of a parameter's state tensors, without `step`."""
         return _state(self)
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """With `step`, if it is counted."""
+        return self.state + ("step",) * self.counts_steps
+
+    @property
+    def narrow(self) -> tuple[str, ...]:
+        """The keys of the state that is bfloat16 beside float32 arithmetic."""
+        return self.state[-self.program.history :] if self.bf16_history else ()
 
     def settings(self, group: Mapping[str, Any]) -> list[Any]:
         """The learning rate, the weight decay and the rule's options: numbers or tensors."""

@@ -19,6 +19,11 @@ def state_type(param: Tensor) -> torch.dtype:
     return _WIDENED.get(param.dtype, param.dtype)
 
 
+def _type_of(name: str, param: Tensor, recipe: Recipe) -> torch.dtype:
+    dtype = state_type(param)
+    return torch.bfloat16 if dtype == torch.float32 and name in recipe.narrow else dtype
+
+
 def is_capturing() -> bool:
     return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()  # type: ignore[no-untyped-call]
 
@@ -31,13 +36,14 @@ def complete(state: State, param: Tensor, recipe: Recipe, initial: float) -> Non
         begun = any(name in state for name in recipe.state)
         state["step"] = _counter(state.get("step", begun), param)
     for name in recipe.state:
+        dtype = _type_of(name, param, recipe)
         if name not in state:
             _refuse_capture()
             value = complex(initial, initial) if param.is_complex() else initial
-            state[name] = torch.full_like(param, value, dtype=state_type(param))
-        elif not _suits(state[name], param):
+            state[name] = torch.full_like(param, value, dtype=dtype)
+        elif not _suits(state[name], param, dtype):
             _refuse_capture()
-            state[name] = _copy_for(param, name, state[name])
+            state[name] = _copy_for(param, name, state[name], dtype)
 
 
 def restored(saved: State, param: Tensor, recipe: Recipe, optional: Container[str]) -> State:
@@ -45,7 +51,7 @@ def restored(saved: State, param: Tensor, recipe: Recipe, optional: Container[st
     state = {name: value for name, value in saved.items() if value is not None}
     for name in recipe.state if state else ():
         if name in state:
-            state[name] = _copy_for(param, name, state[name])
+            state[name] = _copy_for(param, name, state[name], _type_of(name, param, recipe))
         elif name not in optional:
             raise TalwegError(
                 f"the state dict has no {name!r} for a parameter that has {sorted(state)}: "
@@ -78,23 +84,19 @@ def _is_counter(step: Any, param: Tensor) -> bool:
     )
 
 
-def _suits(tensor: Tensor, param: Tensor) -> bool:
-    if (tensor.dtype, tensor.shape, tensor.device) != (
-        state_type(param),
-        param.shape,
-        param.device,
-    ):
+def _suits(tensor: Tensor, param: Tensor, dtype: torch.dtype) -> bool:
+    if (tensor.dtype, tensor.shape, tensor.device) != (dtype, param.shape, param.device):
         return False
     return is_laid_out_like(local(tensor), local(param)) or not is_flat(local(param))
 
 
-def _copy_for(param: Tensor, name: str, tensor: Tensor) -> Tensor:
+def _copy_for(param: Tensor, name: str, tensor: Tensor, dtype: torch.dtype) -> Tensor:
     if tensor.shape != param.shape:
         raise TalwegError(
             f"the optimizer's {name!r} has shape {tuple(tensor.shape)}, "
             f"but its parameter has shape {tuple(param.shape)}"
         )
-    return torch.empty_like(param, dtype=state_type(param)).copy_(tensor)
+    return torch.empty_like(param, dtype=dtype).copy_(tensor)
 
 
 def _refuse_capture() -> None:

@@ -53,13 +53,13 @@ def obstacle(kind: Kind) -> str | None:
 
 def prepare(kind: Kind, table: Integers) -> Launch:
     parallel_for, update_blocks = _parallel_for(), _compiled(kind)
+    blocks, address = int(table[-1, STOP]), table.ctypes.data
 
-    def launch(table: Integers, late: list[LateSetting]) -> None:
+    def launch(late: list[LateSetting]) -> None:
         for rows, column, value in late:
             table.view("float64")[rows, column] = value.item()
         _advance(table)
-        blocks = int(table[-1, STOP])
-        if parallel_for(0, blocks, _BLOCKS_A_THREAD, update_blocks, table.ctypes.data):
+        if parallel_for(0, blocks, _BLOCKS_A_THREAD, update_blocks, address):
             raise RuntimeError("torch's thread pool failed during an optimizer step")
 
     return launch
@@ -113,7 +113,7 @@ def _loop(kind: Kind) -> Any:
         return types.none(cells, types.int64, types.int64, types.int64), generate
 
     loop: Any = intrinsic(prefer_literal=True)(update_elements)
-    loop.made_from = (kind.recipe.program, kind.weight_type, kind.gradient_type, _SOURCES)
+    loop.made_from = (kind.recipe.program, kind.held_types, kind.gradient_type, _SOURCES)
     return loop
 
 

@@ -3,7 +3,7 @@
 Nothing here waits for the card, and everything may be captured in a CUDA graph.
 """
 
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,8 @@ from talweg.torch.backends.table import STOP, Kind, LateSetting, Launch
 from talweg.torch.state import is_capturing
 
 BLOCK = 1024
+_INLINE_BYTES = 2**16
+"""CUDA puts a copy of this size from ordinary memory into its queue, and does not wait."""
 
 
 def obstacle(kind: Kind) -> str | None:
@@ -27,7 +29,7 @@ def obstacle(kind: Kind) -> str | None:
         table = np.zeros((1, kind.width), np.int64)
         table[0, STOP] = 1
         with np.errstate(all="ignore"):
-            prepare(kind, table)(table, [])
+            prepare(kind, table)([])
     except Exception as error:
         return f"Triton failed with {type(error).__name__}: {error}"
     return None
@@ -36,36 +38,47 @@ def obstacle(kind: Kind) -> str | None:
 def prepare(kind: Kind, table: Integers) -> Launch:
     device, blocks = kind.device, int(table[-1, STOP])
     for_advance, for_update = constants(kind)
-    captured: list[Tensor] = []
-
-    def upload(array: Integers) -> Tensor:
-        staged = torch.empty(
-            array.shape, dtype=torch.int64, device="cpu", pin_memory=device.type == "cuda"
-        )
-        staged.numpy()[...] = array
-        if is_capturing():
-            captured.append(staged)  # Every replay copies from it again.
-        return staged.to(device, non_blocking=True)
-
-    row_of_block = torch.searchsorted(
-        upload(table[:, STOP]), torch.arange(blocks, device=device), right=True, out_int32=True
-    )
-    coefficients = torch.empty(
-        (len(table), for_update["COEFFICIENTS"]),
-        dtype=getattr(torch, kind.state_type),
-        device=device,
+    on_host, captured = torch.from_numpy(table), []
+    cells = torch.empty_like(on_host, device=device)
+    coefficients = cells.new_empty(
+        (len(table), for_update["COEFFICIENTS"]), dtype=getattr(torch, kind.state_type)
     )
 
-    def launch(table: Integers, late: list[LateSetting]) -> None:
-        with torch.cuda.device_of(coefficients):  # type: ignore[no-untyped-call]
-            cells = upload(table)
+    def upload() -> None:
+        source, capturing = on_host, is_capturing()
+        if cells.is_cuda and (capturing or table.nbytes > _INLINE_BYTES):
+            source = torch.empty_like(on_host, device="cpu", pin_memory=True).copy_(on_host)
+            if capturing:
+                captured.append(source)  # Every replay copies from it again.
+        cells.copy_(source, non_blocking=True)
+
+    with torch.cuda.device_of(cells):  # type: ignore[no-untyped-call]
+        upload()
+        stops, every_block = cells[:, STOP].contiguous(), torch.arange(blocks, device=device)
+        row_of_block = torch.searchsorted(stops, every_block, right=True, out_int32=True)
+        kernels = [_bound(gpu_kernels.advance, len(table), [cells, coefficients], for_advance)]
+        if blocks:
+            arrays = [cells, coefficients, row_of_block]
+            kernels.append(_bound(gpu_kernels.update, blocks, arrays, for_update))
+
+    def launch(late: list[LateSetting]) -> None:
+        with torch.cuda.device_of(cells):  # type: ignore[no-untyped-call]
+            upload()
             for rows, column, value in late:
                 cells.view(torch.float64)[rows, column].copy_(value.reshape(()))
-            gpu_kernels.advance[len(table),](cells, coefficients, **for_advance)
-            if blocks:
-                gpu_kernels.update[blocks,](cells, coefficients, row_of_block, **for_update)
+            for kernel in kernels:
+                kernel()
 
     return launch
+
+
+def _bound(kernel: Any, programs: int, arrays: list[Tensor], fixed: dict[str, Any]) -> Any:
+    """Triton takes several times as long to look a compiled kernel up as to launch it."""
+    if triton.knobs.runtime.interpret:
+        return partial(kernel[programs,], *arrays, **fixed)
+    compiled = kernel.warmup(*arrays, grid=(programs,), **fixed)
+    values = [fixed[name] for name in kernel.arg_names[len(arrays) :]]
+    return partial(compiled[programs, 1, 1], *arrays, *values)
 
 
 @cache
@@ -89,8 +102,9 @@ def constants(kind: Kind) -> tuple[dict[str, Any], dict[str, Any]]:
             "EACH": gpu_source.each(program, kind.state_type),
             "FIXED": len(program.held) - program.history,
             "RING": program.history,
-            "WEIGHT_TYPE": getattr(tl, kind.weight_type),
-            "GRADIENT_TYPE": getattr(tl, kind.gradient_type),
+            "WEIGHT": getattr(tl, kind.weight_type),
+            "PAST": getattr(tl, kind.held_types[-1]),
+            "G": getattr(tl, kind.gradient_type),
             "BLOCK": BLOCK,
             # 4 elements a thread keep the registers few. With no state, 8 keep the memory busy.
             "num_warps": 8 if kind.recipe.state else 4,

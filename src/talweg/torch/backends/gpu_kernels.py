@@ -44,11 +44,12 @@ def update(
     COEFFICIENTS: tl.constexpr,
     FIXED: tl.constexpr,
     RING: tl.constexpr,
-    WEIGHT_TYPE: tl.constexpr,
-    GRADIENT_TYPE: tl.constexpr,
+    WEIGHT: tl.constexpr,
+    PAST: tl.constexpr,
+    G: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
-    """Update one block of one tensor."""
+    """Update one block of one tensor. `WEIGHT`, `PAST` (of the ring) and `G` are types."""
     number = tl.load(row_of_block + tl.program_id(0))
     row = cells + number * WIDTH
     first = (tl.program_id(0) - tl.load(row + START)) * BLOCK
@@ -67,14 +68,10 @@ def update(
     shared = coefficients + number * COEFFICIENTS
     # Loads are 16 bytes wide only if they are unmasked and known to be aligned.
     if (left >= BLOCK) & (bits % 16 == 0):
-        _block(
-            addresses, gradient, shared, first, None, EACH, FIXED, WEIGHT_TYPE, GRADIENT_TYPE, BLOCK
-        )
+        _block(addresses, gradient, shared, first, None, EACH, FIXED, WEIGHT, PAST, G, BLOCK)
     else:
         mask = tl.arange(0, BLOCK) < left
-        _block(
-            addresses, gradient, shared, first, mask, EACH, FIXED, WEIGHT_TYPE, GRADIENT_TYPE, BLOCK
-        )
+        _block(addresses, gradient, shared, first, mask, EACH, FIXED, WEIGHT, PAST, G, BLOCK)
 
 
 @triton.jit
@@ -86,18 +83,22 @@ def _block(
     mask,
     EACH: tl.constexpr,
     FIXED: tl.constexpr,
-    WEIGHT_TYPE: tl.constexpr,
-    GRADIENT_TYPE: tl.constexpr,
+    WEIGHT: tl.constexpr,
+    PAST: tl.constexpr,
+    G: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
     precision: tl.constexpr = coefficients.dtype.element_ty
-    places = (_elements(addresses[0], first, mask, WEIGHT_TYPE, BLOCK),)
+    places = (_elements(addresses[0], first, mask, WEIGHT, BLOCK),)
     for index in tl.static_range(1, len(addresses)):
-        places += (_elements(addresses[index], first, mask, precision, BLOCK),)
+        if index < FIXED:
+            places += (_elements(addresses[index], first, mask, precision, BLOCK),)
+        else:
+            places += (_elements(addresses[index], first, mask, PAST, BLOCK),)
     held = ()
     for index in tl.static_range(len(addresses)):
         held += (tl.load(places[index], mask=mask).to(precision),)
-    g = tl.load(_elements(gradient, first, mask, GRADIENT_TYPE, BLOCK), mask=mask).to(precision)
+    g = tl.load(_elements(gradient, first, mask, G, BLOCK), mask=mask).to(precision)
     results = EACH(held, g, coefficients)
     for index in tl.static_range(FIXED):
         tl.store(places[index], results[index], mask=mask)

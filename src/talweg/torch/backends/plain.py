@@ -1,6 +1,5 @@
-"""The plain back end: the rule runs as it is on torch tensors, of any device, layout or class."""
+"""The rule itself on one parameter's tensors, for autograd, subclasses and numbers on a GPU."""
 
-import math
 from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
@@ -9,32 +8,29 @@ import torch
 from torch import Tensor
 
 from talweg.compiling.tracing import Step
+from talweg.rules import operations
+from talweg.torch.layout import real
 from talweg.torch.recipe import Recipe
-from talweg.torch.state import State, state_type
+from talweg.torch.state import state_type
 
 
 def take_step(
-    recipe: Recipe, param: Tensor, gradient: Tensor, state: State, settings: Sequence[Any]
+    recipe: Recipe, stored: Sequence[Tensor], gradient: Tensor, step: Any, settings: Sequence[Any]
 ) -> None:
-    step = _scalar(state["step"].add_(1), param) if recipe.counts_steps else 0.0
-    stored = [_real(tensor) for tensor in (param, *(state[name] for name in recipe.state))]
+    """Update `stored`, the weights and their state. The step has been counted."""
+    step, *settings = (_scalar(value, stored[0]) for value in (step, *settings))
+    stored = list(map(real, stored))
     fixed = len(stored) - recipe.program.history
     ring = stored[fixed:]
     past = [_pick(ring, (step - age) % len(ring)) for age in range(1, len(ring) + 1)]
     precision = state_type(stored[0])
     # Autograd needs the old values that it saved to outlive the writes below.
     held = [x.to(precision, copy=torch.is_grad_enabled()) for x in (*stored[:fixed], *past)]
-    gradient = _real(gradient.resolve_conj()).to(precision)
-    settings = [_scalar(setting, param) for setting in settings]
-    results = _bound(recipe)(held, gradient, step, settings)
+    results = _bound(recipe)(held, real(gradient).to(precision), step, settings)
     for tensor, result in zip(stored[:fixed], results, strict=False):
         tensor.copy_(result)
     for slot, tensor in enumerate(ring):
         tensor.copy_(where(len(ring) == 1 or step % len(ring) == slot, results[fixed], tensor))
-
-
-def _real(tensor: Tensor) -> Tensor:
-    return torch.view_as_real(tensor) if tensor.is_complex() else tensor
 
 
 def _scalar(value: Any, param: Tensor) -> Any:
@@ -60,7 +56,7 @@ def where(condition: Any, if_true: Any, if_false: Any) -> Any:
 
 
 def _function(name: str, x: Any) -> Any:
-    return getattr(torch if isinstance(x, Tensor) else math, name)(x)
+    return getattr(torch if isinstance(x, Tensor) else operations, name)(x)
 
 
 @cache

@@ -35,7 +35,9 @@ class Kind(NamedTuple):
 
     @property
     def held_types(self) -> list[str]:
-        return [self.weight_type, *[self.state_type] * len(self.recipe.state)]
+        narrow = self.recipe.narrow if self.state_type == "float32" else ()
+        state = ["bfloat16" if name in narrow else self.state_type for name in self.recipe.state]
+        return [self.weight_type, *state]
 
     @property
     def first_setting(self) -> int:
@@ -48,7 +50,7 @@ class Kind(NamedTuple):
 
 LateSetting = tuple[slice, int, torch.Tensor]
 """Rows, a column, and a value for them that must not leave its device."""
-Launch = Callable[[Integers, list[LateSetting]], None]
+Launch = Callable[[list[LateSetting]], None]
 
 
 class Backend(Protocol):
@@ -56,4 +58,4 @@ class Backend(Protocol):
     """The number of elements in a block."""
 
     def prepare(self, kind: Kind, table: Integers) -> Launch:
-        """A function that takes one step, given this table with its gradients and settings."""
+        """A function that takes one step, with the gradients and settings then in this table."""

@@ -1,0 +1,109 @@
+"""Parameters of one group, device and type that torch's own operations update together."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from itertools import chain, groupby
+from operator import attrgetter
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from talweg.torch.backends import foreach, plain
+from talweg.torch.batch import Member, Ready
+from talweg.torch.layout import dense_gradient, is_ordinary, real
+from talweg.torch.recipe import Recipe
+from talweg.torch.state import State, state_type
+
+_OUTLINE = attrgetter("shape", "dtype", "device")
+_FORM = attrgetter("shape", "layout")
+# How many elements go through the rule at a time: on a CPU, few enough to stay in its cache.
+_ON_THE_CPU, _ELSEWHERE = 2**16, 2**26
+
+
+class Bundle:
+    def __init__(
+        self, recipe: Recipe, members: Sequence[Member], states: Mapping[Tensor, State]
+    ) -> None:
+        self._recipe = recipe
+        self._positions, (self._group, *_), self._params = map(list, zip(*members, strict=True))
+        self._keys = recipe.keys
+        self._outlines = list(map(_OUTLINE, chain(*self._columns(states))))
+        self._forms = list(map(_FORM, self._params))
+        first = self._params[0]
+        self._ordinary, self._pieces, size = is_ordinary(first), [0], 0
+        for param, following in zip(self._params, self._params[1:], strict=False):
+            size += param.numel()
+            full = size + following.numel() > (_ON_THE_CPU if first.is_cpu else _ELSEWHERE)
+            size *= not full
+            self._pieces.append(self._pieces[-1] + full)
+        self._counted: tuple[list[Tensor], list[tuple[int, int]], list[float]] = [], [], []
+
+    def gather(self, gradients: list[Tensor], states: Mapping[Tensor, State]) -> Ready | None:
+        try:
+            columns = self._columns(states)
+            if list(map(_OUTLINE, chain(*columns))) != self._outlines:
+                return None
+        except (KeyError, TypeError, AttributeError):  # Someone removed state, or made it a number.
+            return None
+        gradients = [gradients[position] for position in self._positions]
+        if not self._ordinary or list(map(_FORM, gradients)) != self._forms:
+            gradients = list(map(dense_gradient, gradients, self._params))
+        return partial(self._run, columns, gradients)
+
+    def _columns(self, states: Mapping[Tensor, State]) -> list[list[Tensor]]:
+        entries: list[Any] = list(map(states.get, self._params)) if self._keys else []
+        return [self._params, *([entry[key] for entry in entries] for key in self._keys)]
+
+    def _run(
+        self, columns: list[list[Tensor]], g: list[Tensor], settings: Sequence[Any], replayed: bool
+    ) -> None:
+        counters = columns.pop() if self._recipe.counts_steps else []
+        own = settings[self._group]
+        unreadable = any(isinstance(x, Tensor) and not x.is_cpu for x in own) or (
+            counters and not counters[0].is_cpu and replayed
+        )
+        if unreadable or torch.is_grad_enabled() or not self._ordinary:
+            for row, gradient in enumerate(g):
+                step = counters[row].add_(1) if counters else 0.0
+                plain.take_step(self._recipe, [x[row] for x in columns], gradient, step, own)
+            return
+        if self._params[0].is_complex():
+            g, *columns = (list(map(real, column)) for column in (g, *columns))
+        steps, start = self._count(counters) if counters else [0.0] * len(g), 0
+        numbers = {
+            x: foreach.coefficients(self._recipe, x, list(map(float, own))) for x in {*steps}
+        }
+        for (step, _), run in groupby(zip(steps, self._pieces, strict=True)):
+            rows = slice(start, start := start + len(list(run)))
+            self._update([column[rows] for column in columns], g[rows], int(step), numbers[step])
+
+    def _count(self, counters: list[Tensor]) -> list[float]:
+        """Advance the counts. Those on a GPU are read only if someone else has changed them."""
+        if counters[0].is_cpu:
+            torch._foreach_add_(counters, torch.ones((), device="cpu"), alpha=1)
+            return list(map(Tensor.item, counters))
+        _, stamps, steps = self._counted
+        if stamps != _stamps(counters):
+            steps = torch.stack(counters).tolist()
+        torch._foreach_add_(counters, 1)
+        self._counted = counters, _stamps(counters), [step + 1 for step in steps]
+        return self._counted[2]
+
+    def _update(self, stored: list[list[Tensor]], g: list[Tensor], step: int, numbers: Any) -> None:
+        length, precision = self._recipe.program.history, state_type(stored[0][0])
+        fixed, ring = stored[:-length], stored[-length:]
+        past = [ring[(step - age) % length] for age in range(1, length + 1)]
+        g, *held = (_as(precision, column) for column in (g, *fixed, *past))
+        results = foreach.run(self._recipe, held, g, numbers)
+        for column, result in zip([*fixed, past[-1]], results, strict=False):
+            if result is not column:
+                torch._foreach_copy_(column, result)
+
+
+def _stamps(tensors: list[Tensor]) -> list[tuple[int, int]]:
+    return [(id(tensor), tensor._version) for tensor in tensors]
+
+
+def _as(dtype: torch.dtype, column: list[Tensor]) -> list[Tensor]:
+    return column if column[0].dtype == dtype else [tensor.to(dtype) for tensor in column]
