@@ -24,7 +24,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
 
 from talweg import TalwegError
-from talweg.torch import CASGD, SGD, Adadb, Consensus
+from talweg.torch import CASGD, SGD, Adadb, Consensus, GrowingBatchSampler
 from talweg.torch.bundle import Bundle
 from talweg.torch.consensus import ranks
 
@@ -110,6 +110,13 @@ def assert_as_simulated(rank, counts, tau, make, control=False, weights=(1, 1), 
     assert_close(
         net.state_dict(), simulated(counts, tau, make, control=control, weights=weights, **options)
     )
+
+
+@scenario
+def a_sampler_knows_its_shard_before_the_group_starts(rank):
+    assert not dist.is_initialized()
+    sampler = GrowingBatchSampler(range(8), batch_size=2, shuffle=False)
+    assert (sampler.total_batches(3), next(iter(sampler))) == (6, [rank, rank + 2])
 
 
 @scenario
@@ -361,6 +368,7 @@ if __name__ == "__main__":
         torch.set_default_device(DEVICE)
     for function in SCENARIOS:
         function(int(os.environ["RANK"]))
-        dist.barrier()
+        if dist.is_initialized():
+            dist.barrier()
         sys.stdout.write(f"{function.__name__}\n")
         sys.stdout.flush()

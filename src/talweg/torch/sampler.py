@@ -1,6 +1,7 @@
 """A batch sampler whose batches grow from epoch to epoch."""
 
 import math
+import os
 from collections.abc import Callable, Iterator, Mapping, Sized
 from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
@@ -61,8 +62,8 @@ class GrowingBatchSampler(Sampler[list[int]]):
         shuffle: Whether each epoch has an order of its own, drawn from `seed`.
         seed: The same on all ranks.
         drop_last: Whether to leave out the samples that do not fill a batch.
-        num_replicas: The number of ranks. Default: that of `torch.distributed`, or 1.
-        rank: This process's rank. Default: that of `torch.distributed`, or 0.
+        num_replicas: The number of ranks. Default: that of `torch.distributed` or torchrun, or 1.
+        rank: This process's rank. Default: that of `torch.distributed` or torchrun, or 0.
     """
 
     def __init__(
@@ -210,13 +211,12 @@ class GrowingBatchSampler(Sampler[list[int]]):
 
     def _shard(self) -> tuple[int, int]:
         """This rank and the number of ranks, asked late: Lightning starts its group in `fit`."""
-        grouped = distributed.is_available() and distributed.is_initialized()
-        replicas = self._replicas or (distributed.get_world_size() if grouped else 1)
-        rank = self._rank
+        job = _place_in_job()
+        rank, replicas = self._rank, self._replicas or (job[1] if job else 1)
         if rank is None:
-            if replicas > 1 and not grouped:
+            if replicas > 1 and not job:
                 raise TalwegError(f"num_replicas={replicas} needs a rank or a process group")
-            rank = distributed.get_rank() if replicas > 1 else 0
+            rank = job[0] if job and replicas > 1 else 0
         if rank >= replicas:
             raise TalwegError(f"rank must be below num_replicas, which is {replicas}, not {rank}")
         if len(self.dataset) < replicas:
@@ -252,6 +252,15 @@ class _Pass(Iterator[list[int]]):
         place.requests += 1
         place.reader = self._reader
         return next(batches)
+
+
+def _place_in_job() -> tuple[int, int] | None:
+    """The rank and the number of ranks. torchrun tells them before any group has started."""
+    if distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        return int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    return None
 
 
 def _schedule(
