@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from itertools import chain, groupby
+from itertools import accumulate, chain, groupby
 from operator import attrgetter
 from typing import Any
 
@@ -17,8 +17,8 @@ from talweg.torch.state import State, state_type
 
 _OUTLINE = attrgetter("shape", "dtype", "device")
 _FORM = attrgetter("shape", "layout")
-# How many elements go through the rule at a time: on a CPU, few enough to stay in its cache.
-_ON_THE_CPU, _ELSEWHERE = 2**16, 2**26
+# How many elements go through the rule at a time. It bounds the memory of what lies between.
+_ON_THE_CPU, _ELSEWHERE = 2**20, 2**26
 
 
 class Bundle:
@@ -30,13 +30,10 @@ class Bundle:
         self._keys = recipe.keys
         self._outlines = list(map(_OUTLINE, chain(*self._columns(states))))
         self._forms = list(map(_FORM, self._params))
-        first = self._params[0]
-        self._ordinary, self._pieces, size = is_ordinary(first), [0], 0
-        for param, following in zip(self._params, self._params[1:], strict=False):
-            size += param.numel()
-            full = size + following.numel() > (_ON_THE_CPU if first.is_cpu else _ELSEWHERE)
-            size *= not full
-            self._pieces.append(self._pieces[-1] + full)
+        self._ordinary = is_ordinary(self._params[0])
+        most = _ON_THE_CPU if self._params[0].is_cpu else _ELSEWHERE
+        self._pieces = [end // most for end in accumulate(map(Tensor.numel, self._params))]
+        # The counters are kept so that no other tensor takes their ids.
         self._counted: tuple[list[Tensor], list[tuple[int, int]], list[float]] = [], [], []
 
     def gather(self, gradients: list[Tensor], states: Mapping[Tensor, State]) -> Ready | None:

@@ -1,4 +1,7 @@
-"""The three ways to run a recipe: numba on the CPU, Triton on CUDA, and plain torch anywhere."""
+"""The three ways to run a recipe: numba on the CPU, Triton on CUDA, and plain torch anywhere.
+
+The first two read a `table`. Plain torch is `foreach`, or else `plain` a tensor at a time.
+"""
 
 import warnings
 from functools import cache
