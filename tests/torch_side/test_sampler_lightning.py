@@ -112,11 +112,10 @@ class Reporter(Recorder):
 
 def test_two_processes_shard_a_sampler_made_before_their_group(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "environ", os.environ.copy())  # Lightning leaves its port there.
-    # A forked process cannot use CUDA, whose random state Lightning would ask for.
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: False)
+    # Forking is quicker, but beside a GPU it breaks CUDA and autograd.
+    strategy = "ddp_spawn" if torch.cuda.is_available() else "ddp_fork"
     loader = DataLoader(DATA, batch_sampler=doubling())
-    options = {"devices": 2, "strategy": "ddp_fork", "use_distributed_sampler": False}
+    options = {"devices": 2, "strategy": strategy, "use_distributed_sampler": False}
     trainer(default_root_dir=tmp_path, **options).fit(Reporter(), loader)
     ranks = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2)]
     for rank, (trained, validated) in enumerate(ranks):
