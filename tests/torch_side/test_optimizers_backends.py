@@ -26,7 +26,9 @@ from optimizer_cases import (
 
 from talweg import TalwegError, TalwegWarning
 from talweg.compiling.tracing import trace
-from talweg.torch import backends, fused
+from talweg.rules import RULES, Rule
+from talweg.rules.operations import power, where
+from talweg.torch import AdaBelief, backends, fused
 from talweg.torch.backends import cpu, foreach, plain
 from talweg.torch.bundle import Bundle
 from talweg.torch.recipe import Recipe
@@ -93,6 +95,23 @@ def test_what_a_tensor_shares_is_computed_once():
 def test_plain_operations_are_joined_and_in_place(name, expected):
     *_, calls = foreach.translated(Recipe(name, "none", False, True))
     assert [call.function + "_" * call.in_place for call in calls] == expected.split()
+
+
+@pytest.mark.parametrize("backend", ["numba", "torch"])
+def test_a_new_rule_needs_only_its_function_and_its_name(backend, monkeypatch):
+    def odd(held, g, step, lr, options):
+        w, total = held
+        total = where(step > 1, total, 1.0) + where(lr < g, g, 2 - g)
+        return w - 1 / (lr + power(2.0, -total)), total
+
+    monkeypatch.setitem(RULES, "odd", Rule(odd, ("total",), {}, 1.0, True))
+    w, held = torch.zeros(1), (0.0, 0.0)
+    optimizer = type("Odd", (AdaBelief,), {"rule": "odd"})([w], RATE, backend=backend)
+    for step, g in enumerate([1.0, -1.0, 0.5], 1):
+        w.grad = torch.tensor([g])
+        optimizer.step()
+        held = odd(held, g, step, RATE, ())
+    assert w.item() == pytest.approx(held[0])
 
 
 STEP = """

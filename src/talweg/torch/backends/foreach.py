@@ -56,7 +56,7 @@ def run(
     for result, function, operands, scale, in_place, frees in calls:
         arguments = [values.get(x, x) for x in operands]
         if function in _ONE_AT_A_TIME:
-            values[result] = _one_at_a_time(function, arguments, len(g))
+            values[result] = _one_at_a_time(function, arguments, g)
         else:
             factor = math.prod([values.get(x, x) for x in scale])
             keywords = {_SCALE_KEYWORDS[function]: factor} if scale else {}
@@ -67,10 +67,11 @@ def run(
     return [values[result] for result in program.results]
 
 
-def _one_at_a_time(function: str, arguments: list[Any], count: int) -> list[Tensor]:
-    if isinstance(arguments[0], bool):
-        return [x.clone() for x in arguments[1 if arguments[0] else 2]]
-    columns = [x if isinstance(x, list) else [x] * count for x in arguments]
+def _one_at_a_time(function: str, arguments: list[Any], like: list[Tensor]) -> list[Tensor]:
+    first, *others = arguments
+    if not isinstance(first, list):  # Only the others may be numbers.
+        first = like[0].new_full((), first, dtype=torch.bool if function == "where" else None)
+    columns = [x if isinstance(x, list) else [x] * len(like) for x in (first, *others)]
     return list(map(getattr(torch, function), *columns))
 
 
