@@ -409,11 +409,29 @@ def test_eight_digits_may_be_a_date(kind, memory, tmp_path):
     typed, model = fit(days, np.tile(Y, 10)), Regressor(memory=memory).fit(stored(digits), "y")
     assert model.coefficients_ == pytest.approx(typed.coefficients_, abs=1e-4)
     np.testing.assert_allclose(typed.predict(stored(digits)), typed.predict({"x": days}))
-    amounts = Regressor(memory=memory).fit(stored([*digits[:-3], 0, 20240132, 20240133]), "y")
-    assert list(amounts.summary_["categories" if kind == "string" else "numbers"]) == ["x"]
-    with_marker = stored([*digits[:-2], 20240101, 99999999])
-    with pytest.raises(TalwegError, match=r"row 600 .*'99999999(\.0)?' is not a date .* --null"):
-        Regressor(memory=memory).fit(with_marker, "y")
+    for never in (0, 99991231):
+        marked = Regressor(memory=memory).fit(stored([never, *digits[1:]]), "y")
+        assert marked.coefficients_ == pytest.approx(typed.coefficients_, abs=1e-4)
+        assert marked.predict({"x": [never]}) == pytest.approx(marked.predict({"x": days})[0])
+    for codes in ([*digits[:-1], 20240132], [20010101, 20010102, 20020304] * 200):
+        model = Regressor(memory=memory).fit(stored(codes), "y")
+        assert list(model.summary_["categories" if kind == "string" else "numbers"]) == ["x"]
+
+
+def test_eight_digits_in_a_bare_array_are_a_number():
+    digits = np.array([[float(f"{day:%Y%m%d}")] for day in DAYS * 10])
+    assert Regressor().fit(digits, np.tile(Y, 10)).coef_.shape == (1,)
+
+
+@pytest.mark.parametrize(
+    "form", ["%d/%m/%Y", "%a, %b %d, %Y %I:%M:%S %p", "%d%b%y %H:%M-01:30", "%Y%m%d"]
+)
+def test_a_lone_date_scores_as_it_does_among_many(form):
+    times = pd.date_range("2024-01-01", periods=200, freq="1613min")
+    cells = list(times.strftime(form))
+    model = fit(cells, np.arange(200.0) % 17)
+    alone = [model.predict({"x": [cell]})[0] for cell in cells[:30]]
+    np.testing.assert_allclose(alone, model.predict({"x": cells})[:30])
 
 
 def test_a_few_numbers_with_one_unit_get_a_note():

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_array, column_or_1d
 
 from talweg.errors import TalwegError, counted
 from talweg.tables.encoding.encoder import Encoder
-from talweg.tables.names import element_names
+from talweg.tables.names import are_elements, element_names
 from talweg.tables.sources.frames import as_frame, cells_of, frame_source
 from talweg.tables.sources.matrices import matrix_source, records_source, sparse_source
 from talweg.tables.sources.parts import Dataset, open_dataset
@@ -22,7 +22,7 @@ _USUAL = np.ndarray, sparse.csr_array, sparse.csr_matrix
 
 def has_names(encoder: Encoder) -> bool:
     """False if it was fitted on an array."""
-    return encoder.names != element_names(len(encoder.names))
+    return not are_elements(encoder.names)
 
 
 def width_of(encoder: Encoder) -> int:

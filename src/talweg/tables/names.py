@@ -4,7 +4,7 @@ import difflib
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
 
 from talweg.errors import TalwegError, listed, quoted
@@ -25,6 +25,11 @@ def element_names(width: int) -> tuple[str, ...]:
     return tuple(f"{ELEMENT_PREFIX}{index}" for index in range(width))
 
 
+def are_elements(names: Collection[str]) -> bool:
+    return tuple(names) == element_names(len(names))
+
+
+@lru_cache(maxsize=1 << 12)
 def loose(name: str) -> str:
     """The same for `Net Profit`, `NetProfit` and `net_profit`, but not for `x1_1` and `x11`."""
     spaced = re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name).casefold())

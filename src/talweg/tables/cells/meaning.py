@@ -15,9 +15,11 @@ from talweg.arrays import Flags, Floats
 from talweg.errors import TalwegError, counted, listed, quoted
 from talweg.tables.arrow_types import family
 from talweg.tables.buffers import copy_numbers, may_hold
+from talweg.tables.cells.patterns import matches
 from talweg.tables.cells.spelled_dates import (
     COMPACT,
     LIKE_A_DATE,
+    NEVER,
     PIECE_OF_A_DATE,
     YEAR_AND_MONTH,
     may_be_compact,
@@ -32,7 +34,8 @@ from talweg.tables.cells.spelled_numbers import (
 )
 from talweg.tables.cells.storage_types import Storage, column_error, families
 from talweg.tables.cells.time_zones import days_on_clocks_of, on_clocks_of
-from talweg.tables.levels import Levels, as_text, flags, is_null_marker, is_plain_text, read_levels
+from talweg.tables.levels import Levels, as_text, is_null_marker, is_plain_text, read_levels
+from talweg.tables.names import are_elements
 from talweg.tables.notes import EXAMPLES, CountingNote
 from talweg.tables.table import Column
 
@@ -109,7 +112,10 @@ def interpret(column: Column, notes: list[str], zone: str | None = None) -> Numb
         return read_levels(column)
     reading = plain_reading(storage, zone)
     numbers = None if storage.declared_text else _plain(column, reading, allow_padding=False)
-    if numbers and not may_be_compact(numbers.values, numbers.high):
+    # A bare array of numbers gets a coefficient for each column, as scikit-learn expects.
+    if numbers and (
+        not may_be_compact(numbers.values, numbers.high) or are_elements(column.table.names)
+    ):
         return numbers
     levels = read_levels(column)
     text = _judged(storage, levels, zone, notes, column)
@@ -176,8 +182,8 @@ def _is_plainly_text(storage: Storage, levels: Levels) -> bool:
     probe = as_text(levels.values[:: len(levels.values) // _PROBED])
     with suppress(AmbiguousSpelling):
         readings = parse_numbers(probe, storage.decimal_marks()), parse_dates(probe, None)[0]
-        has_unit = flags(pc.match_substring_regex(probe, _WITH_UNIT))
-        has_date = flags(pc.match_substring_regex(probe, LIKE_A_DATE))
+        has_unit = matches(probe, _WITH_UNIT)
+        has_date = matches(probe, LIKE_A_DATE)
         is_read = ~np.isnan(readings).all(axis=0)
         return bool(is_read.mean() < 0.05 and (has_unit | has_date).mean() < 0.25)
     return False
@@ -193,7 +199,7 @@ def read_numbers(column: Column, reading: Reading, notes: list[str], advice: str
         cells = read_levels(column).text
         if not len(cells):  # pandas makes floats of an empty column.
             return _checked(column, np.full(column.table.rows, np.nan), reading)
-        if not flags(pc.match_substring_regex(cells, f"^{COMPACT}$")).any() or kind != "date":
+        if kind != "date" or not matches(cells, f"^(?:{COMPACT}|{NEVER})$").any():
             types = listed({str(part.type) for part in column.parts})
             problem = f"expected {kind}s, but its type is {types}"
             raise column.error(f"{problem}; {advice or 'store it alike in all files'}")
@@ -362,7 +368,7 @@ class _Text:
         self._readings: dict[Kind, Floats] = {}
 
     def _matches(self, pattern: str) -> Flags:
-        return flags(pc.match_substring_regex(self.text, pattern))
+        return matches(self.text, pattern)
 
     def _values(self, kind: Kind) -> Floats:
         if kind not in self._readings:
@@ -410,6 +416,11 @@ class _Text:
 
     def looks_like(self, kind: Kind) -> bool:
         share = self.share_of(kind)
+        if kind == "date" and share and self._dates_are_compact():
+            # A few codes may all spell dates by chance, and so may many among other numbers.
+            dates = self.readable(kind)
+            strays = self.has_digit & ~dates & ~self._nevers()
+            return bool(dates.sum() > max(_SOME_VALUES, 3 * self.words.sum()) and not strays.any())
         if share < 0.5:
             return False
         readable = self.readable(kind)
@@ -418,14 +429,15 @@ class _Text:
             return True
         if kind == "date" and (self._matches(f"^{YEAR_AND_MONTH}$") & ~readable).any():
             return False  # Seasons, such as 2012-13.
-        if kind == "date" and self._matches(f"^{COMPACT}$")[readable].all():
-            # Some numbers spell dates by chance, but one or two among many dates stand for "none".
-            numbers = (self.readable("number") & ~readable).sum()
-            if numbers > (2 if values > _MANY_VALUES else 0):
-                return False
         if kind == "date" or self.has_fractions():
             return bool(values >= 3 * min(others, (self.words & ~readable).sum() + 1))
         return bool(values >= max(_MANY_VALUES, 3 * others) and share >= 0.9)
+
+    def _dates_are_compact(self) -> bool:
+        return bool(self._matches(f"^{COMPACT}$")[self.readable("date")].all())
+
+    def _nevers(self) -> Flags:
+        return self._matches(f"^{NEVER}$")
 
     def strays_among_numbers(self) -> list[str]:
         """The other texts, if most cells are numbers that do not look like codes."""
@@ -465,6 +477,8 @@ class _Text:
         """A stray word counts as missing. Stray digits are an error, as they hold a value."""
         kind = self.kind
         stray = ~self.readable(kind)
+        if kind == "date" and stray.any() and self._dates_are_compact():
+            stray &= ~self._nevers()
         if (stray & self.has_digit).any():
             if kind == "date" and (day_first := self._day_first) is not None:
                 swapped = stray & ~np.isnan(parse_dates(self.text, not day_first)[0])

@@ -15,7 +15,7 @@ from talweg.tables.buffers import copy_numbers
 from talweg.tables.levels import NULL_MARKERS, flags
 from talweg.tables.table import Mark
 
-DIGIT = r"[0-9\x{FF10}-\x{FF19}]"  # With the full-width ones. Unicode classes compile slowly.
+DIGIT = "[0-9\uff10-\uff19]"  # With the full-width ones. Unicode classes compile slowly.
 
 _OTHER_MARK = {".": ",", ",": "."}
 _MONTH_AND_YEAR = re.compile(r"(0?\d|1[0-2])\.(19|20)\d\d|(19|20)\d\d\.[01]?\d")
