@@ -9,6 +9,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import log_loss, mean_tweedie_deviance
 
 from talweg import Classifier, Regressor, TalwegError, load
+from talweg.tables.sources.matrices import sparse_source
 
 pytestmark = pytest.mark.filterwarnings("ignore::talweg.TalwegWarning")
 
@@ -146,3 +147,13 @@ def test_auto_searches_where_claims_are_rare(random):
 def test_unusable_validation_rows_are_named(given, random):
     with pytest.raises(TalwegError, match="validation"):
         Regressor(validation=given).fit(random.normal(size=(30, 2)), random.normal(size=30))
+
+
+def test_a_matrix_scores_the_same_in_parts():
+    X = sparse.random_array((60_000, 300), density=0.2, rng=0, format="csr")
+    model = Regressor(l2=0.1).fit(X[:500], np.arange(500.0))
+    parts = list(sparse_source(X).cut(1 << 24))
+    assert len(parts) > 2
+    assert not (sparse.vstack([part.sparse.matrix for part in parts]) != X).nnz
+    found = model.set_params(memory="600MB").predict(X)
+    np.testing.assert_allclose(found, X @ model.coef_ + model.intercept_)

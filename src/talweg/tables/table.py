@@ -64,6 +64,14 @@ class SparseCells:
     prefix: str
     """The matrix's column `j` is the feature named `f"{prefix}{j}"`."""
 
+    def between(self, start: int, stop: int) -> "SparseCells":
+        """A view, since SciPy's slice is a copy that takes longer than scoring its rows."""
+        whole, starts = self.matrix, self.matrix.indptr[start : stop + 1]
+        part, entries = type(whole)((stop - start, whole.shape[1])), slice(starts[0], starts[-1])
+        part.data, part.indices = whole.data[entries], whole.indices[entries]
+        part.indptr = starts - starts[0]
+        return SparseCells(part, self.prefix)
+
 
 class Block(NamedTuple):
     """At most `BLOCK_CELLS` plain numbers, which stay in cache if they have to be converted."""
@@ -150,7 +158,7 @@ class Source:
             notes=() if start else self.notes,
             first_row=self.first_row + start,
             raw_bytes=self.raw_bytes * (stop - start) // self.rows,
-            sparse=self.sparse and replace(self.sparse, matrix=self.sparse.matrix[start:stop]),
+            sparse=self.sparse and self.sparse.between(start, stop),
         )
 
 

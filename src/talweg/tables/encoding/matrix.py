@@ -147,6 +147,6 @@ def sparse_entries(blocks: Sequence[Any], order: Order | None, first_feature: in
     matrix = blocks[0] if len(blocks) == 1 else sparse.hstack(blocks, format="csr")
     rows = np.arange(float(matrix.shape[0]))
     matrix = matrix[in_order(rows, order).astype(np.int64)] if order else matrix.copy()
-    features = matrix.indices.astype(np.uint32)
+    features = matrix.indices.astype(np.int32, copy=False).view(np.uint32)
     features += np.uint32(first_feature)
     return Sparse(matrix.indptr.astype(np.int64), features, matrix.data)
