@@ -17,7 +17,7 @@ from talweg.preparing.request import Request
 from talweg.preparing.targets import Outside
 from talweg.preparing.whole import encode_whole
 from talweg.progress import no_progress
-from talweg.tables.cells.meaning import Numbers, Reading
+from talweg.tables.cells.readings import Numbers, Reading
 from talweg.tables.encoding import level_counts, profile
 from talweg.tables.encoding.packs import joined_numbers, pack_cells
 from talweg.tables.encoding.stored import store_encoder

@@ -10,7 +10,7 @@ import numpy as np
 from talweg.arrays import Floats, Integers
 from talweg.compiling.kernels import kernel, reorders_sums
 from talweg.tables.buffers import read_only
-from talweg.tables.cells.meaning import LARGEST
+from talweg.tables.cells.readings import LARGEST
 from talweg.tables.encoding.layout import Layout
 from talweg.tables.rows import Sparse
 from talweg.threads import Threads

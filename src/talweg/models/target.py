@@ -9,9 +9,10 @@ import pyarrow as pa
 from talweg.arrays import Flags, Floats
 from talweg.errors import listed, quoted
 from talweg.models.losses import Loss
-from talweg.tables.cells.meaning import NUMBER, Numbers, read_numbers
+from talweg.tables.cells.readings import NUMBER, Numbers
 from talweg.tables.cells.spellings import match_levels
 from talweg.tables.cells.storage_types import families
+from talweg.tables.cells.values import read_numbers
 from talweg.tables.encoding.encoder import Encoder
 from talweg.tables.levels import Levels, as_text, is_null_marker, read_levels
 from talweg.tables.notes import add_notes

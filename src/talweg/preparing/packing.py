@@ -27,7 +27,7 @@ from talweg.preparing.targets import (
     read_targets,
     settle_target,
 )
-from talweg.tables.cells.meaning import IDS, Numbers
+from talweg.tables.cells.readings import IDS, Numbers
 from talweg.tables.each_column import each_column
 from talweg.tables.encoding.columns import CategoryColumn
 from talweg.tables.encoding.crosses import count_pairs

@@ -8,7 +8,7 @@ from typing import Self
 from talweg.errors import TalwegError, quoted
 from talweg.models.losses import LOSSES
 from talweg.preparing.targets import TargetRequest
-from talweg.tables.cells.meaning import Reading
+from talweg.tables.cells.readings import Reading
 from talweg.tables.cells.time_zones import check_zone
 from talweg.tables.encoding.columns import IGNORED
 from talweg.tables.encoding.survey import Wish

@@ -22,9 +22,10 @@ from talweg.models.target import (
     within_range,
 )
 from talweg.preparing.classes import MAX_CLASSES, classifying_loss, sorted_labels, weigh_classes
-from talweg.tables.cells.meaning import Numbers, Reading, refuse_words
+from talweg.tables.cells.readings import Numbers, Reading
 from talweg.tables.cells.spellings import match_levels, merge_spellings
 from talweg.tables.cells.storage_types import Storage, column_error
+from talweg.tables.cells.values import refuse_words
 from talweg.tables.encoding.level_counts import LevelCounts, merge_counts
 from talweg.tables.encoding.packs import (
     PackedCodes,

@@ -9,7 +9,8 @@ from talweg.preparing.encoding import Encoding, encoding_of, is_small
 from talweg.preparing.request import Request
 from talweg.preparing.targets import Outside, TargetRequest, read_targets, settle_target
 from talweg.progress import Progress
-from talweg.tables.cells.meaning import Numbers, without_markers
+from talweg.tables.cells.checks import without_markers
+from talweg.tables.cells.readings import Numbers
 from talweg.tables.each_column import each_column
 from talweg.tables.encoding.calendar import PARTS
 from talweg.tables.encoding.columns import CategoryColumn, NumberColumn

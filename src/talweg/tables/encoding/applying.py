@@ -13,8 +13,10 @@ import numpy as np
 from talweg.arrays import Integers
 from talweg.errors import quoted
 from talweg.tables.buffers import number_runs
-from talweg.tables.cells.meaning import LARGEST, read_as_trained, without_markers
+from talweg.tables.cells.checks import without_markers
+from talweg.tables.cells.readings import LARGEST
 from talweg.tables.cells.storage_types import families
+from talweg.tables.cells.values import read_as_trained
 from talweg.tables.each_column import each_column
 from talweg.tables.encoding.calendar import Calendar
 from talweg.tables.encoding.columns import MISSING, CategoryColumn, NumberColumn

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from talweg.arrays import Floats, Integers
-from talweg.tables.cells.meaning import Habits, Kind, Reading
+from talweg.tables.cells.readings import Habits, Kind, Reading
 from talweg.tables.cells.spellings import Matcher, respelled_wholes
 from talweg.tables.hashing import NULL_KEY, text_keys
 

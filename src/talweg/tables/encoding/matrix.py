@@ -11,7 +11,7 @@ from talweg.arrays import Flags, Floats, Integers
 from talweg.compiling.kernels import kernel
 from talweg.errors import TalwegError, quoted
 from talweg.tables.buffers import read_only
-from talweg.tables.cells.meaning import LARGEST
+from talweg.tables.cells.readings import LARGEST
 from talweg.tables.notes import CountingNote
 from talweg.tables.order import Order
 from talweg.tables.rows import NO_SPARSE, Sparse, in_order

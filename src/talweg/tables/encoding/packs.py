@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from talweg.arrays import Floats, Integers
-from talweg.tables.cells.meaning import Numbers
+from talweg.tables.cells.readings import Numbers
 from talweg.tables.hashing import NULL_KEY
 from talweg.tables.levels import Levels
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from talweg.arrays import Floats, Integers
 from talweg.errors import quoted
-from talweg.tables.cells.meaning import IDS, Kind, Reading
+from talweg.tables.cells.readings import IDS, Kind, Reading
 from talweg.tables.cells.spellings import alphabetical, merge_spellings
 from talweg.tables.cells.storage_types import Storage
 from talweg.tables.encoding.columns import (

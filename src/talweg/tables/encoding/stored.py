@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from talweg.arrays import Integers
 from talweg.tables.buffers import values_of
-from talweg.tables.cells.meaning import Habits
+from talweg.tables.cells.readings import Habits
 from talweg.tables.encoding.calendar import PARTS, Calendar
 from talweg.tables.encoding.columns import CategoryColumn, LeftOut, NumberColumn
 from talweg.tables.encoding.crosses import Pairs, Product, Slopes

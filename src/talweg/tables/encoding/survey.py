@@ -12,18 +12,10 @@ import numpy as np
 
 from talweg.arrays import Floats, Integers
 from talweg.errors import TalwegError
-from talweg.tables.cells.meaning import (
-    CATEGORY,
-    IDS,
-    Numbers,
-    Reading,
-    interpret,
-    judge,
-    plain_numbers,
-    plain_reading,
-    read_numbers,
-)
+from talweg.tables.cells.meaning import interpret, judge, plain_numbers, plain_reading
+from talweg.tables.cells.readings import CATEGORY, IDS, Numbers, Reading
 from talweg.tables.cells.storage_types import DOUBLES, Storage, column_error, families
+from talweg.tables.cells.values import read_numbers
 from talweg.tables.encoding.calendar import count_calendar
 from talweg.tables.encoding.level_counts import SAMPLED, LevelCounts, merge_counts
 from talweg.tables.encoding.moments import Distribution, Moments
