@@ -23,6 +23,7 @@ wheel:
 	$(PYTHON) tests/installed/check.py
 
 bench: .venv/bench.done
+	$(BIN)/python benchmarks/everywhere.py
 	$(BIN)/python benchmarks/run.py $(if $(DATA),--data $(DATA))
 
 $(BIN)/pip:
