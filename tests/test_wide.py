@@ -106,6 +106,16 @@ def test_auto_keeps_the_base_unless_another_is_clearly_better(profits, random):
     assert Regressor().fit(profits, "profit").summary_["l2"] == 1 / len(profits)
 
 
+@pytest.mark.parametrize(("rows", "columns", "apart"), [(1000, 150, 0.1), (3000, 500, 0.03)])
+def test_auto_finds_a_signal_that_only_a_weak_penalty_lets_through(rows, columns, apart, random):
+    X, margin = random.normal(size=(2 * rows, columns)), random.normal(size=2 * rows)
+    X[:, 1] = X[:, 0] + apart * margin
+    y = margin + 0.4 * X[:, 2:].sum(axis=1) / columns**0.5 + random.normal(0, 0.5, 2 * rows) > 0
+    auto, base = (Classifier(l2=l2).fit(X[:rows], y[:rows]) for l2 in ("auto", 1 / rows))
+    auto, base = (log_loss(y[rows:], model.predict_proba(X[rows:])) for model in (auto, base))
+    assert auto <= 1.001 * base
+
+
 def test_the_users_own_validation_rows_choose_l2():
     train, later = clicks(3000, seed=1, effect=1), clicks(3000, seed=2, effect=0.1)
     alike = Classifier().fit(train, "y")

@@ -25,6 +25,7 @@ _ALL_SPLITS_UP_TO = 20_000  # Rows. Above that, one held-out quarter is plenty.
 _SEARCHED_CELLS = 2e7
 _ENOUGH_HELD_OUT = 1_500  # Rows. Going by that many costs under 0.1% of the loss.
 _MOST_STEPS = 40
+_UNPROVEN_SHARE = 0.05  # Of the held-out loss: what a rough fit may have left to win.
 
 Judge = Callable[[int], Losses]
 """From the penalty, in steps above the base, to the held-out losses."""
@@ -41,7 +42,8 @@ class _Path:
         first = kept.with_l2(self._l2(step))
         preconditioner = Preconditioner(first, like._descent.preconditioner if like else None)
         self._descent: Descent = Descent(first, preconditioner, first.adopted(point, kept))
-        self._losses = {step: self._fitted()}
+        self._losses: dict[int, Losses] = {}
+        self._losses[step] = self._fitted()
 
     def losses(self, step: int) -> Losses:
         if step not in self._losses:
@@ -57,8 +59,23 @@ class _Path:
         # Dear steps may leave a few rows' share of the objective, which chance decides anyway.
         rough = 0.0 if descent.preconditioner.shape.is_whole else 3 / descent.objective.rows
         rough = min(max(rough, 1e-4), 1.5e-3)
+        losses = self._judged(lambda: descent.gain <= rough * descent.point.value)
+        # A partial Hessian promises little along a flat direction, such as the difference of two
+        # similar columns, however much lies there. So prove that the rest cannot change the choice.
+        least = min(each.mean for each in [losses, *self._losses.values()])
+        harmless = max(losses.mean - least, _UNPROVEN_SHARE * least)
+
+        def is_proven() -> bool:
+            is_whole = descent.preconditioner.shape.is_whole
+            return is_whole or descent.objective.excess_bound(descent.point) <= harmless
+
+        return losses if is_proven() else self._judged(is_proven)
+
+    def _judged(self, is_done: Callable[[], bool]) -> Losses:
+        """After at least one more step."""
+        descent = self._descent
         for _ in range(_MOST_STEPS):
-            if not descent.advance() or descent.gain <= rough * descent.point.value:
+            if not descent.advance() or is_done():
                 break
         weights = descent.point.weights
         if descent.preconditioner.is_exact:  # So short a Newton step needs no pass to check it.
@@ -93,26 +110,35 @@ def l2_factor(
 
 def _best_step(losses: Judge, first: int) -> float | None:
     """None if the best that was found is not clearly better than the base."""
-    best, way = (first, 1) if losses(first).mean < losses(first - 1).mean else (first - 1, -1)
-    if losses(best).witnesses < _FEWEST_WITNESSES:
+    if losses(first).witnesses < _FEWEST_WITNESSES:
         return 0.0
-    while (gain := 1 - losses(best + way).mean / max(losses(best).mean, 1e-300)) > 0:
-        best += way
-        if gain < _WORTH_A_STEP or abs(best - first) >= _FARTHEST:
-            break
+    best, is_bottom = _downhill(losses, first)
+    # Noise makes one valley, and a signal that only a weak penalty lets through makes another.
+    if losses(0).mean < losses(best).mean:
+        best, is_bottom = _downhill(losses, 0)
     if not best:
         return 0.0
-    # The loss falls all the way from the base to the best, so a step on the way may stand in.
+    # Wild losses at the base can hide that it is clearly worse, so a step on the way may stand in.
     back = 1 if best < 0 else -1
-    rivals = [*range(best + back, 0, back)[:2], 0]
+    rivals = [0, *range(best + back, 0, back)[:2]]
     if not any(losses(best).clearly_below(losses(step)) for step in rivals):
         return None
-    if gain > 0:
+    if not is_bottom:
         return best
     below, at, above = (losses(best + side).mean for side in (-1, 0, 1))
     bend = below - 2 * at + above
     vertex = (below - above) / (2 * bend) if 0 < bend < math.inf else 0.0
     return best + round(min(max(vertex, -0.5), 0.5) * _FINEST) / _FINEST
+
+
+def _downhill(losses: Judge, first: int) -> tuple[int, bool]:
+    """The step where the loss has about stopped falling, and whether it rises beyond."""
+    best, way = (first, 1) if losses(first).mean < losses(first - 1).mean else (first - 1, -1)
+    while (gain := 1 - losses(best + way).mean / max(losses(best).mean, 1e-300)) > 0:
+        best += way
+        if gain < _WORTH_A_STEP or abs(best - first) >= _FARTHEST:
+            return best, False
+    return best, True
 
 
 def _first_step(objective: Objective) -> int:
