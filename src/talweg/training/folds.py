@@ -43,10 +43,11 @@ def _features_recur(hashes: Integers, targets: Floats) -> bool:
 
     They must then be spread over the folds, or no held-out level would be known from training.
     """
-    order = np.lexsort((targets, hashes))
-    same = hashes[order][1:] == hashes[order][:-1]
-    other_target = same & (np.diff(targets[order]) != 0)
-    return bool(other_target.sum() > 0.02 * (len(hashes) - same.sum()))
+    return _distinct(hashes ^ targets.view(np.uint64)) > 1.02 * _distinct(hashes)
+
+
+def _distinct(hashes: Integers) -> int:
+    return 1 + int(np.count_nonzero(np.diff(np.sort(hashes))))
 
 
 @kernel
