@@ -43,7 +43,10 @@ def facts_of(
         {"passes": mark.passes, "loss": reported(mark.loss), "held_out": reported(mark.held_out)}
         for mark in journal.curve
     ]
-    settings = ("optimizer", "epochs", "tau", "drift", "batch_size", "batch_growth")
+    names = ("optimizer", "epochs", "tau", "drift", "batch_size", "batch_growth")
+    settings = {name: getattr(plan, name) for name in names} | {"learning_rate": rate}
+    if not plan.epochs:  # The finish did all the work.
+        settings = dict.fromkeys(settings) | {"optimizer": "l-bfgs", "epochs": 0}
     return {
         "model": "fm" if objective.form.rank else "linear",
         "rank": objective.form.rank,
@@ -54,8 +57,7 @@ def facts_of(
         "converged": fitted.converged,
         "gap": None if objective.form.rank else float(fitted.gap),
         "workers": objective.workers,
-        **{name: getattr(plan, name) for name in settings},
-        "learning_rate": rate,
+        **settings,
         "rollbacks": state.rollbacks,
         "consensus_rounds": state.rounds,
         "newton_steps": fitted.newton_steps,
