@@ -37,6 +37,13 @@ def test_only_a_hard_table_changes_over_to_its_whole_hessian(decay, random):
     assert (model.summary_["bytes_exchanged"] > 8 * 500**2) == bool(decay)
 
 
+def test_a_small_table_with_more_columns_than_rows_is_solved_to_many_digits(random):
+    X = scale(random.normal(size=(200, 600)) + 3 * random.normal(size=(200, 1)))
+    y = X[:, 0] + random.normal(size=200)
+    found = Regressor(l2=1 / 200).fit(X, y).coef_
+    np.testing.assert_allclose(found, Ridge(1).fit(X, y).coef_, atol=1e-8)
+
+
 def test_many_small_categories_take_few_steps(random):
     codes = random.zipf(1.5, (1000, 100)) % 5
     frame = pd.DataFrame(codes).map("k{}".format).add_prefix("c")
@@ -64,4 +71,5 @@ def test_a_lasso_on_collinear_columns_meets_the_conditions_of_its_optimum(
 def test_a_small_table_takes_rounds_only_if_asked(options, profits):
     summary = Regressor(**options).fit(profits, "profit").summary_
     assert bool(summary["consensus_rounds"]) == bool(summary["epochs"]) == bool(options)
+    assert (summary["optimizer"] == "l-bfgs") == (summary["learning_rate"] is None) == (not options)
     assert summary["curve"][0]["loss"] == pytest.approx(profits.profit.var(ddof=0))

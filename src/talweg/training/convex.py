@@ -107,8 +107,9 @@ def _precision(
     elif spare < 300:
         patience = max(spare, 10 * is_whole)
     is_small = small and spare >= 30
-    if not is_whole and objective.form.features > objective.rows:
-        change = 1e-5 if is_small else 1e-4  # Further digits would only tell of the penalty.
+    sparse_features = objective.form.features - objective.features.level_bounds[-1]
+    if is_small and not is_whole and sparse_features > objective.rows:
+        change = 1e-5  # Further digits are slow to come, and would only tell of the penalty.
     elif is_small and spare >= 300:
         change = 1e-11 if is_whole and not preconditioner.is_exact else 1e-9
     elif is_small:
