@@ -105,15 +105,22 @@ def _order_note(name: str, day_first: bool) -> str:
     return f"column {quoted(name)} was read with the {FIRST[day_first]} first, as its dates show"
 
 
+def _holds_coded_numbers(kind: pa.DataType) -> bool:
+    return pa.types.is_dictionary(kind) and family(kind.value_type) == "number"
+
+
 def read_plain(column: Column, reading: Reading, allow_padding: bool) -> Numbers | None:
     """The quick way: typed values, or text that Arrow can cast. None if any cell needs more."""
     kind, habits = reading.kind, reading.habits
-    if not families(column) <= ({kind, "text"} if kind == "number" else {kind}):
+    # As text, a categorical of durations would lose its unit.
+    are_coded = kind == "number" and all(_holds_coded_numbers(x.type) for x in column.parts)
+    if not (are_coded or families(column) <= ({kind, "text"} if kind == "number" else {kind})):
         return None
     values, start, mark = np.empty(column.table.rows), 0, None
     for chunk in column.chunks():
         out = values[start : start + len(chunk)]
         start += len(chunk)
+        chunk = chunk.dictionary_decode() if are_coded else chunk
         if family(chunk.type) in (kind, "null"):
             copy_numbers(on_clocks_of(habits.time_zone, chunk), out)
             continue
