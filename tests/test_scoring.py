@@ -1,6 +1,8 @@
 """Each way of reading a table to be scored: as objects, in blocks, and column by column."""
 
+import pickle
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,8 @@ import pytest
 from scipy import sparse
 
 from talweg import Classifier, Regressor, TalwegError, load
+from talweg.tables.cells.spellings import Matcher
+from talweg.tables.levels import TEXT
 
 MODELS = Path(__file__).parent / "models"
 SIZES = [1, 5, 100, 1_000, 60_000]
@@ -52,6 +56,12 @@ def model(trained):
     return Regressor(categorical=["code"]).fit(*trained)
 
 
+def with_notes(predict, table):
+    with warnings.catch_warnings(record=True) as notes:
+        warnings.simplefilter("always")
+        return predict(table), [str(note.message) for note in notes]
+
+
 def by_hand(model, frame, means):
     effects, total = model.coefficients_, np.full(len(frame), model.intercept_)
     for name, cells in frame.items():
@@ -71,11 +81,8 @@ def test_every_container_gives_the_coefficients_sum_and_the_same_notes(rows, mod
     frame.loc[rows - 1, ["far", "city"]] = np.nan, "Quito"
     expected = by_hand(model, frame, {"far": trained[0].far.mean()})
     for name, convert in list(CONTAINERS.items())[: 5 if rows > 1_000 else None]:
-        with warnings.catch_warnings(record=True) as notes:
-            warnings.simplefilter("always")
-            found = model.predict(convert(frame))
+        found, (far, city) = with_notes(model.predict, convert(frame))
         np.testing.assert_allclose(found, expected, atol=1e-8, err_msg=name)
-        far, city = (str(note.message) for note in notes)
         assert "'far'" in far and "1 missing cell" in far
         assert "1 cell with a level unseen" in city and "Quito" in city
 
@@ -133,3 +140,90 @@ def test_any_layout_and_type_of_matrix(random):
     views = X, np.asfortranarray(X), X.repeat(2, axis=1)[:, ::2], X[::-1].copy()[::-1]
     for same in (*views, *map(X.astype, ("f4", "u1", ">f8")), sparse.csr_array(X)):
         np.testing.assert_allclose(model.predict(same), X @ model.coef_ + model.intercept_)
+
+
+def test_inexact_levels_score_as_they_do_from_a_file(trained, tmp_path):
+    model = Regressor(categorical=["code"], null=["none"]).fit(*trained)
+    cities = ["Quito", None, "OSLO", " Bern", "Quito", "Zürich", "NA", "Lima"]
+    frame = draw(8, 3).assign(city=cities, plan=["gold", "none"] * 4, code=[9, 1, 7, 9] * 2)
+    for rows in (frame, frame[:1], frame[1:2]):
+        rows.to_parquet(path := tmp_path / "rows.parquet")
+        expected, notes = with_notes(model.predict, path)
+        for table in (rows, rows.to_dict("records"), pl.from_pandas(rows)):
+            found, own_notes = with_notes(model.predict, table)
+            np.testing.assert_allclose(found, expected)
+            assert own_notes == notes
+
+
+def test_a_text_is_matched_alike_alone_and_among_many(random):
+    pieces = [
+        *"01+-. aAéİΣßﬁ\uff17\u0301\u00a0",
+        "true",
+        "False",
+        "NA",
+        "no",
+        "Paris",
+        "ΟΔΟΣ",
+        "7.0",
+    ]
+    drawn = ("".join(random.choice(pieces, random.integers(1, 4))) for _ in range(400))
+    texts = list(dict.fromkeys(drawn))
+    found = pa.array([None, *texts, *map(str.upper, texts), *map(str.lower, texts)], TEXT)
+    matcher = Matcher(pa.array([*texts[::3], None], TEXT))
+    alone = [matcher.positions(found[at : at + 1])[0] for at in range(len(found))]
+    assert alone == matcher.positions(found).tolist()
+
+
+def test_one_row_of_arrow_backed_columns_is_not_cast(random):
+    frame = pd.DataFrame({"x": random.normal(size=40), "key": 2**60 + np.arange(40) % 2})
+    frame["city"] = random.choice(["Oslo", "Bern"], 40)
+    for table in (frame, frame[["x", "key"]]):
+        model = Regressor(categorical=["key"]).fit(table, np.arange(40.0) % 2)
+        row = table[1:2].convert_dtypes(dtype_backend="pyarrow")
+        np.testing.assert_allclose(model.predict(row), model.predict(table)[1])
+
+
+def test_a_categorical_of_durations_is_read_in_seconds():
+    frame = pd.DataFrame({"wait": np.arange(30).astype("m8[s]").astype("m8[ns]")})
+    model = Regressor().fit(frame, np.arange(30.0))
+    np.testing.assert_allclose(model.predict(frame.astype("category")), model.predict(frame))
+
+
+def test_every_kind_of_dict_of_columns(model):
+    frame = draw(20, 4).set_axis(range(50, 70))
+    by_label = frame.to_dict() | {"gappy": frame.gappy[::-1].to_dict()}
+    typed = dict(frame) | {"far": frame.far.to_numpy(), "city": list(frame.city)}
+    arrow = {name: pa.array(cells) for name, cells in frame.items()}
+    for columns in (by_label, typed, arrow, frame.to_dict("list")):
+        np.testing.assert_allclose(model.predict(columns), model.predict(frame))
+
+
+@pytest.mark.filterwarnings("ignore:left out")
+@pytest.mark.parametrize("rows", [3, 300_000])
+def test_rows_without_a_target_are_left_out_of_the_blocks(rows, random):
+    X = random.normal(size=(300_000, 4))
+    y = np.where(np.arange(len(X)) % 3 == 1, np.nan, X[:, 0] + random.normal(size=len(X)))
+    model, kept = Regressor(l2=0).fit(X[:600], y[:600]), ~np.isnan(y[:rows])
+    X, y = X[:rows], y[:rows]
+    assert model.score(X, y) == pytest.approx(model.score(X[kept], y[kept]))
+    X[1:3, 0] = np.inf
+    with pytest.raises(TalwegError, match="row 3 of"):
+        model.score(X, y)
+
+
+def test_a_lone_surrogate_is_refused_by_its_column(model):
+    rows = draw(9, 5).astype(object).to_dict("records")
+    rows[0]["city"] = "Z\udcfcrich"
+    for use in (model.predict, lambda table: Regressor().fit(table, "far")):
+        with pytest.raises(TalwegError, match=r"column 'city': 'Z\\udcfcrich' is not valid"):
+            use(rows)
+
+
+def test_threads_share_a_model_and_a_pickle_holds_no_plan(model):
+    frames = [draw(rows, rows).iloc[:, ::step] for rows in (1, 20, 300) for step in (1, -1)] * 9
+    expected = list(map(model.predict, frames))
+    pickled = pickle.dumps(model)
+    assert b"Applier" not in pickled
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(pickle.loads(pickled).predict, frames))
+    np.testing.assert_array_equal(np.concatenate(found), np.concatenate(expected))

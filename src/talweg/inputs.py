@@ -13,8 +13,9 @@ from talweg.errors import TalwegError, counted
 from talweg.tables.encoding.encoder import Encoder
 from talweg.tables.names import are_elements, element_names
 from talweg.tables.sources.frames import as_frame, cells_of, frame_source
-from talweg.tables.sources.matrices import matrix_source, records_source, sparse_source
+from talweg.tables.sources.matrices import matrix_source, sparse_source
 from talweg.tables.sources.parts import Dataset, open_dataset
+from talweg.tables.sources.records import records_source
 from talweg.tables.table import Column, Source, Table
 
 _USUAL = np.ndarray, sparse.csr_array, sparse.csr_matrix

@@ -1,7 +1,7 @@
 """A fitted model: its encoder, its weights, and what it says about a table."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -33,6 +33,10 @@ class Model:
     shape: Shape
     options: Mapping[str, Any]
     summary: Mapping[str, Any]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what scoring has cached, which is several times as large."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @cached_property
     def form(self) -> Form:

@@ -9,6 +9,7 @@ from talweg.preparing.encoding import Encoding, encoding_of, is_small
 from talweg.preparing.request import Request
 from talweg.preparing.targets import Outside, TargetRequest, read_targets, settle_target
 from talweg.progress import Progress
+from talweg.tables.bulk import Block
 from talweg.tables.cells.checks import without_markers
 from talweg.tables.cells.readings import Numbers
 from talweg.tables.each_column import each_column
@@ -23,7 +24,7 @@ from talweg.tables.encoding.survey import Survey, survey_block, survey_column, v
 from talweg.tables.levels import Levels
 from talweg.tables.order import shuffle
 from talweg.tables.rows import Rows, Shard, Slots, in_order, needs_doubles
-from talweg.tables.table import Block, Column, Table
+from talweg.tables.table import Column, Table
 from talweg.threads import Threads
 
 

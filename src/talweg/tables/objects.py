@@ -1,14 +1,11 @@
 """A few rows of Python objects, read in one go, since a visit to each column would take longer."""
 
 import numpy as np
-import pyarrow as pa
 
-from talweg.arrays import Flags, Floats, Integers
-from talweg.tables.hashing import text_keys
-from talweg.tables.levels import TEXT
+from talweg.arrays import Flags, Floats
 
 _NUMBERS = {float, int, bool, type(None), np.float64, np.float32, np.int64, np.int32}
-_NO_LEVEL = "\0 has to be read with its column"
+NO_LEVEL = "\0 has to be read with its column"
 
 
 def as_numbers(cells: np.ndarray) -> tuple[Floats, Flags | slice]:
@@ -22,10 +19,9 @@ def as_numbers(cells: np.ndarray) -> tuple[Floats, Flags | slice]:
         return np.empty((len(cells), 0)), slice(0)
 
 
-def as_keys(cells: np.ndarray) -> Integers:
-    """The key of each cell's text. One whose spelling is not plain gets a key that no level has."""
-    texts = [cell if type(cell) is str else _spelled(cell) for cell in cells.ravel().tolist()]
-    return text_keys(pa.array(texts, TEXT)).reshape(cells.shape)
+def as_texts(cells: np.ndarray) -> list[str | None]:
+    """Row after row. A cell whose spelling is not plain gets `NO_LEVEL`, which no level is."""
+    return [cell if type(cell) is str else _spelled(cell) for cell in cells.ravel().tolist()]
 
 
 def _spelled(cell: object) -> str | None:
@@ -33,4 +29,4 @@ def _spelled(cell: object) -> str | None:
         return None
     if type(cell) is float and cell.is_integer() and abs(cell) < 2**53:
         return str(int(cell))
-    return str(cell).lower() if isinstance(cell, int | np.integer | np.bool_) else _NO_LEVEL
+    return str(cell).lower() if isinstance(cell, int | np.integer | np.bool_) else NO_LEVEL

@@ -4,21 +4,19 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
-from talweg.arrays import Flags, Integers
+from talweg.arrays import Flags
 from talweg.errors import TalwegError, counted, listed, quoted
+from talweg.tables.bulk import Bulk, KeptRows
 from talweg.tables.chunks import joined, sliced
 from talweg.tables.names import Names, united
 
 MAX_COLUMNS = 100_000
 MAX_ROWS = 2**31 - 1
-BLOCK_CELLS = 1 << 19
-SHORT_ROWS = 50_000
-"""With more, copying columns into a block costs more than a visit to each."""
 _WORKING_COLUMNS = 4  # For the columns in hand and the order of the rows.
 _ENTRY_BYTES = 20  # A sparse entry takes 12, and is copied when sources are joined.
 
@@ -71,31 +69,6 @@ class SparseCells:
         part.data, part.indices = whole.data[entries], whole.indices[entries]
         part.indptr = starts - starts[0]
         return SparseCells(part, self.prefix)
-
-
-class Block(NamedTuple):
-    """At most `BLOCK_CELLS` plain numbers, which stay in cache if they have to be converted."""
-
-    positions: Integers
-    first_row: int
-    read: Callable[[], np.ndarray]
-    """A column for each position, with NaN for a missing cell."""
-
-
-class Bulk(Protocol):
-    """Reads many of a source's columns at once. Their positions ascend."""
-
-    def blocks(self, positions: Integers, whole: bool = False) -> Iterable[Block]:
-        """Those of these columns that are quickest read in blocks. A `whole` one has all rows."""
-
-    def objects(self, positions: Integers) -> np.ndarray | None:
-        """A column of Python objects for each position, unless blocks are always the quicker."""
-
-
-def as_index(positions: Integers) -> slice | Integers:
-    """A slice if the ascending `positions` have no gap, as that gives a view and not a copy."""
-    first, last = int(positions[0]), int(positions[-1])
-    return slice(first, last + 1) if last - first < len(positions) else positions
 
 
 def footprint(rows: int, columns: int, raw_bytes: int) -> int:
@@ -250,10 +223,11 @@ class Table:
 
     @property
     def bulk(self) -> Bulk | None:
-        """That of its source, if it has just that source's rows and columns."""
+        """That of its source, if it has only one, and just that source's columns."""
         source, *others = self.sources
-        is_same = not others and self.kept is None and source.name_set is self.names
-        return source.bulk if is_same and self.rows else None
+        if others or source.name_set is not self.names or not (self.rows and source.bulk):
+            return None
+        return source.bulk if self.kept is None else KeptRows(source.bulk, self.kept)
 
     @property
     def sparse_prefix(self) -> str:
@@ -278,7 +252,13 @@ class Table:
     def _cells(self, source: Source, name: str) -> Cells:
         if source.omits_nulls and name in self.names and source.name_set.find(name) is None:
             return Cells(pa.null(), lambda: [pa.nulls(source.rows)])
-        return source.read(source.name_set.require(name, source.label))
+        try:
+            return source.read(source.name_set.require(name, source.label))
+        except UnicodeEncodeError as error:
+            raise TalwegError(
+                f"column {quoted(name)}: {quoted(error.object)} is not valid Unicode, as it has "
+                "a lone surrogate; decode the data with its right encoding"
+            ) from None
 
     def place(self, row: int) -> str:
         """Where a row is, for a person: counted from 1 in its file, below the header."""

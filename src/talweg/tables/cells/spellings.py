@@ -1,6 +1,9 @@
 """Which spellings are the same level."""
 
+import re
+import unicodedata
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -9,10 +12,13 @@ import pyarrow.compute as pc
 from talweg.arrays import Flags, Integers
 from talweg.tables.buffers import values_of
 from talweg.tables.hashing import KeyIndex, text_keys
-from talweg.tables.levels import Levels, is_null_marker
+from talweg.tables.levels import NULL_MARKERS, TEXT, Levels, is_null_marker
 
 # Letter case tells `a` from `A` and `xK3` from `xk3`, but not `Paris` from `PARIS`.
 _CASE_MATTERS = r"^.{1,2}$|\d|\p{Ll}\p{Lu}"
+# Padded or decimal numbers, booleans, and the final sigma, which only Python's `lower` writes.
+_NEEDS_REWRITING = re.compile(r"^(?:\+|-?0|-?\d+\.)[\d.]*$|^(?:true|false)$|\u03c2")
+_FEW_TEXTS = 64
 
 Rewrite = Callable[[pa.Array], pa.Array]
 
@@ -65,27 +71,46 @@ class Matcher:
     def __init__(self, known: pa.Array) -> None:
         self.exact = KeyIndex(text_keys(known))
         self._known = known
-        self._looser: dict[Rewrite, tuple[pa.Array, KeyIndex, Integers]] = {}
 
     def positions(self, found: pa.Array) -> Integers:
         """An exact match, else that of a looser reading if it fits only one text, else -1."""
         positions = self.exact.find(text_keys(found))
-        lost = np.flatnonzero(positions < 0)
-        found, known = found.take(lost), self._known
-        for rewrite in (_spelling, _fold_case, _value):
-            if not len(lost):
-                break
-            if rewrite not in self._looser:
-                index, rewritten = KeyIndex(), rewrite(known)
-                index.add(text_keys(rewritten), count=True)
-                only = np.append(np.where(index.counts == 1, index.firsts, -1), -1)
-                self._looser[rewrite] = rewritten, index, only
-            known, index, only = self._looser[rewrite]
+        lost = (positions < 0).nonzero()[0]
+        if not len(lost):
+            return positions
+        found = found if len(lost) == len(found) else found.take(lost)
+        if len(lost) <= _FEW_TEXTS and self._are_new(found.to_pylist()):
+            return positions
+        for rewrite, index, only in self._looser:
             found = rewrite(found)
             positions[lost] = only[index.find(text_keys(found))]
             still = positions[lost] < 0
             lost, found = lost[still], found.filter(still)
+            if not len(lost):
+                break
         return positions
+
+    @cached_property
+    def _looser(self) -> list[tuple[Rewrite, KeyIndex, Integers]]:
+        """Each reading, the keys of the known texts under it, and the only text with each key."""
+        readings, known = list[tuple[Rewrite, KeyIndex, Integers]](), self._known
+        for rewrite in (_spelling, _fold_case, _value):
+            index, known = KeyIndex(), rewrite(known)
+            index.add(text_keys(known), count=True)
+            only = np.append(np.where(index.counts == 1, index.firsts, -1), -1)
+            readings.append((rewrite, index, only))
+        return readings
+
+    def _are_new(self, texts: list[str | None]) -> bool:
+        """True only if no looser reading can match. That spares some thirty calls to Arrow."""
+        forms: list[str | None] = []
+        for text in texts:
+            plain = unicodedata.normalize("NFKD", text or "").strip()
+            if _NEEDS_REWRITING.search(lower := plain.lower()):
+                return False
+            forms += [None] if lower in NULL_MARKERS else [plain, lower]
+        _, loosest, _ = self._looser[-1]
+        return max(loosest.find(text_keys(pa.array(forms, TEXT))).tolist()) < 0
 
 
 def match_levels(found: pa.Array, known: pa.Array) -> Integers:

@@ -9,10 +9,12 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from talweg.arrays import Integers
 from talweg.errors import quoted
 from talweg.tables.buffers import number_runs
+from talweg.tables.bulk import Block, Bulk
 from talweg.tables.cells.checks import without_markers
 from talweg.tables.cells.readings import LARGEST
 from talweg.tables.cells.storage_types import families
@@ -25,13 +27,13 @@ from talweg.tables.encoding.encoder import Encoder, Findings
 from talweg.tables.encoding.layout import Layout, RowSink, Sink
 from talweg.tables.encoding.matrix import Matrix, check_entries, read_matrix, stacked
 from talweg.tables.encoding.splines import Spline
-from talweg.tables.hashing import JointIndex
-from talweg.tables.levels import read_levels
+from talweg.tables.hashing import JointIndex, text_keys
+from talweg.tables.levels import TEXT, read_levels
 from talweg.tables.names import Names
 from talweg.tables.notes import EXAMPLES, CountingNote, add_notes
-from talweg.tables.objects import as_keys, as_numbers
+from talweg.tables.objects import NO_LEVEL, as_numbers, as_texts
 from talweg.tables.rows import Rows
-from talweg.tables.table import Block, Bulk, Column, Table
+from talweg.tables.table import Column, Table
 from talweg.threads import Threads
 
 # Up to these rows, Python objects are the quickest way to read numbers, and to read levels.
@@ -151,14 +153,40 @@ class _Reading:
             self._is_left[places.used_at[numbers[plain]]] = False
             self._put_numbers(0, slot_at[numbers[plain]], 0, values)
         if len(categories):
-            keys = as_keys(cells[:, wanted.searchsorted(categories)] if with_numbers else cells)
-            levels = self._applier.levels.find(keys, slot_at[categories])
-            if levels.min() < 0:
-                exact = levels.min(axis=0) >= 0
-                categories, levels = categories[exact], levels[:, exact]
-            self._is_left[places.used_at[categories]] = False
-            self._sink.put_levels(slot_at[categories], levels)
+            own = cells[:, wanted.searchsorted(categories)] if with_numbers else cells
+            self._levels(as_texts(own), categories, places)
         return with_numbers
+
+    def _levels(self, texts: list[str | None], positions: Integers, places: _Places) -> None:
+        """`texts` has the cells of the categories at these positions, row after row."""
+        try:
+            keys = text_keys(pa.array(texts, TEXT)).reshape(-1, len(positions))
+        except UnicodeEncodeError:
+            return  # Its column will be named when it is read by itself.
+        terms, used = places.slot_at[positions], places.used_at[positions]
+        levels = self._applier.levels.find(keys, terms)
+        if levels.min() < 0:
+            is_done = levels.min(axis=0) >= 0
+            for at in (~is_done).nonzero()[0].tolist():
+                is_done[at] = self._inexact(terms[at], texts[at :: len(terms)], levels[:, at])
+            terms, used, levels = terms[is_done], used[is_done], levels[:, is_done]
+        self._is_left[used] = False
+        self._sink.put_levels(terms, levels)
+
+    def _inexact(self, term: int, texts: list[str | None], levels: Integers) -> bool:
+        """Fills in the negative `levels`, unless their cells have to be read with their column."""
+        known, rows = self._encoder.coded[term], (levels < 0).nonzero()[0]
+        assert isinstance(known, CategoryColumn)
+        lost = [texts[row] for row in rows.tolist()]
+        counts = Counter(lost)
+        if NO_LEVEL in counts or any(x.strip() in self._table.nulls for x in counts if x):
+            return False
+        distinct = sorted(counts, key=lambda text: text is None)
+        found = known.levels_of(array := pa.array(distinct, TEXT))
+        level_of = dict(zip(distinct, found.tolist(), strict=True))
+        levels[rows] = [level_of[text] for text in lost]
+        self._note_new(known, array, found, np.array([counts[text] for text in distinct]))
+        return True
 
     def _blocks(self, blocks: list[Block], places: _Places) -> None:
         count = min(self._threads.count, len(blocks))
@@ -180,7 +208,7 @@ class _Reading:
         def put(column: Column, notes: list[str]) -> None:
             trained, lane = known[column.name]
             if isinstance(trained, CategoryColumn):
-                self._category(trained, column, lane, notes)
+                self._category(trained, column, lane)
             else:
                 self._number(trained, column, lane, notes)
             if notes:
@@ -228,7 +256,7 @@ class _Reading:
                     found.notes.append(CountingNote(before, count, "missing cell"))
         return found
 
-    def _category(self, known: CategoryColumn, column: Column, lane: int, notes: list[str]) -> None:
+    def _category(self, known: CategoryColumn, column: Column, lane: int) -> None:
         cells = read_levels(column)
         found = cells.text_and_null
         levels = known.levels_of(found)
@@ -236,19 +264,24 @@ class _Reading:
         self._sink.put_codes(lane, self._applier.slots[known], cells.codes, level_of)
         if known.name in self._applier.inputs:
             self._inputs[known.name] = level_of.astype(np.int32)[cells.codes]
-        if levels.max(initial=0) < len(known.levels):
-            return
-        outcomes = {
-            " with a level unseen in training, scored as the average level: ": levels == known.size,
-            " with a level that was rare or unseen in training, scored as its bucket: ": (
-                (levels >= len(known.levels)) & (levels < known.size)
-            ),
-        }
-        subject = f"column {quoted(known.name)} has "
-        for outcome, new in outcomes.items():
-            if count := int(cells.counts[: len(new)][new].sum()):
-                examples = found.filter(new)[:EXAMPLES].fill_null(MISSING).to_pylist()
-                notes.append(CountingNote(subject, count, "cell", outcome, examples))
+        self._note_new(known, found, levels, cells.counts)
+
+    def _note_new(
+        self, known: CategoryColumn, texts: pa.Array, levels: Integers, counts: Integers
+    ) -> None:
+        """Of distinct texts, given the level and the number of cells of each."""
+        unseen = levels == known.size
+        outcomes = [(" with a level unseen in training, scored as the average level: ", unseen)]
+        if known.buckets:
+            outcome = " with a level that was rare or unseen in training, scored as its bucket: "
+            outcomes.append((outcome, (levels >= len(known.levels)) & ~unseen))
+        for outcome, is_new in outcomes:
+            if len(new := is_new.nonzero()[0]):
+                subject, count = f"column {quoted(known.name)} has ", int(counts[new].sum())
+                firsts = (texts[at].as_py() for at in new[:EXAMPLES].tolist())
+                examples = [MISSING if text is None else text for text in firsts]
+                note = CountingNote(subject, count, "cell", outcome, examples)
+                self._notes.setdefault(known.name, []).append(note)
                 self._unseen.append((known.name, count))
 
     def _derive(self, term: Spline | Product | Calendar | Pairs) -> None:

@@ -14,9 +14,10 @@ import pyarrow as pa
 
 from talweg.arrays import Integers
 from talweg.tables.arrow_types import family
+from talweg.tables.bulk import BLOCK_CELLS, SHORT_ROWS, Block, as_index
 from talweg.tables.cells.spelled_numbers import mark_of_mixed
 from talweg.tables.names import Names
-from talweg.tables.table import BLOCK_CELLS, SHORT_ROWS, Block, Cells, Source, as_index
+from talweg.tables.table import Cells, Source
 
 
 class Frame(ABC):
@@ -79,11 +80,14 @@ class _Pandas(Frame):
     @cached_property
     def _numbered(self) -> Any:
         """Finding a column by its label takes several times as long."""
-        return self.native.set_axis(range(len(self.names)), axis=1)
+        view = self.native.copy(deep=False)  # Before pandas 3, `set_axis` copies the cells.
+        view.columns = range(len(self.names))
+        return view
 
     def objects(self, positions: Integers) -> np.ndarray:
         picked = self._picked(positions)
-        if len(picked) == 1:  # Where there is text, this is three times as fast.
+        # For one row of text this is twice as fast. Without text, pandas would cast the cells.
+        if len(picked) == 1 and "StringDtype" in (type(x).__name__ for x in picked.dtypes.tolist()):
             return picked.iloc[0].to_numpy(object)[None]
         return picked.to_numpy(object)
 

@@ -1,18 +1,17 @@
-"""NumPy arrays, lists of dicts and SciPy matrices as sources."""
+"""NumPy arrays and SciPy matrices as sources."""
 
-from collections.abc import Iterator, Mapping, Sequence, Sized
+from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from talweg.arrays import Integers
-from talweg.errors import TalwegError, listed
+from talweg.tables.bulk import BLOCK_CELLS, SHORT_ROWS, Block, as_index
 from talweg.tables.names import ELEMENT_PREFIX, Names
-from talweg.tables.sources.frames import cells_of, object_matrix
+from talweg.tables.sources.frames import cells_of
 from talweg.tables.sources.transposing import Transposer
-from talweg.tables.table import BLOCK_CELLS, SHORT_ROWS, Block, Cells, Source, SparseCells, as_index
+from talweg.tables.table import Cells, Source, SparseCells
 
 
 def matrix_source(matrix: np.ndarray, names: Sequence[str], label: str = "the array") -> Source:
@@ -48,22 +47,6 @@ class _Matrix:
             for start in range(0, len(matrix), height):
                 cells = slice(start, start + height), index
                 yield Block(some, start, partial(matrix.__getitem__, cells))
-
-
-def records_source(data: Any) -> Source | None:
-    """A dict of one row's cells or of columns, or a list of rows. None for anything else."""
-    if isinstance(data, list | tuple) and data and isinstance(data[0], Mapping):
-        keys = list(dict.fromkeys(chain.from_iterable(data)))
-        matrix = object_matrix([list(map(row.get, keys)) for row in data], len(keys))
-    elif not isinstance(data, Mapping):
-        return None
-    elif all(isinstance(x, Sized) and not isinstance(x, str) for x in data.values()):
-        if len(lengths := set(map(len, data.values()))) > 1:
-            raise TalwegError(f"the table's columns differ in length: {listed(sorted(lengths))}")
-        keys, matrix = list(data), object_matrix(data.values(), max(lengths, default=0)).T
-    else:
-        keys, matrix = list(data), object_matrix([data.values()], len(data))
-    return matrix_source(matrix, tuple(map(str, keys)), "the table")
 
 
 def sparse_source(matrix: Any) -> Source:
