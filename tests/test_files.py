@@ -532,3 +532,22 @@ def test_the_quick_look_at_few_levels_changes_no_verdict(form, write, monkeypatc
         quick = verdict()
         monkeypatch.setattr("talweg.tables.cells.meaning._SHORT_TEXT", 0)
         assert quick == verdict()
+
+
+@pytest.mark.parametrize("late", ["7.5", '"7,5"', "1.234.567", "x"])
+@pytest.mark.parametrize("last", ["1.5,2,3", "Total,9,177", "1e9,99999,177", ",,", "y,z,x"])
+def test_the_usual_layout_changes_no_result(late, last, write, monkeypatch):
+    rows = [f"{late if n == 50 else n % 5 + 0.125},{n % 3},{n % 7}\n" for n in range(60)]
+    path = write("".join(["y,z,x\n", *rows, last]))
+
+    def result():
+        try:
+            model = Regressor(l2=1).fit(path, "x")
+        except TalwegError as error:
+            return str(error)
+        return model.coefficients_, model.summary_["rows"], model.summary_["notes"]
+
+    with warnings.catch_warnings(action="ignore"):
+        quick = result()
+        monkeypatch.setattr("talweg.tables.sources.text_layout._usual_layout", lambda *_: None)
+        assert quick == result()

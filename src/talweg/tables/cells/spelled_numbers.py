@@ -20,6 +20,7 @@ DIGIT = "[0-9\uff10-\uff19]"  # With the full-width ones. Unicode classes compil
 _OTHER_MARK = {".": ",", ",": "."}
 _MONTH_AND_YEAR = re.compile(r"(0?\d|1[0-2])\.(19|20)\d\d|(19|20)\d\d\.[01]?\d")
 _VERSION = re.compile(r"\d\d?\.([0-5]?\d)?")  # Or a day and a month, or a time of day.
+_GROUPING_POINT = re.compile(r"\.\d{3}[. '\N{RIGHT SINGLE QUOTATION MARK}]\d")
 _ONES = str.maketrans("23456789", "1" * 8)
 _MARKERS = [case(word) for word in NULL_MARKERS for case in (str.lower, str.upper)]
 _PROBED = 16
@@ -53,6 +54,11 @@ def _marks_fitting(cell: str) -> str | None:
     if "." not in cell and "," not in cell:
         return None
     return "".join(mark for mark in ".," if re.match(_pattern(mark), cell))
+
+
+def may_group_by_points(text: str) -> bool:
+    """As in `1.234.567`, which shows a decimal comma without having one."""
+    return bool(_GROUPING_POINT.search(text))
 
 
 def decimal_marks_of(columns: Sequence[Sequence[str]], separator: str) -> list[Mark]:

@@ -1,7 +1,7 @@
 """CSV and other delimited text as sources. Cells stay text: `meaning` says what they are."""
 
 from collections.abc import Collection, Iterator
-from functools import partial
+from functools import lru_cache, partial
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -25,7 +25,7 @@ from talweg.tables.sources.text_layout import (
     rows_above_total,
     telling_heading,
 )
-from talweg.tables.table import Cells, Origin, Source
+from talweg.tables.table import Cells, Mark, Origin, Source
 
 _SAMPLED_CELLS = 50_000
 _ANY_BLOCK = 1 << 30  # So that Arrow does not cut a block again.
@@ -56,18 +56,14 @@ class _Ragged(Exception):
 class _Reader:
     def __init__(self, file: TextFile, head: list[bytes], layout: Layout) -> None:
         self._file, self._names, self._separator = file, layout.header, layout.separator
-        self._schema = pa.schema([(name, pa.string()) for name in layout.header])
-        self._reading = arrow_csv.ReadOptions(
-            use_threads=False, block_size=_ANY_BLOCK, column_names=self._names
-        )
-        self._converting = arrow_csv.ConvertOptions(
-            check_utf8=False, column_types=self._schema, null_values=[""], strings_can_be_null=True
-        )
+        self._schema, self._reading, self._converting = _as_text(tuple(layout.header))
         self._top = b"".join(head[: layout.lines_above_data])
         self._headings, self._telling = layout.headings, telling_heading(layout)
         self._sample = layout.sample[: max(2, _SAMPLED_CELLS // len(self._names))]
-        columns = list(zip_longest(*self._sample, [""] * len(self._names), fillvalue=""))
-        marks = decimal_marks_of(columns, layout.separator)
+        marks = [Mark(is_plain=True)] * len(self._names)
+        if not layout.has_only_points:
+            columns = list(zip_longest(*self._sample, [""] * len(self._names), fillvalue=""))
+            marks = decimal_marks_of(columns, layout.separator)
         self._marks = dict(zip(self._names, marks, strict=False))
         late_quote = f'{layout.separator} "'.encode()
         self._spaced = any(late_quote in line for line in head[: layout.lines_above_data + 1])
@@ -205,6 +201,18 @@ class _Reader:
             first = pc.index(has_breaks, True).as_py(), int(breaks[0])
             found[at] = first if whole_rows.all() else None
         return found
+
+
+@lru_cache(maxsize=1)  # The files of a folder mostly share their names.
+def _as_text(
+    names: tuple[str, ...],
+) -> tuple[pa.Schema, arrow_csv.ReadOptions, arrow_csv.ConvertOptions]:
+    schema = pa.schema([(name, pa.string()) for name in names])
+    reading = arrow_csv.ReadOptions(use_threads=False, block_size=_ANY_BLOCK, column_names=names)
+    converting = arrow_csv.ConvertOptions(
+        check_utf8=False, column_types=schema, null_values=[""], strings_can_be_null=True
+    )
+    return schema, reading, converting
 
 
 def _line_feeds(text: bytearray) -> int:

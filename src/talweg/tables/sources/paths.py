@@ -65,7 +65,7 @@ def list_files(pattern: str | os.PathLike[str]) -> tuple[list[Path], list[Path]]
             f"{root} is a Delta table, whose files may hold deleted rows; export it as Parquet"
         )
     is_data: dict[Path, bool] = {}
-    seen: set[Path] = set()
+    seen: set[str] = set()
     for match in sorted(matches):
         is_data |= {file: file == match or _is_data(file) for file in _walk(match, seen)}
     if not any(is_data.values()):  # Beside other tables, a .json file describes them.
@@ -81,15 +81,19 @@ def _fixed_part(pattern: str | os.PathLike[str]) -> Path:
     return path if path.exists() else Path(*takewhile(lambda x: x == glob.escape(x), path.parts))
 
 
-def _walk(path: Path, seen: set[Path]) -> list[Path]:
+def _walk(path: Path, seen: set[str], real: str | None = None) -> list[Path]:
     """The files at or under `path`, each once however many links lead to it."""
-    if (real := path.resolve()) in seen:
+    if (real := real or os.path.realpath(path)) in seen:
         return []
     seen.add(real)
     if not path.is_dir():
         return [path]
-    entries = [entry for entry in sorted(path.iterdir()) if not _is_bookkeeping(entry.name)]
-    return [file for entry in entries for file in _walk(entry, seen)]
+    with os.scandir(path) as entries:
+        is_link = {x.name: x.is_symlink() for x in entries if not _is_bookkeeping(x.name)}
+    files = []
+    for name in sorted(is_link):
+        files += _walk(path / name, seen, None if is_link[name] else f"{real}{os.sep}{name}")
+    return files
 
 
 def _is_bookkeeping(name: str) -> bool:

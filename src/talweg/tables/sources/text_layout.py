@@ -5,16 +5,15 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from talweg.arrays import Floats
+from talweg.arrays import Flags, Floats, Integers
 from talweg.tables import names
-from talweg.tables.cells.spelled_numbers import cast_numbers, parse_numbers
+from talweg.tables.cells.spelled_numbers import cast_numbers, may_group_by_points, parse_numbers
 from talweg.tables.levels import NULL_MARKERS, TEXT
 
 END_ROWS = 5
@@ -39,6 +38,8 @@ class Layout:
     sample: list[list[str]]
     headings: Sequence[str] = ()
     """The header's cells as the file has them, if it has a header."""
+    has_only_points: bool = False
+    """Whether the first rows leave no doubt that every decimal mark is a point."""
 
 
 class _Split(NamedTuple):
@@ -60,10 +61,12 @@ def find_layout(lines: list[str], expected: Collection[str]) -> Layout | None:
     # Long cells say nothing of the layout, and the csv module refuses them.
     limit = csv.field_size_limit()
     lines = [_LONG_CELL.sub(r"\1...", line) if len(line) > limit else line for line in lines]
+    wanted = set(map(names.loose, expected))
+    if layout := _usual_layout(lines[:_SAMPLE_ROWS], wanted):
+        return layout
     readings, text = [lines], "".join(lines)
     if "\\" in text and '\\"' in text:  # Spark's way to write a quote in a cell.
         readings.append([line.replace("\\\\", "").replace('\\"', "") for line in lines])
-    wanted = set(map(names.loose, expected))
 
     def best(marks: Sequence[str]) -> _Split | None:
         splits = (_split(reading, mark, wanted) for reading in readings for mark in marks)
@@ -76,19 +79,50 @@ def find_layout(lines: list[str], expected: Collection[str]) -> Layout | None:
     return split and _layout(split, wanted)
 
 
+def _usual_layout(lines: list[str], wanted: set[str]) -> Layout | None:
+    """A first line of names, and commas only between cells. Then few rows have to be split."""
+    if not lines or not (commas := lines[0].count(",")):
+        return None
+    text = "".join(lines)
+    if text.count(",") != commas * len(lines) or "\\" in text or may_group_by_points(text):
+        return None
+    if any(mark in lines[0] for mark in _SEPARATORS[:-1]):
+        return None
+    split = _split(lines[: _COMPARED_ROWS + 1], ",", wanted)
+    if (
+        not split
+        or split.header_row
+        or split.merit != (True, True, len(lines[: _COMPARED_ROWS + 1]))
+    ):
+        return None
+    if split.width != commas + 1 or any(map(_NUMBER.fullmatch, split.rows[0])):
+        return None
+    return replace(_layout(split, wanted), has_only_points=True)
+
+
 def _split(lines: list[str], separator: str, wanted: set[str]) -> _Split | None:
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     rows, ends = [], []
     with suppress(csv.Error):  # Not this separator, or a fault that the full parse will name.
-        for row in islice(filter(any, (list(map(str.strip, x)) for x in reader)), _SAMPLE_ROWS):
-            rows.append(row)
-            ends.append(reader.line_num)
+        for end, cells in _cells(lines, separator):
+            if any(row := list(map(str.strip, cells))):
+                rows.append(row)
+                ends.append(end)
+                if len(rows) == _SAMPLE_ROWS:
+                    break
     if not rows:
         return None
     widths = Counter(map(len, rows))
     width = max(widths, key=lambda width: (width > 1, widths[width], width))
     at, named = _header_row(rows, width, wanted)
     return _Split(separator, lines, rows, ends, width, at, (named, width > 1, widths[width]))
+
+
+def _cells(lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Of each row, after the number of its last line."""
+    if '"' not in "".join(lines):
+        return enumerate((line.split(separator) for line in lines), 1)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    return ((reader.line_num, cells) for cells in reader)
 
 
 def _layout(split: _Split, wanted: set[str]) -> Layout:
@@ -209,27 +243,48 @@ def rows_above_total(
         own, above = last[row - start], rows_before + row
         if not (cells := list(filter(None, own))):
             continue
+        says_so = bool(_TOTAL.fullmatch(cells[0]))
         others = [*first_rows[: min(above, _COMPARED_ROWS)], *last[: row - start]]
         compared = [own, *(other for other in others if len(other) == width and other != own)]
-        numeric = np.array([at for at in range(width) if not _NO_NUMBER.search(own[at])], int)
-        text = pa.array([each[at] or None for at in numeric.tolist() for each in compared], TEXT)
-        values = _numbers(text, decimal_mark).reshape(-1, len(compared))
-        nonzero = values[:, 0] != 0
-        summed, totals, sizes = numeric[nonzero], values[nonzero, 0], abs(values[nonzero, 1:])
         # Even terms of both signs add up to about the root of their count.
-        usual = sizes.max(axis=1, initial=0)
-        stands_out = (usual > 0) & (abs(totals) > usual * max(2, above**0.5 / 10))
-        says_so = bool(_TOTAL.fullmatch(cells[0]))
-        if len(summed) and (says_so or stands_out.any()):
-            sums, terms = _sums(blocks(), above, summed.tolist(), decimal_mark)
-            adds_up = abs(sums / totals - 1) < 0.001
-            fewest = _FEWEST_TERMS * (1 if 2 * adds_up.sum() >= len(summed) else 10)
-            is_plain = (adds_up & stands_out).any() and terms[adds_up].sum() >= fewest
-            if is_plain or (says_so and adds_up.any()):
-                return row
+        factor = max(2, above**0.5 / 10)
+        is_ordinary = decimal_mark == "." and _is_ordinary(compared, factor)
+        if says_so or not is_ordinary:
+            summed, totals, stands_out = _possible_sums(compared, factor, decimal_mark)
+            if len(summed) and (says_so or stands_out.any()):
+                sums, terms = _sums(blocks(), above, summed.tolist(), decimal_mark)
+                adds_up = abs(sums / totals - 1) < 0.001
+                fewest = _FEWEST_TERMS * (1 if 2 * adds_up.sum() >= len(summed) else 10)
+                is_plain = (adds_up & stands_out).any() and terms[adds_up].sum() >= fewest
+                if is_plain or (says_so and adds_up.any()):
+                    return row
         if len(cells) > 1:
             break
     return len(end)
+
+
+def _is_ordinary(rows: Sequence[Sequence[str]], factor: float) -> bool:
+    """Whether `float` shows that no cell of the first row stands out, as a few cells mostly do."""
+    with suppress(ValueError):
+        for cell, *others in zip(*rows, strict=True):
+            if not _NO_NUMBER.search(cell):
+                least = abs(float(cell)) / factor
+                if not any(least <= abs(float(other or 0)) < 1e150 for other in others):
+                    return False
+        return True
+    return False
+
+
+def _possible_sums(
+    rows: Sequence[Sequence[str]], factor: float, decimal_mark: str
+) -> tuple[Integers, Floats, Flags]:
+    """The first row's numbers, but for zeros: their columns, and which are far above the rest."""
+    numeric = np.array([at for at, cell in enumerate(rows[0]) if not _NO_NUMBER.search(cell)], int)
+    text = pa.array([row[at] or None for at in numeric.tolist() for row in rows], TEXT)
+    values = _numbers(text, decimal_mark).reshape(-1, len(rows))
+    nonzero = values[:, 0] != 0
+    totals, usual = values[nonzero, 0], abs(values[nonzero, 1:]).max(axis=1, initial=0)
+    return numeric[nonzero], totals, (usual > 0) & (abs(totals) > usual * factor)
 
 
 def _sums(
