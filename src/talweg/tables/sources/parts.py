@@ -2,11 +2,10 @@
 
 import os
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Self
 
-from talweg.arrays import Flags
 from talweg.errors import TalwegError
 from talweg.tables.names import ENDS, Names, united
 from talweg.tables.sources.paths import open_origins
@@ -17,17 +16,16 @@ from talweg.tables.table import MAX_ROWS, Origin, Source, Table
 class Dataset:
     origins: Sequence[Origin]
     nulls: Sequence[str] = ()
-    kept: Flags | None = field(default=None, repr=False)
     in_memory: bool = False
 
     @classmethod
     def of(cls, table: Table) -> Self:
-        """The rows of a table that is in memory."""
+        """All rows of the sources of a table that is in memory."""
         origins = [
             Origin(each.label, each.names, each.rows, each.cut, each.type_of)
             for each in table.sources
         ]
-        return cls(origins, table.nulls, table.kept, in_memory=True)
+        return cls(origins, table.nulls, in_memory=True)
 
     @property
     def label(self) -> str:
@@ -40,8 +38,6 @@ class Dataset:
     @cached_property
     def rows(self) -> int | None:
         """None for text, whose rows are not counted until they are read."""
-        if self.kept is not None:
-            return int(self.kept.sum())
         counts = [origin.rows for origin in self.origins]
         return None if None in counts else sum(filter(None, counts))
 
@@ -68,13 +64,11 @@ class Dataset:
         Reading a part and encoding it at 8 bytes a cell takes at most `most_bytes`, unless it is
         a single row. Each call reads the data anew, and each note comes with one part.
         """
-        start = first_row = 0
+        first_row = 0
         for sources, is_last in self._packed(most_bytes):
-            stop = start + sum(source.rows for source in sources)
-            kept = None if self.kept is None else self.kept[start:stop]
             anew = partial(self.parts, most_bytes)
-            part = Table(sources, self.nulls, kept, first_row, is_last, self.names, anew)
-            start, first_row = stop, first_row + part.rows
+            part = Table(sources, self.nulls, None, first_row, is_last, self.names, anew)
+            first_row += part.rows
             yield part
 
     def _packed(self, most_bytes: int) -> Iterator[tuple[list[Source], bool]]:
