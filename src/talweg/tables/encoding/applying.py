@@ -12,7 +12,6 @@ import numpy as np
 import pyarrow as pa
 
 from talweg.arrays import Integers
-from talweg.errors import quoted
 from talweg.tables.buffers import number_runs
 from talweg.tables.bulk import Block, Bulk
 from talweg.tables.cells.checks import without_markers
@@ -21,16 +20,17 @@ from talweg.tables.cells.storage_types import families
 from talweg.tables.cells.values import read_as_trained
 from talweg.tables.each_column import each_column
 from talweg.tables.encoding.calendar import Calendar
-from talweg.tables.encoding.columns import MISSING, CategoryColumn, NumberColumn
+from talweg.tables.encoding.columns import CategoryColumn, NumberColumn
 from talweg.tables.encoding.crosses import Pairs, Product, Slopes
 from talweg.tables.encoding.encoder import Encoder, Findings
 from talweg.tables.encoding.layout import Layout, RowSink, Sink
 from talweg.tables.encoding.matrix import Matrix, check_entries, read_matrix, stacked
 from talweg.tables.encoding.splines import Spline
+from talweg.tables.encoding.surprises import Surprises, report_derived
 from talweg.tables.hashing import JointIndex, text_keys
 from talweg.tables.levels import TEXT, read_levels
 from talweg.tables.names import Names
-from talweg.tables.notes import EXAMPLES, CountingNote, add_notes
+from talweg.tables.notes import add_notes
 from talweg.tables.objects import NO_LEVEL, as_numbers, as_texts
 from talweg.tables.rows import Rows
 from talweg.tables.table import Column, Table
@@ -114,8 +114,7 @@ class _Reading:
         self._sink, self._threads, self._findings = sink, threads, findings
         self._is_left = np.ones(len(applier.encoder.used), bool)
         self._inputs: dict[str, np.ndarray] = {}
-        self._notes: dict[str, list[str]] = {}
-        self._unseen: list[tuple[str, int]] = []  # Threads append to it.
+        self._surprises = Surprises()
 
     def run(self, places: _Places) -> None:
         table, encoder = self._table, self._encoder
@@ -125,8 +124,7 @@ class _Reading:
                 self._blocks(list(bulk.blocks(places.numbers)), places)
         if left := self._is_left.nonzero()[0].tolist():
             self._columns([encoder.used[index] for index in left])
-        if self._notes or self._unseen:
-            self._findings.add(self._found())
+        self._surprises.report(encoder, self._findings)
         for term in encoder.derived:
             if not isinstance(term, Slopes):
                 self._derive(term)
@@ -182,10 +180,12 @@ class _Reading:
         if NO_LEVEL in counts or any(x.strip() in self._table.nulls for x in counts if x):
             return False
         distinct = sorted(counts, key=lambda text: text is None)
-        found = known.levels_of(array := pa.array(distinct, TEXT))
+        array = pa.array(distinct, TEXT)
+        found = known.levels_of(array)
         level_of = dict(zip(distinct, found.tolist(), strict=True))
         levels[rows] = [level_of[text] for text in lost]
-        self._note_new(known, array, found, np.array([counts[text] for text in distinct]))
+        cells = np.array([counts[text] for text in distinct])
+        self._surprises.add_levels(known, array, found, cells)
         return True
 
     def _blocks(self, blocks: list[Block], places: _Places) -> None:
@@ -211,8 +211,7 @@ class _Reading:
                 self._category(trained, column, lane)
             else:
                 self._number(trained, column, lane, notes)
-            if notes:
-                self._notes[column.name] = notes
+                self._surprises.add_notes(column.name, notes)
 
         batches = [names[lane::lanes] for lane in range(lanes)]
         each_column(self._table, names, put, self._threads, [], batches=batches)
@@ -238,23 +237,7 @@ class _Reading:
             read_as_trained(self._table.column(known.name), known.reading, [], ())  # It raises.
         counts = np.isnan(values).sum(axis=0) * (self._applier.layout.gaps[lines] == 0)
         for at in counts.nonzero()[0]:
-            self._unseen.append((self._encoder.numbers[lines[at]].name, int(counts[at])))
-
-    def _found(self) -> Findings:
-        """In the order of the columns, however they were read."""
-        found, unseen = Findings(), Counter[str]()
-        for name, count in self._unseen:
-            unseen[name] += count
-        for at in sorted(map(self._encoder.used_names.position, {*unseen, *self._notes})):
-            name = (column := self._encoder.used[at]).name
-            found.notes += self._notes.get(name, ())
-            if count := unseen[name]:
-                found.unseen[name] = count
-                if isinstance(column, NumberColumn):
-                    subject = f"column {quoted(name)} had no missing cell in training"
-                    before = f"{subject}; its mean stands in for "
-                    found.notes.append(CountingNote(before, count, "missing cell"))
-        return found
+            self._surprises.add_gaps(self._encoder.numbers[lines[at]], int(counts[at]))
 
     def _category(self, known: CategoryColumn, column: Column, lane: int) -> None:
         cells = read_levels(column)
@@ -264,25 +247,7 @@ class _Reading:
         self._sink.put_codes(lane, self._applier.slots[known], cells.codes, level_of)
         if known.name in self._applier.inputs:
             self._inputs[known.name] = level_of.astype(np.int32)[cells.codes]
-        self._note_new(known, found, levels, cells.counts)
-
-    def _note_new(
-        self, known: CategoryColumn, texts: pa.Array, levels: Integers, counts: Integers
-    ) -> None:
-        """Of distinct texts, given the level and the number of cells of each."""
-        unseen = levels == known.size
-        outcomes = [(" with a level unseen in training, scored as the average level: ", unseen)]
-        if known.buckets:
-            outcome = " with a level that was rare or unseen in training, scored as its bucket: "
-            outcomes.append((outcome, (levels >= len(known.levels)) & ~unseen))
-        for outcome, is_new in outcomes:
-            if len(new := is_new.nonzero()[0]):
-                subject, count = f"column {quoted(known.name)} has ", int(counts[new].sum())
-                firsts = (texts[at].as_py() for at in new[:EXAMPLES].tolist())
-                examples = [MISSING if text is None else text for text in firsts]
-                note = CountingNote(subject, count, "cell", outcome, examples)
-                self._notes.setdefault(known.name, []).append(note)
-                self._unseen.append((known.name, count))
+        self._surprises.add_levels(known, found, levels, cells.counts)
 
     def _derive(self, term: Spline | Product | Calendar | Pairs) -> None:
         slot = self._applier.slots[term]
@@ -292,13 +257,4 @@ class _Reading:
             return
         codes, level_of = term.codes(self._inputs)
         self._sink.put_codes(0, slot, codes, level_of)
-        unseen = (level_of == term.size)[codes]
-        for source in term.sources:  # What is new in a column itself has a note already.
-            cells = self._inputs[source.name]
-            unseen &= (
-                cells < source.size if isinstance(source, CategoryColumn) else ~np.isnan(cells)
-            )
-        if count := int(np.count_nonzero(unseen)):
-            outcome = " with a level unseen in training, which adds nothing to the score"
-            note = CountingNote(f"{quoted(term.name)} has ", count, "row", outcome)
-            self._findings.add(Findings([note], {term.name: count}))
+        report_derived(term, (level_of == term.size)[codes], self._inputs, self._findings)
