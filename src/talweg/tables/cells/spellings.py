@@ -18,7 +18,7 @@ from talweg.tables.levels import NULL_MARKERS, TEXT, Levels, is_null_marker
 _CASE_MATTERS = r"^.{1,2}$|\d|\p{Ll}\p{Lu}"
 # Padded or decimal numbers, booleans, and the final sigma, which only Python's `lower` writes.
 _NEEDS_REWRITING = re.compile(r"^(?:\+|-?0|-?\d+\.)[\d.]*$|^(?:true|false)$|\u03c2")
-_FEW_TEXTS = 64
+_FEW_TEXTS, _MOST_RECENT = 64, 1_024
 
 Rewrite = Callable[[pa.Array], pa.Array]
 
@@ -70,17 +70,32 @@ class Matcher:
 
     def __init__(self, known: pa.Array) -> None:
         self.exact = KeyIndex(text_keys(known))
-        self._known = known
+        self._known, self._recent = known, dict[str | None, int]()
 
     def positions(self, found: pa.Array) -> Integers:
         """An exact match, else that of a looser reading if it fits only one text, else -1."""
         positions = self.exact.find(text_keys(found))
         lost = (positions < 0).nonzero()[0]
-        if not len(lost):
-            return positions
-        found = found if len(lost) == len(found) else found.take(lost)
-        if len(lost) <= _FEW_TEXTS and self._are_new(found.to_pylist()):
-            return positions
+        if len(lost):
+            loosely = self._few if len(lost) <= _FEW_TEXTS else self._loosely
+            positions[lost] = loosely(found if len(lost) == len(found) else found.take(lost))
+        return positions
+
+    def _few(self, found: pa.Array) -> Integers:
+        """Like `_loosely`, but mostly without its thirty calls to Arrow."""
+        texts = found.to_pylist()
+        if None not in (recalled := list(map(self._recent.get, texts))):
+            return np.array(recalled)
+        if self._are_new(texts):
+            return np.full(len(texts), -1)
+        if len(self._recent) > _MOST_RECENT:
+            self._recent.clear()
+        positions = self._loosely(found)
+        self._recent.update(zip(texts, positions.tolist(), strict=True))
+        return positions
+
+    def _loosely(self, found: pa.Array) -> Integers:
+        positions, lost = np.full(len(found), -1), np.arange(len(found))
         for rewrite, index, only in self._looser:
             found = rewrite(found)
             positions[lost] = only[index.find(text_keys(found))]
@@ -102,7 +117,7 @@ class Matcher:
         return readings
 
     def _are_new(self, texts: list[str | None]) -> bool:
-        """True only if no looser reading can match. That spares some thirty calls to Arrow."""
+        """True only if no looser reading can match any of them."""
         forms: list[str | None] = []
         for text in texts:
             plain = unicodedata.normalize("NFKD", text or "").strip()

@@ -87,7 +87,7 @@ class _Pandas(Frame):
     def objects(self, positions: Integers) -> np.ndarray:
         picked = self._picked(positions)
         # For one row of text this is twice as fast. Without text, pandas would cast the cells.
-        if len(picked) == 1 and "StringDtype" in (type(x).__name__ for x in picked.dtypes.tolist()):
+        if len(picked) == 1 and any(map(_is_text, picked.dtypes.tolist())):
             return picked.iloc[0].to_numpy(object)[None]
         return picked.to_numpy(object)
 
@@ -213,6 +213,11 @@ def _as_arrow(values: Any) -> Any:
 
 def _is_plain(dtype: object) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "fiu"
+
+
+def _is_text(dtype: Any) -> bool:
+    """Of pandas. A categorical goes by its levels."""
+    return (dtype.categories.dtype if hasattr(dtype, "categories") else dtype).type is str
 
 
 def _is_null(cell: object) -> bool:

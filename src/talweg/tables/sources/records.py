@@ -46,5 +46,6 @@ def _columns_source(names: tuple[str, ...], columns: list[Any]) -> Source:
 
 def _has_a_type(column: Any) -> bool:
     if isinstance(column, np.ndarray):
-        return column.ndim == 1
+        # NumPy's scalars keep their type, and one row is quickest read as objects.
+        return column.ndim == 1 and (len(column) > 1 or np.ma.isMaskedArray(column))
     return isinstance(column, pa.Array) or nw.dependencies.is_into_series(column)
