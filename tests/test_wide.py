@@ -106,14 +106,12 @@ def test_auto_keeps_the_base_unless_another_is_clearly_better(profits, random):
     assert Regressor().fit(profits, "profit").summary_["l2"] == 1 / len(profits)
 
 
-@pytest.mark.parametrize(("rows", "columns", "apart"), [(1000, 150, 0.1), (3000, 500, 0.03)])
-def test_auto_finds_a_signal_that_only_a_weak_penalty_lets_through(rows, columns, apart, random):
-    X, margin = random.normal(size=(2 * rows, columns)), random.normal(size=2 * rows)
-    X[:, 1] = X[:, 0] + apart * margin
-    y = margin + 0.4 * X[:, 2:].sum(axis=1) / columns**0.5 + random.normal(0, 0.5, 2 * rows) > 0
-    auto, base = (Classifier(l2=l2).fit(X[:rows], y[:rows]) for l2 in ("auto", 1 / rows))
-    auto, base = (log_loss(y[rows:], model.predict_proba(X[rows:])) for model in (auto, base))
-    assert auto <= 1.001 * base
+def test_auto_finds_a_signal_that_only_a_weak_penalty_lets_through(random):
+    X, margin = random.normal(size=(4000, 450)), random.normal(size=4000)
+    X[:, 1] = X[:, 0] + 0.04 * margin
+    y = margin + X[:, 2:].sum(axis=1) / 50 + random.normal(0, 0.5, 4000)
+    auto, base = (Regressor(l2=l2).fit(X[:2000], y[:2000]) for l2 in ("auto", 1 / 2000))
+    assert auto.score(X[2000:], y[2000:]) > base.score(X[2000:], y[2000:]) > 0.5
 
 
 def test_the_users_own_validation_rows_choose_l2():
