@@ -8,6 +8,7 @@ from talweg.engines.spill import Spill
 from talweg.engines.spilled import SpilledEngine
 from talweg.errors import TalwegError
 from talweg.memory import part_bytes, release_freed
+from talweg.models.entries import columns_of
 from talweg.preparing.blocks import read_packs, shuffled_blocks
 from talweg.preparing.encoding import Encoding, Prepared
 from talweg.preparing.parts import Parts
@@ -24,6 +25,11 @@ from talweg.tables.table import MAX_ROWS, Column
 from talweg.threads import Threads
 from talweg.training.options import Options
 from talweg.training.shards import Engine
+
+_CELLS_A_ROW = 100
+_WIDEST_ROW = 20  # As so many rows. A thread with fewer than 250 would mostly change columns.
+_CELLS_FOR_THE_LOSS = 10
+_FACTORS_WORK = 8
 
 
 @contextmanager
@@ -54,29 +60,41 @@ def prepare(
         if whole:
             encoding, shard = encode_whole(whole, request, outside, options.seed, threads, progress)
             del whole, parts
-            engine = _engine(iter([shard]), False, options, threads, stack)
+            engine = _engine(iter([shard]), False, encoding, options, stack)
         else:
             with Spill[Pack](room // 4) as packs:
                 encoding, count = read_packs(parts, request, packs, options, progress)
                 blocks = shuffled_blocks(packs, count, encoding, options, progress)
-                engine = _engine(blocks, count > 1, options, threads, stack)
+                engine = _engine(blocks, count > 1, encoding, options, stack)
             release_freed()
         held_out = validation and _held_out(*validation, encoding, room, options, threads, stack)
         yield encoding.prepared(engine, held_out)
 
 
 def _engine(
-    shards: Iterator[Shard], several: bool, options: Options, threads: Threads, stack: ExitStack
+    shards: Iterator[Shard], several: bool, encoding: Encoding, options: Options, stack: ExitStack
 ) -> Engine:
+    whole = None if several else next(shards)
+    effort = _effort(whole, encoding, options) if whole else MAX_ROWS
+    threads = stack.enter_context(Threads(effort, options.workers))
     workers = options.workers or threads.count
-    if not several:
-        return LocalEngine(shard := next(shards), min(workers, shard.stop), threads)
+    if whole:
+        return LocalEngine(whole, min(workers, whole.stop), threads)
     blocks, sizes = stack.enter_context(Spill[Shard]()), []
     for shard in shards:
         blocks.add(shard)
         sizes.append(shard.stop)
         del shard
     return SpilledEngine(blocks, sizes, min(workers, *sizes), threads)
+
+
+def _effort(shard: Shard, encoding: Encoding, options: Options) -> int:
+    """The work of a pass over `shard`, as a count of rows for `Threads`."""
+    target, sparse_entries = encoding.target.target, len(shard.rows.sparse.values)
+    cells = shard.stop * (columns_of(shard.rows) + _CELLS_FOR_THE_LOSS) + 2 * sparse_entries
+    outputs = len(target.labels or ()) if target.loss.link == "softmax" else 1
+    work = cells * outputs * (_FACTORS_WORK if options.model == "fm" else 1)
+    return min(work // _CELLS_A_ROW, shard.stop * _WIDEST_ROW)
 
 
 def _held_out(
@@ -101,6 +119,6 @@ def _held_out(
         if not rows:
             raise TalwegError(f"{dataset.label} has no row with a target to validate on")
 
-    engine = _engine(shards(), parts.whole() is None, options, threads, stack)
+    engine = _engine(shards(), parts.whole() is None, encoding, options, stack)
     encoding.notes.extend(f"in the validation data, {note}" for note in findings.notes)
     return engine
