@@ -21,6 +21,7 @@ from talweg.training.rounds import State, run_consensus
 
 _CERTAIN_LOG_ODDS = 20
 _ROWS_FOR_ROUNDS = 100_000
+_MOST_CHEAP_STEPS = 20_000
 _SPARE_CELLS = 3e8  # About a third of a second, to spend on proof and on the last digits.
 
 
@@ -119,7 +120,10 @@ def _precision(
     else:
         change = 1e-5 if spare >= 30 else 1e-4
     kink = 1e-5 if is_small and is_whole else 1.0
-    return Precision(tol, change, steps, measures_last=is_small, patience=patience, kink=kink)
+    limit = min(max(10 * spare, Precision.step_limit), _MOST_CHEAP_STEPS)
+    return Precision(
+        tol, change, steps, measures_last=is_small, patience=patience, kink=kink, step_limit=limit
+    )
 
 
 def _judged(fitted: Fitted, objective: Objective, tol: float) -> Fitted:
