@@ -16,7 +16,7 @@ from talweg.tables.cells.spelled_numbers import decimal_marks_of
 from talweg.tables.levels import flags
 from talweg.tables.notes import CountingNote
 from talweg.tables.sources.quotes import rows_end
-from talweg.tables.sources.text import TextFile, block_size
+from talweg.tables.sources.text import TextFile, block_size, count_bytes
 from talweg.tables.sources.text_layout import (
     END_ROWS,
     Layout,
@@ -37,6 +37,11 @@ def open_delimited(file: TextFile, head: list[bytes], expected: Collection[str])
         raise TalwegError(f"{file.label} is empty")
     sources = _Reader(file, head, layout).sources
     return Origin(file.label, layout.header, None, sources, is_delimited=True)
+
+
+def has_usual_layout(head: list[bytes], expected: Collection[str]) -> bool:
+    layout = find_layout([line.decode() for line in head], expected)
+    return bool(layout and layout.has_only_points and layout.headings)
 
 
 class _Block(NamedTuple):
@@ -100,7 +105,7 @@ class _Reader:
         if headers:
             notes.append(CountingNote("skipped ", headers, "row", " that repeated the header"))
         if kept < filled:
-            notes.append(f"skipped the totals in row {first_row + kept + 1} of {label}")
+            notes.append(f"skipped the totals in {self._file.place(first_row + kept)}")
         elif padding := len(end) - filled:
             where = f" of bare separators at the end of {label}"
             notes.append(CountingNote("skipped ", padding, "row", where))
@@ -111,11 +116,13 @@ class _Reader:
             return Cells(pa.string(), lambda: table[name].chunks, False, self._marks[name])
 
         label, held = self._file.label, table.get_total_buffer_size()
-        return Source(label, self._names, len(table), read, notes, first_row, held)
+        return Source(
+            label, self._names, len(table), read, notes, first_row, held, place=self._file.place
+        )
 
     def _blocks(self, size: int) -> Iterator[_Block]:
         cut = partial(rows_end, separator=self._separator, spaced=self._spaced)
-        label, rows = self._file.label, 0
+        place, rows = self._file.place, 0
         swallowed: dict[int, tuple[int, int] | None] = {}
         try:
             for block in self._file.parsed(self._parse, size, len(self._top), cut):
@@ -127,12 +134,12 @@ class _Reader:
         except _Ragged as ragged:
             row = ragged.row
             raise TalwegError(
-                f"row {rows + row.number} of {label} has {counted(row.actual_columns, 'cell')}, "
+                f"{place(rows + row.number - 1)} has {counted(row.actual_columns, 'cell')}, "
                 f"but the header has {row.expected_columns}: {quoted(row.text)}"
             ) from None
         if first := min(filter(None, swallowed.values()), default=None):
             raise TalwegError(
-                f"row {first[0] + 1} of {label} opens a quote that is never closed on its line, "
+                f"{place(first[0])} opens a quote that is never closed on its line, "
                 f"and so takes in the next {counted(first[1], 'row')}"
             )
 
@@ -162,7 +169,7 @@ class _Reader:
             if ragged:
                 raise _Ragged(ragged[0]) from None
             raise
-        has_breaks = has_quotes and _line_feeds(text) > len(table)
+        has_breaks = has_quotes and count_bytes(text, "\n") > len(table)
         data = self._without_headers(table)
         return _Block(data, self._swallowed(table) if has_breaks else {}, len(table) - len(data))
 
@@ -213,8 +220,3 @@ def _as_text(
         check_utf8=False, column_types=schema, null_values=[""], strings_can_be_null=True
     )
     return schema, reading, converting
-
-
-def _line_feeds(text: bytearray) -> int:
-    """Several times as fast as `text.count`, and without the GIL."""
-    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))

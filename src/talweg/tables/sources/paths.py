@@ -4,7 +4,7 @@ import glob
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import takewhile
+from itertools import groupby, takewhile
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -12,10 +12,11 @@ import numpy as np
 import pyarrow as pa
 
 from talweg.errors import TalwegError, counted, listed
-from talweg.tables.sources.delimited import open_delimited
+from talweg.tables.sources.delimited import has_usual_layout, open_delimited
 from talweg.tables.sources.json_lines import JSON_SUFFIXES, is_json, open_json_lines
 from talweg.tables.sources.libsvm import LIBSVM_SUFFIXES, is_libsvm, open_libsvm
 from talweg.tables.sources.parquet import PARQUET_SUFFIXES, is_parquet, open_parquet
+from talweg.tables.sources.small_files import JoinedText, SmallFile
 from talweg.tables.sources.text import COMPRESSIONS, TextFile
 from talweg.tables.table import Cells, Origin, Source, footprint
 
@@ -29,8 +30,12 @@ _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 def open_origins(pattern: str | os.PathLike[str], expected: Collection[str]) -> list[Origin]:
     """Open every file of `pattern`. The `expected` column names help to find a text's header."""
     files, notes = data_files(pattern)
-    opened = {file: _open_file(file, expected) for file in files}
-    origins = [with_partitions(origin, files[file]) for file, origin in opened.items() if origin]
+    origins = [
+        with_partitions(origin, partitions)
+        for partitions, alike in groupby(files, files.__getitem__)
+        for origin in _open_files(list(alike), expected)
+        if origin
+    ]
     if not origins:
         raise TalwegError(f"{next(iter(files))} is empty")
     return [with_notes(origins[0], notes), *origins[1:]]
@@ -109,6 +114,20 @@ def _is_data(file: Path) -> bool:
 def _suffix(file: Path) -> str:
     """The one before any that stands for compression."""
     return (file.with_suffix("") if file.suffix.lower() in COMPRESSIONS else file).suffix.lower()
+
+
+def _open_files(files: Sequence[Path], expected: Collection[str]) -> Iterator[Origin | None]:
+    """Neighbours that are small CSV files with one header come as one."""
+    named = (file for file in files if len(files) > 1 and _suffix(file) == ".csv")
+    small = {file: each for file in named if (each := SmallFile.of(file))}
+    for header, run in groupby(files, lambda file: file in small and small[file].header):
+        alike = list(run)
+        if header and len(alike) > 1:
+            text = JoinedText([small[file] for file in alike])
+            if has_usual_layout(head := text.head(), expected):
+                yield open_delimited(text, head, expected)
+                continue
+        yield from (_open_file(file, expected) for file in alike)
 
 
 def _open_file(file: Path, expected: Collection[str]) -> Origin | None:

@@ -11,14 +11,17 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import NoReturn, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
 from talweg.errors import TalwegError
+from talweg.tables.table import place_in
 from talweg.threads import core_count
 
 Parsed = TypeVar("Parsed")
 
 MAX_LINE_BYTES = 4 << 20
+SHORT_BYTES = 1 << 19
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # The first that fits: almost anything fits the last.
 _CHUNK_BYTES = 1 << 20
@@ -41,6 +44,11 @@ class Fault(Exception):
 def lines_end(text: bytearray) -> int:
     """A final carriage return may yet be followed by its line feed."""
     return text.rfind(b"\n") + 1 or text.rfind(b"\r", 0, -1) + 1
+
+
+def count_bytes(text: bytes | bytearray, character: str) -> int:
+    """Several times as fast as `text.count`, and without the GIL."""
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord(character)))
 
 
 def block_size(most_bytes: int, columns: int = 1) -> int:
@@ -74,6 +82,16 @@ class TextFile:
                     return lines[:-1]
                 size *= 2
         return text.splitlines(keepends=True)
+
+    def short_text(self) -> bytes:
+        """All of it, with a final line feed, or nothing if it is long."""
+        chunks = self._decoded()
+        if len(text := next(chunks)) > SHORT_BYTES or any(chunks):
+            return b""
+        return text if text.endswith(b"\n") else text + b"\n"
+
+    def place(self, row: int) -> str:
+        return place_in(self.label, row)
 
     def parsed(
         self,

@@ -1,6 +1,7 @@
 """Where the table is in a text file: its separator, its header, and its end."""
 
 import csv
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -81,12 +82,7 @@ def find_layout(lines: list[str], expected: Collection[str]) -> Layout | None:
 
 def _usual_layout(lines: list[str], wanted: set[str]) -> Layout | None:
     """A first line of names, and commas only between cells. Then few rows have to be split."""
-    if not lines or not (commas := lines[0].count(",")):
-        return None
-    text = "".join(lines)
-    if text.count(",") != commas * len(lines) or "\\" in text or may_group_by_points(text):
-        return None
-    if any(mark in lines[0] for mark in _SEPARATORS[:-1]):
+    if not lines or not _has_plain_cells(lines):
         return None
     split = _split(lines[: _COMPARED_ROWS + 1], ",", wanted)
     if (
@@ -95,9 +91,27 @@ def _usual_layout(lines: list[str], wanted: set[str]) -> Layout | None:
         or split.merit != (True, True, len(lines[: _COMPARED_ROWS + 1]))
     ):
         return None
-    if split.width != commas + 1 or any(map(_NUMBER.fullmatch, split.rows[0])):
+    if split.width != lines[0].count(",") + 1 or any(map(_NUMBER.fullmatch, split.rows[0])):
         return None
     return replace(_layout(split, wanted), has_only_points=True)
+
+
+def _has_plain_cells(lines: list[str]) -> bool:
+    """Whether commas separate the cells and do nothing else, and points are decimal marks."""
+    text, commas = "".join(lines), lines[0].count(",")
+    if not commas or "\\" in text or any(mark in lines[0] for mark in _SEPARATORS[:-1]):
+        return False
+    return text.count(",") == commas * len(lines) and not may_group_by_points(text)
+
+
+def has_only_plain_rows(text: str, rows: int) -> bool:
+    """Whether a text's `rows` below its first line have plain cells, and the last is no total."""
+    lines = text.split("\n", _SAMPLE_ROWS)[:-1]
+    last, above = text[text.rfind("\n", 0, -1) + 1 :], lines[1 : min(rows, _COMPARED_ROWS + 1)]
+    compared = [line.strip().replace('"', "").split(",") for line in (last, *above)]
+    cells = [cell for cell in map(str.strip, compared[0]) if cell]
+    is_data = len(cells) > 1 and not _TOTAL.fullmatch(cells[0])
+    return is_data and _has_plain_cells(lines) and _is_ordinary(compared, _standing_out(rows - 1))
 
 
 def _split(lines: list[str], separator: str, wanted: set[str]) -> _Split | None:
@@ -246,8 +260,7 @@ def rows_above_total(
         says_so = bool(_TOTAL.fullmatch(cells[0]))
         others = [*first_rows[: min(above, _COMPARED_ROWS)], *last[: row - start]]
         compared = [own, *(other for other in others if len(other) == width and other != own)]
-        # Even terms of both signs add up to about the root of their count.
-        factor = max(2, above**0.5 / 10)
+        factor = _standing_out(above)
         is_ordinary = decimal_mark == "." and _is_ordinary(compared, factor)
         if says_so or not is_ordinary:
             summed, totals, stands_out = _possible_sums(compared, factor, decimal_mark)
@@ -261,6 +274,11 @@ def rows_above_total(
         if len(cells) > 1:
             break
     return len(end)
+
+
+def _standing_out(terms: int) -> float:
+    """How far a sum is above its terms. With both signs, that is the root of their count."""
+    return max(2, math.sqrt(terms) / 10)
 
 
 def _is_ordinary(rows: Sequence[Sequence[str]], factor: float) -> bool:
