@@ -35,18 +35,25 @@ def matches(text: pa.Array, pattern: str) -> Flags:
     return np.array([bool(_compiled(pattern).search(cell)) for cell in text.to_pylist()], bool)
 
 
-def groups(text: pa.Array, rewrites: Iterable[tuple[str, str]], pattern: str) -> dict[str, Group]:
-    """Of a `pattern` that all texts match after the `rewrites`."""
+def rewritten(text: pa.Array, rewrites: Iterable[tuple[str, str]]) -> pa.Array:
     if text.nbytes > _FEW_BYTES:
         for old, new in rewrites:
             text = pc.replace_substring_regex(text, old, new)
+        return text
+    cells = text.to_pylist()
+    for old, new in rewrites:
+        cells = [_compiled(old).sub(new, cell) for cell in cells]
+    return pa.array(cells, text.type)
+
+
+def groups(text: pa.Array, pattern: str) -> dict[str, Group]:
+    """Of a `pattern` that all texts match."""
+    if text.nbytes > _FEW_BYTES:
         caught = pc.extract_regex(text, pattern)
         coded = {field.name: caught.field(field.name).dictionary_encode() for field in caught.type}
         return {k: Group(v.dictionary.to_pylist(), v.indices.to_numpy()) for k, v in coded.items()}
-    cells, whole = text.to_pylist(), _compiled(pattern)
-    for old, new in rewrites:
-        cells = [_compiled(old).sub(new, cell) for cell in cells]
-    found = [next(whole.finditer(cell)) for cell in cells]
+    whole = _compiled(pattern)
+    found = [next(whole.finditer(cell)) for cell in text.to_pylist()]
     return {name: Group([x[name] or "" for x in found], slice(None)) for name in whole.groupindex}
 
 

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from talweg.arrays import Floats
 from talweg.tables.buffers import copy_numbers
-from talweg.tables.cells.patterns import Group, groups, matches
+from talweg.tables.cells.patterns import Group, groups, matches, rewritten
 from talweg.tables.cells.spelled_numbers import AmbiguousSpelling
 from talweg.tables.cells.time_zones import days_on_clocks_of, on_clocks_of
 
@@ -68,7 +68,7 @@ def parse_dates(
             copy_numbers(on_clocks_of(zone, text.cast(pa.timestamp("us", own))), days)
             return days, day_first
     lower = lower if shaped.all() else lower.filter(shaped)
-    fields = groups(lower, _TO_THREE_FIELDS, f"^{_FIELDS}{_CLOCK}$")
+    fields = groups(rewritten(lower, _TO_THREE_FIELDS), f"^{_FIELDS}{_CLOCK}$")
     by_day, by_month = _days(fields)
     if day_first is None:
         lead = np.isnan(by_month).sum() - np.isnan(by_day).sum()

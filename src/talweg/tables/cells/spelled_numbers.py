@@ -1,6 +1,7 @@
 """Numbers as people write them: `1,234.5`, `1.234,5`, `(12)`, `$3`, `4%`."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
@@ -11,7 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from talweg.arrays import Floats
-from talweg.tables.buffers import copy_numbers
+from talweg.tables.buffers import copy_numbers, values_of
+from talweg.tables.cells.patterns import matches, rewritten
 from talweg.tables.levels import NULL_MARKERS, flags
 from talweg.tables.table import Mark
 
@@ -25,9 +27,12 @@ _ONES = str.maketrans("23456789", "1" * 8)
 _MARKERS = [case(word) for word in NULL_MARKERS for case in (str.lower, str.upper)]
 _PROBED = 16
 _TO_FLOATS = pc.CastOptions(pa.float64())
+# Python's patterns have no class for these. Full-width ones are normalised first.
+_CURRENCIES = (chr(code) for code in range(0x2100) if unicodedata.category(chr(code)) == "Sc")
+_CURRENCY = f"[{''.join(_CURRENCIES)}]".replace("$", r"\x24")
 _REWRITES = [
-    (r"\x{2212}", "-"),
-    (r"^([(+-]?)\p{Sc} *| ?\p{Sc}(\)?)$", r"\1\2"),
+    ("\N{MINUS SIGN}", "-"),
+    (rf"^([(+-]?){_CURRENCY} *| ?{_CURRENCY}(\)?)$", r"\1\2"),
     (r"^\((.*)\)$|^([^-].*)-$", r"-\1\2"),
     (r"^(.*\d) ?%$", r"\1e-2"),
     (r"^\+", ""),
@@ -138,11 +143,9 @@ def numbers_and_mark(
     """Also the decimal mark that was chosen, if any value depends on that choice."""
     values = np.full(len(text), np.nan)
     # Most categories end here, after one cheap test.
-    if not flags(pc.match_substring_regex(text, f"^[^A-Za-z]*{DIGIT}[^A-Za-z]*([eE].*)?$")).any():
+    if not matches(text, f"^[^A-Za-z]*{DIGIT}[^A-Za-z]*([eE].*)?$").any():
         return values, None
-    text = pc.utf8_trim_whitespace(pc.utf8_normalize(text, "NFKD"))
-    for pattern, plain in _REWRITES:
-        text = pc.replace_substring_regex(text, pattern, plain)
+    text = rewritten(pc.utf8_trim_whitespace(pc.utf8_normalize(text, "NFKD")), _REWRITES)
     point, comma = _parse(text, "."), _parse(text, ",")
     lead = int(np.isnan(comma).sum() - np.isnan(point).sum())
     torn = (point != comma) & ~np.isnan(point) & ~np.isnan(comma)
@@ -159,13 +162,13 @@ def numbers_and_mark(
         # A few odd cells must not change what the rest mean.
         by_point = "." in known if known and abs(lead) <= torn.sum() else lead >= 0
         values, mark = (point, ".") if by_point else (comma, ",")
-    values[flags(pc.match_substring_regex(text, r"(?i)^-?(inf|infinity|∞)$"))] = np.inf
+    values[matches(text, r"(?i)^-?(inf|infinity|∞)$")] = np.inf
     return values, mark
 
 
 def _parse(text: pa.Array, mark: str) -> Floats:
-    numbers = pc.if_else(pc.match_substring_regex(text, _pattern(mark)), text, None)
-    numbers = pc.replace_substring_regex(numbers, rf"[^\deE+\-{mark}]", "")
-    values = np.empty(len(text))
-    copy_numbers(pc.replace_substring(numbers, ",", ".").cast(pa.float64()), values)
+    values, fits = np.full(len(text), np.nan), matches(text, _pattern(mark))
+    if fits.any():
+        digits = rewritten(text.filter(fits), [(rf"[^\deE+\-{mark}]", "")])
+        values[fits] = values_of(_as_floats(pc.replace_substring(digits, ",", ".")), np.float64)
     return values
