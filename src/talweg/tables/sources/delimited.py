@@ -17,14 +17,8 @@ from talweg.tables.levels import flags
 from talweg.tables.notes import CountingNote
 from talweg.tables.sources.quotes import rows_end
 from talweg.tables.sources.text import TextFile, block_size, count_bytes
-from talweg.tables.sources.text_layout import (
-    END_ROWS,
-    Layout,
-    find_layout,
-    rows_above_padding,
-    rows_above_total,
-    telling_heading,
-)
+from talweg.tables.sources.text_end import END_ROWS, rows_above_padding, rows_above_total
+from talweg.tables.sources.text_layout import Layout, find_layout, telling_heading
 from talweg.tables.table import Cells, Mark, Origin, Source
 
 _SAMPLED_CELLS = 50_000
