@@ -78,12 +78,16 @@ def test_rounds_close_without_a_slow_worker_and_its_rows_still_count(table):
 
 
 def test_a_retried_worker_rejoins(table):
+    crews = []
+
     def retry_after_death(crew):
+        crews.append(crew)
         threading.Thread(target=lambda: (crew.processes[0].join(60), crew.start(0))).start()
 
     # With one worker there is no deputy, so the fit ends only if the retry is heard.
-    options, faults = Options(workers=1, l2=0.001), {0: Fault(dies_at=5)}
+    options, faults = Options(workers=1, l2=0.001, epochs=1), {0: Fault(dies_at=5)}
     served, _ = fit_through_server(table, options, faults, meanwhile=retry_after_death)
+    assert len(crews[0].processes) == 2
     assert served.weights == pytest.approx(fit_locally(table, options).weights, rel=1e-9)
 
 

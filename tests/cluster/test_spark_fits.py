@@ -202,7 +202,7 @@ def test_a_crashed_worker_of_the_server_is_retried_and_rejoins(spark, local, mon
 
     monkeypatch.setattr(serving, "_work", crashing_work)
     # The only worker has no deputy, so the fit ends only if its retry rejoins.
-    estimator = Regressor(l2=0.001, workers=1, exchange="server")
+    estimator = Regressor(l2=0.001, workers=1, epochs=1, exchange="server")
     assert_same_optimum(estimator.fit(spark.createDataFrame(pa.table(TABLE)), "profit"), local)
     assert (tmp_path / "crashed").exists()
 

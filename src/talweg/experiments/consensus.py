@@ -30,7 +30,8 @@ class Moment(NamedTuple):
 @dataclass(frozen=True)
 class Run:
     method: str
-    learning_rate: float
+    learning_rate: float | None
+    """None if the fit needed no rounds."""
     curve: Sequence[Moment]
     model: Model = field(repr=False)
 
@@ -87,12 +88,13 @@ def run_method(prepared: Prepared, method: str, epochs: int | None, rate: float 
 def tuned_run(prepared: Prepared, method: str, epochs: int) -> Run:
     """From the default rate, go down or else up by a fixed factor while the final loss falls."""
     best = first = run_method(prepared, method, epochs, None)
+    rate = first.model.summary["learning_rate"]
     for factor in (1 / _RATE_FACTOR, _RATE_FACTOR):
         for _ in range(_MOST_TRIALS):
-            trial = run_method(prepared, method, epochs, best.learning_rate * factor)
+            trial = run_method(prepared, method, epochs, rate * factor)
             if trial.model.summary["rollbacks"] or trial.curve[-1].loss >= best.curve[-1].loss:
                 break
-            best = trial
+            best, rate = trial, rate * factor
         if best is not first:
             break
     return best

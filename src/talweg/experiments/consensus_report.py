@@ -95,7 +95,7 @@ def _table(runs: Sequence[Run], least: float, test: Path) -> list[str]:
         rows.append(
             [
                 _METHODS[run.method][0],
-                f"{run.learning_rate:.2g}",
+                f"{run.learning_rate:.2g}" if run.learning_rate else "",
                 f"{end.seconds:.3g}",
                 f"{end.bytes / 1e6:,.1f}",
                 f"{max(end.loss / least - 1, 0):.4%}",
