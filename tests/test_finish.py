@@ -44,6 +44,16 @@ def test_a_small_table_with_more_columns_than_rows_is_solved_to_many_digits(rand
     np.testing.assert_allclose(found, Ridge(1).fit(X, y).coef_, atol=1e-8)
 
 
+def test_a_large_table_tells_nearly_collinear_numbers_apart(random, monkeypatch):
+    monkeypatch.setattr("talweg.preparing.encoding.SMALL_CELLS", 0)
+    monkeypatch.setattr("talweg.training.convex._SPARE_CELLS", 2e7)
+    X, margin = random.normal(size=(4000, 600)), random.normal(size=4000)
+    X[:, 1] = X[:, 0] + 3e-4 * margin
+    X, y = scale(X), 0.1 * margin + X[:, 2:12].sum(axis=1) + random.normal(size=4000)
+    found = Regressor(l2=1 / 4000).fit(X, y).coef_
+    np.testing.assert_allclose(found, Ridge(1).fit(X, y).coef_, atol=5e-3)
+
+
 def test_many_small_categories_take_few_steps(random):
     codes = random.zipf(1.5, (1000, 100)) % 5
     frame = pd.DataFrame(codes).map("k{}".format).add_prefix("c")

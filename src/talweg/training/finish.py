@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from talweg.arrays import Floats
 from talweg.training.descent import Descent
 from talweg.training.objective import Objective, Point
 from talweg.training.preconditioner import Preconditioner
@@ -14,6 +13,7 @@ from talweg.training.preconditioner import Preconditioner
 FIRST_ROUNDING = 0.1
 """Of a kinked loss, in units of the target's spread."""
 
+_MOST_HIDDEN = 0.01  # Of the largest weight.
 
 Listener = Callable[[Point], None]
 
@@ -94,7 +94,7 @@ def descend(
     while True:
         point, direction, gain = descent.point, descent.direction, descent.gain
         steps, value = len(values) - 1, max(point.value, objective.negligible)
-        settled = _is_short(direction, point, precision) and objective.is_local(direction)
+        settled = _has_settled(descent, precision)
         # The promised gain, with room for a sampled or dated Hessian, is believed once the steps
         # have died down. Until then only the penalty's curvature is certain.
         believed = (settled and preconditioner.shape.is_whole) or gain <= 1e-15 * value
@@ -128,7 +128,16 @@ def descend(
         listener(descent.point)
 
 
-def _is_short(step: Floats, point: Point, precision: Precision) -> bool:
-    if precision.change == math.inf:
-        return True
-    return bool(np.abs(step).max() <= precision.change * np.abs(point.weights).max())
+def _has_settled(descent: Descent, precision: Precision) -> bool:
+    objective, point, step = descent.objective, descent.point, descent.direction
+    if precision.change < math.inf:
+        largest, shape = np.abs(point.weights).max(), descent.preconditioner.shape
+        if not np.abs(step).max() <= precision.change * largest:
+            return False
+        # Without their products, the step between two nearly collinear numbers is short however
+        # far it is to go. Only the penalty is sure to curve that way.
+        if objective.l2 and shape.core < shape.dense:
+            slopes = objective.form.linear(objective.least_slope(point))[:, 1 : shape.dense]
+            if np.abs(slopes).max() > _MOST_HIDDEN * objective.l2 * largest:
+                return False
+    return objective.is_local(step)
