@@ -57,7 +57,7 @@ def show(table, interface, line):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--work", type=Path, default=Path(__file__).parents[1] / "build" / "grid")
-    parser.add_argument("--seed", type=int, default=0, help="draws other tables of each shape")
+    parser.add_argument("--seed", type=int, default=1, help="draws other tables of each shape")
     parser.add_argument("--table", help="a pattern for names such as dense-1000x5")
     parser.add_argument("--through", action="append", help="an interface, such as pandas")
     parser.add_argument("--job", choices=JOBS, action="append")

@@ -85,20 +85,20 @@ SPARK = "Spark"
 FRAMES = ("Parquet", "CSV", "pandas", "polars", "CLI")
 SHAPES = [
     Shape("dense", 1_000, 5, (*FRAMES, "NumPy")),
-    Shape("dense", 300_000, 60, (*FRAMES, "NumPy", SPARK)),
+    Shape("dense", 400_000, 45, (*FRAMES, "NumPy", SPARK)),
     Shape("dense", 20_000_000, 5, (*FRAMES, "NumPy")),
     Shape("dense", 6_000, 2_000, (SPARK,)),
-    Shape("dense", 20_000, 2_000, (*FRAMES, "NumPy")),
+    Shape("dense", 16_000, 2_000, (*FRAMES, "NumPy")),
     Shape("mixed", 1_000, 12, (*FRAMES, SPARK)),
-    Shape("mixed", 40_000, 12, FRAMES),
+    Shape("mixed", 60_000, 12, FRAMES),
     Shape("mixed", 1_000_000, 12, (*FRAMES, SPARK)),
     Shape("mixed", 20_000_000, 12, ("Parquet",)),
-    Shape("text", 200_000, 40, (*FRAMES, SPARK)),
-    Shape("text", 10_000, 2_000, FRAMES),
+    Shape("text", 150_000, 50, (*FRAMES, SPARK)),
+    Shape("text", 8_000, 2_000, FRAMES),
     Shape("ids", 100_000, 10, (SPARK,)),
-    Shape("ids", 500_000, 10, FRAMES),
+    Shape("ids", 300_000, 10, FRAMES),
     Shape("sparse", 1_000, 2_000, ("SciPy",)),
-    Shape("sparse", 400_000, 2_000, ("SciPy",)),
+    Shape("sparse", 300_000, 2_000, ("SciPy",)),
     Shape("sparse", 200_000, 200_000, ("SciPy",)),
 ]
 

@@ -16,9 +16,7 @@ from scipy import sparse
 from shops import assert_same_optimum, shops
 
 from talweg import Classifier, Regressor, TalwegError
-from talweg.preparing.packing import read_part
-from talweg.preparing.request import Request
-from talweg.spark import (
+from talweg.cluster import (
     dealing,
     engine,
     fitting,
@@ -30,6 +28,8 @@ from talweg.spark import (
     shipping,
     slots,
 )
+from talweg.preparing.packing import read_part
+from talweg.preparing.request import Request
 from talweg.tables.sources.frames import as_frame, frame_source
 from talweg.tables.table import Table
 from talweg.training.options import Options
