@@ -4,10 +4,9 @@ import gc
 import math
 import signal
 import time
-from statistics import median
 
 ENOUGH_SECONDS = 0.4
-LONG_SECONDS = 2.0
+LONG_SECONDS = 4.0
 
 
 class _Overrun(BaseException):
@@ -15,13 +14,16 @@ class _Overrun(BaseException):
 
 
 def seconds(call, too_long=LONG_SECONDS):
-    """The median of the runs after a first one, unless that was too long to repeat."""
+    """The best of several runs, unless the first was too long to repeat.
+
+    Noise only adds time, and most of all to the peers, whose fresh memory can be slow to come.
+    """
     gc.collect()
     time.sleep(0.05)  # BLAS threads spin for a while after the previous contender's work.
-    first, runs = _once(call), []
-    while first < too_long and (sum(runs) < ENOUGH_SECONDS or len(runs) < 3 - 2 * first):
+    runs = [_once(call)]
+    while runs[0] < too_long and (sum(runs) < ENOUGH_SECONDS or len(runs) < 2 + (min(runs) < 1)):
         runs.append(_once(call))
-    return median(runs or [first])
+    return min(runs)
 
 
 def seconds_within(call, limit):

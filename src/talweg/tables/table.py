@@ -1,5 +1,6 @@
 """A table is read a column at a time, so only the columns in hand take memory in raw form."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -118,6 +119,8 @@ class Source:
             yield self
             return
         step = max(1, self.rows * most_bytes // self.footprint)
+        if self.sparse:  # Evenly and with room to spare, as a remnant is joined by a copy.
+            step = math.ceil(self.rows / math.ceil(1.1 * self.rows / step))
         for start in range(0, self.rows, step):
             # Sparse rows differ in size, so a stretch may need to be cut again.
             yield from self.stretch(start, min(start + step, self.rows)).cut(most_bytes)
