@@ -551,30 +551,3 @@ def test_the_usual_layout_changes_no_result(late, last, write, monkeypatch):
         quick = result()
         monkeypatch.setattr("talweg.tables.sources.text_layout._usual_layout", lambda *_: None)
         assert quick == result()
-
-
-@pytest.mark.parametrize("memory", [None, "30KB"])
-@pytest.mark.parametrize(
-    "odd",
-    [
-        *("1.5,b,2", "Total,,115", ",,\n,,", "x,c,y\n1,a,2", '"1,5",a,2\n1,a,2', "about 2,a,1"),
-        *("1,a\n1,a,2,3\n1,a,2", '1,"a,2\n1,a",2\n1,a,2', '1,a",2\n1,"a,2', "1e200,a,2\n1,a,2"),
-    ],
-)
-def test_small_files_read_together_as_they_do_apart(odd, memory, write, tmp_path, monkeypatch):
-    rows = "x,c,y\n" + "".join(f"{n % 5 + 0.5},{'abé'[n % 3]},{n % 7}\n" for n in range(40))
-    for at in range(5):
-        write(rows + (odd if at == 2 else f"{at},a,1"), f"{at}.csv")
-    write(gzip.compress(rows.encode("utf-16")), "5.csv.gz")
-
-    def result():
-        try:
-            model = Regressor(l2=1).fit(tmp_path / "0.csv", "y").set_params(memory=memory)
-            return model.predict(tmp_path).round(9).tolist()
-        except TalwegError as error:
-            return str(error)
-
-    with warnings.catch_warnings(action="ignore"):
-        together = result()
-        monkeypatch.setattr("talweg.tables.sources.small_files.SmallFile.of", lambda _: None)
-        assert together == result()

@@ -1,9 +1,7 @@
 """scikit-learn estimators over paths, data frames and arrays."""
 
-import os
 import warnings
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -13,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from talweg.arrays import Floats
 from talweg.errors import TalwegError, TalwegWarning, quoted
+from talweg.files import PathLike
 from talweg.fitting import fit_prepared
 from talweg.inputs import column_of, dataset_of, has_names, validation_pair, width_of
 from talweg.models.losses import LOSSES
@@ -24,11 +23,11 @@ from talweg.preparing import prepare
 from talweg.progress import no_progress
 from talweg.scoring import Scored, measured, scored_parts
 from talweg.tables.encoding.encoder import Findings
+from talweg.tables.sources.location import Location, is_location
 from talweg.tables.sources.parts import Dataset
 from talweg.tables.table import Column
 from talweg.training.options import Options, Settings
 
-PathLike = str | os.PathLike[str]
 Result = TypeVar("Result")
 
 
@@ -107,8 +106,11 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
             raise TalwegError(f"a {type(self).__name__} cannot use the {options.loss} loss")
         return options
 
+    def _located(self, X: Any) -> Any:
+        return Location.of(X, self.read_options()) if is_location(X) else X
+
     def _with_target(self, X: Any, y: Any, options: Options) -> tuple[Dataset, str | Column]:
-        dataset = dataset_of(X, y, list(options.null), type(self).__name__)
+        dataset = dataset_of(self._located(X), y, list(options.null), type(self).__name__)
         return dataset, column_of(y, dataset, "y")
 
     def evaluate(self, X: Any, y: Any = None, sample_weight: Any = None) -> dict[str, Any]:
@@ -125,7 +127,7 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
     def save(self, path: PathLike) -> None:
         """Write the model file, which `talweg.load` and the command line read."""
         self._check_fitted()
-        save_model(self.model_, Path(path))
+        save_model(self.model_, path)
 
     def report(self, path: PathLike, X: Any = None, y: Any = None) -> None:
         """Write the page of `talweg report`, with the accuracy on `X` if that is given."""
@@ -134,8 +136,8 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
         self._check_fitted()
         findings, y = Findings(), self.model_.target.name if y is None else y
         parts = None if X is None else self._scored(findings, X, y)
-        label = str(X) if isinstance(X, str | os.PathLike) else "the table"
-        write_report(self.model_, Path(path), label, parts, findings.notes)
+        label = Location.of(X).label if is_location(X) else "the table"
+        write_report(self.model_, path, label, parts, findings.notes)
         _warn(findings.notes)
 
     def _html_repr(self) -> str:
@@ -191,6 +193,7 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
         self, findings: Findings, X: Any, y: Any, sample_weight: Any = None
     ) -> Iterable[Scored]:
         model = self.model_
+        X = self._located(X)
         dataset = dataset_of(X, y, model.encoder.nulls, type(self).__name__, model.encoder)
         target = None if y is None else column_of(y, dataset, "y")
         weights = (
@@ -284,7 +287,7 @@ class Classifier(_Estimator, ClassifierMixin, BaseEstimator):  # type: ignore[mi
 
 def load(path: PathLike) -> Regressor | Classifier:
     """Open a model file from `save` or from `talweg fit`."""
-    model: Model = load_model(Path(path))
+    model: Model = load_model(path)
     estimator = Classifier() if model.target.loss.classifies else Regressor()
     estimator.set_params(**model.options)
     estimator.model_ = model

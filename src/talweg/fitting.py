@@ -10,16 +10,21 @@ from talweg.preparing import Prepared, prepare
 from talweg.progress import Progress, no_progress
 from talweg.tables.encoding.columns import LeftOut
 from talweg.tables.encoding.encoder import Encoder
-from talweg.tables.sources.parts import open_dataset
+from talweg.tables.sources.location import Location
+from talweg.tables.sources.parts import Dataset, open_dataset
 from talweg.training.holdout import Validation
 from talweg.training.options import Options
 from talweg.training.train import Task, train
 
 
 def fit_files(data: str, target: str, options: Options, progress: Progress = no_progress) -> Model:
-    dataset, validation = open_dataset(data, [target], list(options.null)), None
-    if options.validation is not None:
-        validation = open_dataset(options.validation, [target], list(options.null)), target
+    def opened(given: str) -> Dataset:
+        return open_dataset(
+            Location.of(given, options.read_options()), [target], list(options.null)
+        )
+
+    dataset = opened(data)
+    validation = None if options.validation is None else (opened(options.validation), target)
     preparing = prepare(dataset, target, options, progress, validation=validation)
     return fit_prepared(preparing, options, progress)
 

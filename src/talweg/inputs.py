@@ -1,6 +1,5 @@
 """What the estimators are given, as datasets and columns."""
 
-import os
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from talweg.errors import TalwegError, counted
 from talweg.tables.encoding.encoder import Encoder
 from talweg.tables.names import are_elements, element_names
 from talweg.tables.sources.frames import as_frame, cells_of, frame_source
+from talweg.tables.sources.location import is_location
 from talweg.tables.sources.matrices import matrix_source, sparse_source
 from talweg.tables.sources.parts import Dataset, open_dataset
 from talweg.tables.sources.records import records_source
@@ -34,7 +34,7 @@ def dataset_of(
     X: Any, y: Any, nulls: Sequence[str], owner: str, fitted: Encoder | None = None
 ) -> Dataset:
     """Columns go by name. They go by position if `X`, or what was `fitted`, is an array."""
-    if isinstance(X, str | os.PathLike):
+    if is_location(X):
         expected: Collection[str] = fitted.used_names if fitted else ()
         return open_dataset(X, [y, *expected] if isinstance(y, str) else expected, nulls)
     return Dataset.of(Table([_source(X, owner, fitted)], nulls))
@@ -75,8 +75,8 @@ def _checked(X: Any, owner: str) -> Any:
 
 def validation_pair(given: Any, X: Any, y: Any) -> tuple[Any, Any]:
     """The held-out features and target, given those of training."""
-    is_pair = isinstance(given, tuple | list)
-    is_table = isinstance(given, str | os.PathLike) or (not is_pair and as_frame(given) is not None)
+    is_pair = isinstance(given, tuple | list) and not is_location(given)
+    is_table = is_location(given) or (not is_pair and as_frame(given) is not None)
     if not (len(given) == 2 if is_pair else is_table and isinstance(y, str)):
         raise TalwegError(
             "validation must be a pair (X, y) or, if y is a column's name, a table that has it"

@@ -17,6 +17,7 @@ from talweg.models.target import NO_TARGETS, read_outcomes
 from talweg.progress import Progress, no_progress
 from talweg.tables.cells.storage_types import column_error
 from talweg.tables.encoding.encoder import Findings
+from talweg.tables.sources.location import Location
 from talweg.tables.sources.parts import Dataset, open_dataset
 from talweg.tables.table import Column, Table, footprint
 from talweg.tables.writing.keys import Keys
@@ -118,7 +119,7 @@ def scored_parts(
 
 def predict_files(
     model: Model,
-    data: str,
+    data: Location,
     findings: Findings,
     write: Write,
     keep: Collection[str],
@@ -135,7 +136,7 @@ def predict_files(
 
 
 def scored_files(
-    model: Model, data: str, findings: Findings, memory: int | str | None, progress: Progress
+    model: Model, data: Location, findings: Findings, memory: int | str | None, progress: Progress
 ) -> Iterator[Scored]:
     """The parts of files that have the model's target."""
     target, encoder = model.target.name, model.encoder
@@ -144,7 +145,7 @@ def scored_files(
 
 
 def evaluate_files(
-    model: Model, data: str, findings: Findings, memory: int | str | None, progress: Progress
+    model: Model, data: Location, findings: Findings, memory: int | str | None, progress: Progress
 ) -> Metrics:
     parts = scored_files(model, data, findings, memory, progress)
     return measured(model, (part.tally for part in parts))

@@ -1,12 +1,14 @@
 """The arguments that several commands take."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from talweg.errors import TalwegError
-from talweg.files import check_writable
+
+if TYPE_CHECKING:
+    from talweg.tables.sources.location import Location
 
 Data = Annotated[
     str,
@@ -27,7 +29,28 @@ Number = float | None
 Count = int | None
 
 
+def _files(help: str, metavar: str) -> Any:
+    return Option(help=help, metavar=metavar, rich_help_panel="Files (found out by default)")
+
+
+Separator = Annotated[Text, _files("What stands between cells: a character, tab or space.", "CHAR")]
+HeaderRow = Annotated[Count, _files("The line of the headings, from 1; 0 for none.", "N")]
+Encoding = Annotated[Text, _files("Of a text file, such as cp1252.", "NAME")]
+Decimal = Annotated[Text, _files("The decimal mark: . or ,", "MARK")]
+Sheet = Annotated[Text, _files("Of a workbook.", "NAME")]
+
+
+def location_of(data: str, context: Context) -> "Location":
+    """`data`, with the command's options for reading it."""
+    from talweg.tables.sources.location import Location
+    from talweg.tables.sources.read_options import ReadOptions
+
+    given = {name: context.params[name] for name in ReadOptions.__annotations__}
+    return Location.of(data, ReadOptions(**given))
+
+
 def check_output(out: Path, tables: list[str], *other_inputs: Path) -> None:
+    from talweg.files import check_writable
     from talweg.tables.sources.paths import list_files
 
     out = out.expanduser()

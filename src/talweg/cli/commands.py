@@ -10,7 +10,21 @@ from typer import Argument, Option
 
 import talweg
 from talweg.cli import reproduce, terminal
-from talweg.cli.arguments import AsJson, Data, Memory, ModelFile, Spark, Texts, check_output
+from talweg.cli.arguments import (
+    AsJson,
+    Data,
+    Decimal,
+    Encoding,
+    HeaderRow,
+    Memory,
+    ModelFile,
+    Separator,
+    Sheet,
+    Spark,
+    Texts,
+    check_output,
+    location_of,
+)
 from talweg.cli.fit import fit
 from talweg.errors import TalwegError
 
@@ -46,10 +60,16 @@ app.add_typer(reproduce.app, name="reproduce")
 
 @app.command()
 def predict(
+    context: typer.Context,
     model_file: ModelFile,
     data: Data,
     out: Annotated[Path, Option(metavar="FILE", help="A .parquet or .csv file to write.")],
     keep: Annotated[Texts, Option(metavar="COL", help="Copy a key column. Repeatable.")] = None,
+    separator: Separator = None,
+    header_row: HeaderRow = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
     memory: Memory = None,
     spark: Spark = None,
 ) -> None:
@@ -60,22 +80,29 @@ def predict(
     from talweg.tables.writing.output import writer_for
 
     output, model, findings = writer_for(out), load_model(model_file), Findings()
+    location = location_of(data, context)
     check_output(out, [data], model_file)
     with terminal.progress_bars() as progress, output as write:
         if spark is None:
-            rows = predict_files(model, data, findings, write, keep or (), memory, progress)
+            rows = predict_files(model, location, findings, write, keep or (), memory, progress)
         else:
             from talweg.cluster import scoring
 
-            rows = scoring.predict_files(model, data, spark, findings, write, keep or ())
+            rows = scoring.predict_files(model, location, spark, findings, write, keep or ())
     terminal.print_notes(findings.notes)
     terminal.show([terminal.wrote(rows, out)])
 
 
 @app.command()
 def evaluate(
+    context: typer.Context,
     model_file: ModelFile,
     data: Data,
+    separator: Separator = None,
+    header_row: HeaderRow = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
     memory: Memory = None,
     spark: Spark = None,
     as_json: AsJson = False,
@@ -86,13 +113,14 @@ def evaluate(
     from talweg.tables.encoding.encoder import Findings
 
     model, findings = load_model(model_file), Findings()
+    location = location_of(data, context)
     with terminal.progress_bars() as progress:
         if spark is None:
-            metrics = evaluate_files(model, data, findings, memory, progress)
+            metrics = evaluate_files(model, location, findings, memory, progress)
         else:
             from talweg.cluster import scoring
 
-            metrics = scoring.evaluate_files(model, data, spark, findings)
+            metrics = scoring.evaluate_files(model, location, spark, findings)
     terminal.print_notes(findings.notes)
     report = metrics | vars(findings)
     terminal.show(report if as_json else terminal.metric_lines(metrics, model.target))
@@ -120,9 +148,15 @@ def show(model_file: ModelFile, as_json: AsJson = False) -> None:
 
 @app.command()
 def report(
+    context: typer.Context,
     model_file: ModelFile,
     out: Annotated[Path, Option(metavar="FILE", help="The HTML file to write.")],
     data: Annotated[str | None, Argument(metavar="[DATA]", help="Rows with the target.")] = None,
+    separator: Separator = None,
+    header_row: HeaderRow = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
     memory: Memory = None,
 ) -> None:
     """Write one self-contained page about a model, and about its accuracy on a table."""
@@ -134,8 +168,11 @@ def report(
     check_output(out, [] if data is None else [data], model_file)
     model, findings = load_model(model_file), Findings()
     with terminal.progress_bars() as progress:
-        parts = None if data is None else scored_files(model, data, findings, memory, progress)
-        write_report(model, out, data or "", parts, findings.notes)
+        location = None if data is None else location_of(data, context)
+        parts = (
+            None if location is None else scored_files(model, location, findings, memory, progress)
+        )
+        write_report(model, out, location.label if location else "", parts, findings.notes)
     terminal.print_notes(findings.notes)
     terminal.show([f"Wrote {out}"])
 

@@ -19,6 +19,7 @@ from talweg.cluster.jobs import Job
 from talweg.cluster.slots import count_slots
 from talweg.errors import TalwegError
 from talweg.tables.names import Names, united
+from talweg.tables.sources.location import Location
 from talweg.tables.sources.parts import Dataset, open_dataset
 from talweg.tables.sources.paths import Partitions, data_files, with_notes, with_partitions
 from talweg.tables.sources.splits import parquet_splits
@@ -70,12 +71,13 @@ class PathInput:
 
 def open_input(
     spark: SparkSession,
-    data: str,
+    location: Location,
     expected: Collection[str],
     nulls: Sequence[str],
     in_order: bool = False,
 ) -> Input:
     """The `expected` column names help to find a text's header."""
+    data = location.pattern
     if is_uri(data):
         return _open_uri(spark, data, nulls, in_order)
     files, notes = data_files(data)

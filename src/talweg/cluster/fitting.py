@@ -1,6 +1,5 @@
 """From a table to a model on Spark."""
 
-import os
 from contextlib import ExitStack
 from dataclasses import replace
 from time import perf_counter
@@ -23,6 +22,7 @@ from talweg.models.model import Model
 from talweg.models.warm_start import earlier_model
 from talweg.preparing.request import Request
 from talweg.progress import Progress, no_progress
+from talweg.tables.sources.location import Location, is_location
 from talweg.training.options import Options
 
 
@@ -67,8 +67,8 @@ def _input(
     spark: SparkSession, data: Any, target: str, options: Options, like: Input | None = None
 ) -> Input:
     nulls = list(options.null)
-    if isinstance(data, str | os.PathLike):
-        return open_input(spark, os.fspath(data), [target], nulls)
+    if is_location(data):
+        return open_input(spark, Location.of(data, options.read_options()), [target], nulls)
     if not hasattr(data, "sparkSession"):
         raise TalwegError(
             f"on Spark a table is a path, a URI or a Spark DataFrame, not a {type(data).__name__}"

@@ -23,6 +23,7 @@ from talweg.models.target import Target
 from talweg.scoring import measured, score_part
 from talweg.tables.encoding.encoder import Encoder, Findings
 from talweg.tables.names import element_names
+from talweg.tables.sources.location import Location
 from talweg.tables.table import Table
 from talweg.tables.writing.keys import Keys
 from talweg.tables.writing.output import Write
@@ -65,7 +66,7 @@ def merge_findings(parts: Sequence[Findings]) -> Findings:
     return merged
 
 
-def evaluate_files(model: Model, data: str, master: str, findings: Findings) -> Metrics:
+def evaluate_files(model: Model, data: Location, master: str, findings: Findings) -> Metrics:
     expected = [model.target.name, *model.encoder.used_names]
     with open_session(master) as spark:
         return evaluate(model, open_input(spark, data, expected, model.encoder.nulls), findings)
@@ -95,7 +96,12 @@ def _merge_evaluations(parts: Sequence[Evaluation]) -> Evaluation:
 
 
 def predict_files(
-    model: Model, data: str, master: str, findings: Findings, write: Write, keep: Collection[str]
+    model: Model,
+    data: Location,
+    master: str,
+    findings: Findings,
+    write: Write,
+    keep: Collection[str],
 ) -> int:
     """Score in parallel, then pass the partitions to `write` one by one. Returns the rows."""
     encoder, rows = model.encoder, 0
@@ -112,7 +118,9 @@ def predict_files(
         with parts.map(partial(_predictions, model, table.keys(kept))).cached() as scored:
             findings.add(gather(scored, merge_findings, "score the rows") or Findings())
             scored.without_summaries().each("send the predictions", take)
-    if not rows and is_uri(data):  # Spark sends no part then, but the file needs its columns.
+    if not rows and is_uri(
+        data.pattern
+    ):  # Spark sends no part then, but the file needs its columns.
         nothing = np.empty((model.form.outputs, 0))
         write(model.predictions(nothing, nothing))
     return rows

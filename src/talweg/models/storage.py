@@ -2,13 +2,12 @@
 
 import hashlib
 import json
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from talweg.errors import TalwegError
-from talweg.files import replacing
+from talweg.files import File, PathLike, replacing
 from talweg.models.losses import LOSSES
 from talweg.models.model import Model
 from talweg.models.target import Target
@@ -31,7 +30,7 @@ _VERSION_BYTES = 8
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
-def save_model(model: Model, path: Path) -> None:
+def save_model(model: Model, path: PathLike) -> None:
     columns, levels = store_encoder(model.encoder)
     description = {
         "target": model.target.name,
@@ -62,8 +61,10 @@ def save_model(model: Model, path: Path) -> None:
         file.writelines([_MAGIC, version, hashlib.sha256(body).digest(), body])
 
 
-def load_model(path: Path) -> Model:
-    with path.expanduser().open("rb") as file:
+def load_model(path: PathLike) -> Model:
+    source = File(path)
+    path = source.label
+    with source.open() as file:
         if file.read(len(_MAGIC)) != _MAGIC:
             raise TalwegError(f"{path} is not a talweg model")
         version = int.from_bytes(file.read(_VERSION_BYTES), "little")

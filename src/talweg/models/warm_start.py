@@ -1,7 +1,6 @@
 """Yesterday's model as the start of today's fit."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,7 @@ _RARITY_OF_A_NEW_CLASS = 2.0
 
 def earlier_model(given: Any) -> Model | None:
     if isinstance(given, str | os.PathLike):
-        return load_model(Path(given))
+        return load_model(given)
     if given and not isinstance(given, Model):
         raise TalwegError(f"warm_start must be a model file or a fitted model, not {quoted(given)}")
     return given or None

@@ -10,10 +10,12 @@ from typing import Any
 from talweg.errors import TalwegError, listed, quoted
 from talweg.models.losses import LOSSES
 from talweg.rules import RULES
+from talweg.tables.sources.read_options import ReadOptions
 
 MAX_WORKERS = 1024
 MAX_RANK = 256
 MODELS = ("linear", "fm")
+_OF_THE_FILES = tuple(ReadOptions.__annotations__)
 _OF_THE_RUN = ("checkpoint", "memory", "warm_start", "validation", "spark", "exchange")
 
 
@@ -56,6 +58,11 @@ class Settings:
     cross: Collection[str] = ()
     """Each is `a:b`."""
     time_zone: str | None = None
+    separator: str | None = None
+    header_row: int | None = None
+    encoding: str | None = None
+    decimal: str | None = None
+    sheet: str | None = None
     memory: int | str | None = None
     """Bytes, or a size such as `2GB`."""
     method: str = "auto"
@@ -77,6 +84,9 @@ class Settings:
     spark: str | None = None
     """A master, an `sc://` address, or `auto`."""
     exchange: str = "jobs"
+
+    def read_options(self) -> ReadOptions:
+        return ReadOptions(**{name: getattr(self, name) for name in _OF_THE_FILES})
 
 
 @dataclass(kw_only=True)
@@ -148,7 +158,7 @@ class Options(Settings):
         own = {
             name: getattr(self, name)
             for name in Settings.__annotations__
-            if name not in _OF_THE_RUN
+            if name not in _OF_THE_RUN + _OF_THE_FILES
         }
         if isinstance(self.class_weight, Mapping):
             own["class_weight"] = {str(k): float(v) for k, v in self.class_weight.items()}

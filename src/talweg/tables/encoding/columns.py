@@ -1,5 +1,6 @@
 """The ways in which a table's own columns are encoded."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -29,6 +30,9 @@ class NumberColumn:
     scale: float
     has_missing: bool
     habits: Habits
+    low: float = -math.inf
+    high: float = math.inf
+    """The range of the training cells."""
 
     size = 1
 

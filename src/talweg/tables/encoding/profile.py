@@ -89,7 +89,7 @@ def _learn_number(survey: Survey, verdict: Reading, moments: Moments, plain: Mom
     habits, mark = verdict.habits, _decimal_mark(survey, verdict)
     habits = habits if mark == habits.decimal_mark else replace(habits, decimal_mark=mark)
     kind: Kind = "date" if verdict.kind == "date" else "number"
-    column = NumberColumn(name, kind, mean, scale, has_missing, habits)
+    column = NumberColumn(name, kind, mean, scale, has_missing, habits, moments.low, moments.high)
     squares = plain.weight * (plain.mean_square(mean, scale) or 1.0)
     return Learnt(column, survey, squares, max(moments.high - mean, mean - moments.low) / scale)
 

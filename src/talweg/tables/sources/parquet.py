@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from talweg.errors import TalwegError
+from talweg.files import File
 from talweg.tables.arrow_types import family
 from talweg.tables.chunks import sliced
 from talweg.tables.table import Cells, Origin, Source, footprint
@@ -27,18 +28,16 @@ _DECODED_BYTES = 8
 _open_reader = partial(pq.ParquetFile, coerce_int96_timestamp_unit="us", pre_buffer=False)
 
 
-def is_parquet(file: Path) -> bool:
-    if file.suffix.lower() in PARQUET_SUFFIXES:
+def is_parquet(file: File) -> bool:
+    if Path(file.name).suffix.lower() in PARQUET_SUFFIXES:
         return True
-    if not file.is_file():  # Looking into a pipe would use up its first bytes.
-        return False
-    with file.open("rb") as stream:
+    with file.open() as stream:
         return stream.read(4) == b"PAR1"
 
 
-def open_parquet(file: Path, groups: range | None = None) -> Origin:
+def open_parquet(file: File, groups: range | None = None) -> Origin:
     """The whole file, or only some of its row groups."""
-    opened = _File(file)
+    opened = _File(file.path)
     wanted = range(len(opened.group_rows)) if groups is None else groups
 
     def sources(most_bytes: int) -> Iterator[Source]:
@@ -57,7 +56,7 @@ def open_parquet(file: Path, groups: range | None = None) -> Origin:
             yield opened.whole_groups(range(start, wanted.stop))
 
     rows = opened.starts[wanted.stop] - opened.starts[wanted.start]
-    return Origin(str(file), opened.names, rows, sources, opened.type_of)
+    return Origin(file.label, opened.names, rows, sources, opened.type_of)
 
 
 def row_group_sizes(file: Path) -> list[int]:

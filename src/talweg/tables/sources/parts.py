@@ -1,13 +1,14 @@
 """A table of any size, read as one part after another."""
 
-import os
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Self
 
 from talweg.errors import TalwegError
+from talweg.files import PathLike
 from talweg.tables.names import ENDS, Names, united
+from talweg.tables.sources.location import Location
 from talweg.tables.sources.paths import open_origins
 from talweg.tables.table import MAX_ROWS, Origin, Source, Table
 
@@ -86,7 +87,7 @@ class Dataset:
 
 
 def open_dataset(
-    pattern: str | os.PathLike[str], expected: Collection[str], nulls: Sequence[str]
+    location: Location | PathLike, expected: Collection[str], nulls: Sequence[str]
 ) -> Dataset:
     """A file, a folder or a glob. The `expected` column names help to find a text's header."""
-    return Dataset(open_origins(pattern, expected), nulls)
+    return Dataset(open_origins(Location.of(location), expected), nulls)

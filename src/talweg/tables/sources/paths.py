@@ -4,7 +4,7 @@ import glob
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby, takewhile
+from itertools import takewhile
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -12,29 +12,24 @@ import numpy as np
 import pyarrow as pa
 
 from talweg.errors import TalwegError, counted, listed
-from talweg.tables.sources.delimited import has_usual_layout, open_delimited
-from talweg.tables.sources.json_lines import JSON_SUFFIXES, is_json, open_json_lines
-from talweg.tables.sources.libsvm import LIBSVM_SUFFIXES, is_libsvm, open_libsvm
-from talweg.tables.sources.parquet import PARQUET_SUFFIXES, is_parquet, open_parquet
-from talweg.tables.sources.small_files import JoinedText, SmallFile
-from talweg.tables.sources.text import COMPRESSIONS, TextFile
+from talweg.files import File
+from talweg.tables.sources.formats import TABLE_SUFFIXES, open_file, suffix_of
+from talweg.tables.sources.location import Location
+from talweg.tables.sources.parquet import is_parquet
 from talweg.tables.table import Cells, Origin, Source, footprint
 
 Partitions = Mapping[str, str]
 
-_CSV_SUFFIXES = {".csv", ".tsv"}
-_SUFFIXES = _CSV_SUFFIXES | PARQUET_SUFFIXES | JSON_SUFFIXES | LIBSVM_SUFFIXES
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
-def open_origins(pattern: str | os.PathLike[str], expected: Collection[str]) -> list[Origin]:
-    """Open every file of `pattern`. The `expected` column names help to find a text's header."""
-    files, notes = data_files(pattern)
+def open_origins(location: Location, expected: Collection[str]) -> list[Origin]:
+    """Open every file. The `expected` column names help to find a text's header."""
+    files, notes = data_files(location.pattern)
     origins = [
         with_partitions(origin, partitions)
-        for partitions, alike in groupby(files, files.__getitem__)
-        for origin in _open_files(list(alike), expected)
-        if origin
+        for file, partitions in files.items()
+        if (origin := open_file(File(file), expected, location.options))
     ]
     if not origins:
         raise TalwegError(f"{next(iter(files))} is empty")
@@ -74,7 +69,7 @@ def list_files(pattern: str | os.PathLike[str]) -> tuple[list[Path], list[Path]]
     for match in sorted(matches):
         is_data |= {file: file == match or _is_data(file) for file in _walk(match, seen)}
     if not any(is_data.values()):  # Beside other tables, a .json file describes them.
-        is_data = {file: _suffix(file) == ".json" for file in is_data}
+        is_data = {file: suffix_of(file.name) == ".json" for file in is_data}
     if not any(is_data.values()):
         raise TalwegError(f"there are no Parquet, CSV, JSON Lines or LIBSVM files in {pattern}")
     return [file for file in is_data if is_data[file]], [f for f in is_data if not is_data[f]]
@@ -108,40 +103,7 @@ def _is_bookkeeping(name: str) -> bool:
 
 def _is_data(file: Path) -> bool:
     """By its name, so that `sales.csv.bak` is none. Hive's Parquet files have no suffix."""
-    return _suffix(file) in _SUFFIXES or (not file.suffix and is_parquet(file))
-
-
-def _suffix(file: Path) -> str:
-    """The one before any that stands for compression."""
-    return (file.with_suffix("") if file.suffix.lower() in COMPRESSIONS else file).suffix.lower()
-
-
-def _open_files(files: Sequence[Path], expected: Collection[str]) -> Iterator[Origin | None]:
-    """Neighbours that are small CSV files with one header come as one."""
-    named = (file for file in files if len(files) > 1 and _suffix(file) == ".csv")
-    small = {file: each for file in named if (each := SmallFile.of(file))}
-    for header, run in groupby(files, lambda file: file in small and small[file].header):
-        alike = list(run)
-        if header and len(alike) > 1:
-            text = JoinedText([small[file] for file in alike])
-            if has_usual_layout(head := text.head(), expected):
-                yield open_delimited(text, head, expected)
-                continue
-        yield from (_open_file(file, expected) for file in alike)
-
-
-def _open_file(file: Path, expected: Collection[str]) -> Origin | None:
-    """None if it is empty once decompressed, like Spark's file of an empty partition."""
-    if is_parquet(file):
-        return open_parquet(file)
-    text, suffix = TextFile(file), _suffix(file)
-    if not (head := text.head()):
-        return None
-    if suffix in JSON_SUFFIXES or is_json(head):
-        return open_json_lines(text, head)
-    if suffix in LIBSVM_SUFFIXES or (suffix not in _CSV_SUFFIXES and is_libsvm(head)):
-        return open_libsvm(text)
-    return open_delimited(text, head, expected)
+    return suffix_of(file.name) in TABLE_SUFFIXES or (not file.suffix and is_parquet(File(file)))
 
 
 def _partitions(folders: Sequence[str]) -> Partitions:

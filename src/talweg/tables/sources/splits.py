@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 
+from talweg.files import File
 from talweg.tables.sources.parquet import is_parquet, open_parquet, row_group_sizes
 from talweg.tables.sources.parts import Dataset
 from talweg.tables.sources.paths import Partitions, data_files, with_notes, with_partitions
@@ -22,7 +23,7 @@ class Split:
 
     def open(self, nulls: Sequence[str]) -> Dataset:
         origins = [
-            with_partitions(open_parquet(file, groups), partitions)
+            with_partitions(open_parquet(File(file), groups), partitions)
             for file, partitions, groups in self.stretches
         ]
         return Dataset([with_notes(origins[0], self.notes), *origins[1:]], nulls)
@@ -31,7 +32,7 @@ class Split:
 def parquet_splits(pattern: str | os.PathLike[str], count: int) -> list[Split] | None:
     """At most `count` splits of whole row groups, in row order. None unless all is Parquet."""
     files, notes = data_files(pattern)
-    if not all(map(is_parquet, files)):
+    if not all(is_parquet(File(file)) for file in files):
         return None
     sizes = {file: row_group_sizes(file) for file in files}
     total = sum(map(sum, sizes.values()))

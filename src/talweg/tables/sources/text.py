@@ -1,20 +1,19 @@
 """A text file as blocks of whole rows in UTF-8, parsed on several threads."""
 
 import codecs
-import shutil
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 from typing import NoReturn, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from talweg.errors import TalwegError
+from talweg.files import File
 from talweg.tables.table import place_in
 from talweg.threads import core_count
 
@@ -58,16 +57,10 @@ def block_size(most_bytes: int, columns: int = 1) -> int:
 
 
 class TextFile:
-    def __init__(self, path: Path) -> None:
-        self.label, self._path = str(path), path
-        self._codec = COMPRESSIONS.get(path.suffix.lower())
+    def __init__(self, file: File) -> None:
+        self.label, self._file = file.label, file
+        self._codec = COMPRESSIONS.get(Path(file.name).suffix.lower())
         self._encoding: str | None = None
-        if not path.is_file():  # A pipe can be read only once.
-            self._copy = NamedTemporaryFile(prefix="talweg-")  # noqa: SIM115
-            with path.open("rb") as pipe:
-                shutil.copyfileobj(pipe, self._copy)
-            self._copy.flush()
-            self._path = Path(self._copy.name)
 
     def head(self) -> list[bytes]:
         """The first lines, with their ends."""
@@ -191,7 +184,7 @@ class TextFile:
 
     def _raw(self) -> Iterator[bytes]:
         """The last chunk is empty."""
-        with self._path.open("rb") as file:
+        with self._file.open() as file:
             stream = pa.input_stream(file, compression=self._codec) if self._codec else file
             try:
                 yield from iter(lambda: stream.read(_CHUNK_BYTES), b"")
