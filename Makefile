@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 .PHONY: demo test lint wheel bench
 
-demo: .venv/base.done
+demo: .venv/reproduce.done
 	$(BIN)/talweg tpcds --scale 1 --out build/demo
 	$(BIN)/talweg fit build/demo/train.parquet --target net_profit --out build/demo/profit.talweg
 	$(BIN)/talweg evaluate build/demo/profit.talweg build/demo/test.parquet
@@ -20,7 +20,7 @@ lint: .venv/dev.done
 	$(BIN)/mypy
 
 wheel:
-	$(PYTHON) tests/installed/check.py
+	$(PYTHON) tests/installed/check.py --lowest
 
 bench: .venv/bench.done
 	$(BIN)/python benchmarks/everywhere.py
@@ -30,5 +30,5 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/%.done: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.$(if $(filter base,$*),,[$*])'
+	$(BIN)/pip install --quiet --editable '.[$*]'
 	touch $@

@@ -1,11 +1,12 @@
 """Installs talweg as a user would, in a new environment outside the checkout, and uses it there.
 
-python tests/installed/check.py [--git] [--extra spark|torch] [REQUIREMENT]...
+python tests/installed/check.py [--git] [--lowest] [--extra NAME] [REQUIREMENT]...
 """
 
 import argparse
 import os
 import subprocess
+import tomllib
 import venv
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,10 +15,16 @@ HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 
 
+def floors():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    return [each.replace(">=", "==") for each in project["dependencies"]]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--git", action="store_true", help="from the last commit, not a wheel")
-    parser.add_argument("--extra", choices=["spark", "torch"])
+    parser.add_argument("--lowest", action="store_true", help="each dependency at its floor")
+    parser.add_argument("--extra", choices=["reproduce", "spark", "torch"])
     parser.add_argument("requirements", nargs="*", help="to install too, such as torch==2.13.0")
     arguments = parser.parse_args()
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
@@ -42,7 +49,8 @@ def main():
             [source] = (wheel.as_uri() for wheel in folder.glob("dist/*.whl"))
         extras = [arguments.extra] if arguments.extra else []
         pip = "-m", "pip", "--python", folder / "user", "install", "--quiet", "--no-compile"
-        python("tools", *pip, f"talweg[{','.join(extras)}] @ {source}", *arguments.requirements)
+        others = [*arguments.requirements, *(floors() if arguments.lowest else ())]
+        python("tools", *pip, f"talweg[{','.join(extras)}] @ {source}", *others)
         python("user", "-I", HERE / "jobs.py", *extras)
     print("The installed talweg works")
 

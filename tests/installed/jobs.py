@@ -7,7 +7,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-FIT = "fit sales/train.parquet --target net_profit --out profit.talweg"
+FIT = "fit train.parquet --target net_profit --out profit.talweg"
 
 
 def run(*command, fails=False):
@@ -20,6 +20,20 @@ def talweg(words, fails=False):
     return run(Path(sys.executable).with_name("talweg"), *words.split(), fails=fails)
 
 
+def write_sales():
+    import numpy as np
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    random, rows = np.random.default_rng(0), 5_000
+    price, city = random.gamma(4, 10, rows), random.choice(["Oslo", "Bern", "Malmö"], rows)
+    day = np.datetime64("2024-01-01") + random.integers(0, 700, rows)
+    profit = price / 2 + 9 * (city == "Oslo") + random.normal(size=rows)
+    sales = pa.table({"sales_price": price, "city": city, "day": day, "net_profit": profit})
+    pq.write_table(sales[:4_000], "train.parquet")
+    pq.write_table(sales[4_000:], "test.parquet")
+
+
 def tables():
     import pyarrow.csv
     import pyarrow.parquet as pq
@@ -28,10 +42,10 @@ def tables():
 
     assert Path(package.__file__).is_relative_to(sys.prefix)
     assert Path(package.__file__).with_name("py.typed").exists()
-    talweg("tpcds --scale 0.01 --out sales")
+    write_sales()
     assert json.loads(talweg(f"{FIT} --json"))["converged"]
-    assert json.loads(talweg("evaluate profit.talweg sales/test.parquet --json"))["r2"] > 0.7
-    later = pq.read_table("sales/test.parquet")
+    assert json.loads(talweg("evaluate profit.talweg test.parquet --json"))["r2"] > 0.7
+    later = pq.read_table("test.parquet")
     pyarrow.csv.write_csv(later, "later.csv")
     talweg("predict profit.talweg later.csv --out predictions.csv")
     talweg("report profit.talweg later.csv --out profit.html")
@@ -50,14 +64,14 @@ def with_spark():
     from talweg.spark import Regressor
 
     assert json.loads(talweg(f"{FIT} --spark local[2] --json"))["converged"]
-    sales = SparkSession.builder.getOrCreate().read.parquet("sales/test.parquet")
+    sales = SparkSession.builder.getOrCreate().read.parquet("test.parquet")
     assert Regressor(labelCol="net_profit").fit(sales).transform(sales).first().prediction
 
 
 def without_spark():
     [line] = talweg(f"{FIT} --spark local[2]", fails=True)
-    assert "talweg[spark]" in line
-    assert "talweg[spark]" in run(sys.executable, "-c", "import talweg.spark", fails=True)[-1]
+    assert 'pip install "pyspark' in line
+    assert "pip install" in run(sys.executable, "-c", "import talweg.spark", fails=True)[-1]
 
 
 def with_torch():
@@ -77,13 +91,25 @@ def with_torch():
 
 def without_torch():
     [line] = talweg("reproduce cifar", fails=True)
-    assert "talweg[torch]" in line
-    assert "talweg[torch]" in run(sys.executable, "-c", "import talweg.torch", fails=True)[-1]
+    assert 'pip install "torch' in line
+    assert "pip install" in run(sys.executable, "-c", "import talweg.torch", fails=True)[-1]
+
+
+def with_reproduce():
+    assert "train.parquet" in talweg("tpcds --scale 0.01 --out sales")
+    assert "Figures 1 to 6" in talweg("reproduce functions")
+
+
+def without_reproduce():
+    for command in ("tpcds --out sales", "reproduce functions"):
+        [line] = talweg(command, fails=True)
+        assert "pip install" in line
 
 
 if __name__ == "__main__":
     extras = sys.argv[1:]
     assert extras or not find_spec("pandas")
     tables()
+    (with_reproduce if "reproduce" in extras else without_reproduce)()
     (with_spark if "spark" in extras else without_spark)()
     (with_torch if "torch" in extras else without_torch)()

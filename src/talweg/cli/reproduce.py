@@ -3,7 +3,6 @@
 import atexit
 import gc
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,6 +12,7 @@ from typer import Option
 from talweg.cli import terminal
 from talweg.errors import TalwegError, counted
 from talweg.experiments.cifar.recipes import RUNS
+from talweg.extras import require
 
 app = typer.Typer(help="Repeat the papers' experiments.", no_args_is_help=True)
 
@@ -35,6 +35,7 @@ def functions(
     steps: Annotated[int, Option(help="Of each optimizer on each function.")] = 300,
 ) -> None:
     """Four optimizers on the Adadb paper's three functions: a table, and Figures 1 to 6."""
+    require("this command", "matplotlib")
     from talweg.experiments.functions import reproduce_functions
 
     lines = reproduce_functions(out, learning_rate, steps)
@@ -57,6 +58,7 @@ def consensus(
     ] = None,
 ) -> None:
     """Sync-SGD, Local-SGD, CASGD and our default: the CASGD paper's Table 1 and Figure 2."""
+    require("this command", "matplotlib")
     from talweg.experiments.consensus_report import Choices, reproduce_consensus
 
     choices = Choices(out, data, scale, epochs, spark, rates_from)
@@ -98,9 +100,7 @@ def cifar(
 
     Results accumulate in --out, and the same command goes on where it was stopped.
     """
-    for module in ("torch", "PIL", *(() if data else ("huggingface_hub",))):
-        if find_spec(module) is None:
-            raise TalwegError(f"this command needs {module}: pip install 'talweg[torch]'")
+    require("this command", "torch", "matplotlib", "PIL", *(() if data else ("huggingface_hub",)))
     if seeds is not None and seeds < 1:
         raise TalwegError(f"--seeds must be 1 or more, not {seeds}")
     from talweg.experiments.cifar.experiment import Choices, reproduce_cifar

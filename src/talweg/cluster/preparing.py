@@ -13,6 +13,7 @@ from talweg.cluster.reading import Scan
 from talweg.cluster.slots import count_busy_slots, count_slots
 from talweg.engines.blocks import changed_rows
 from talweg.errors import TalwegError
+from talweg.extras import require
 from talweg.preparing.encoding import Encoding, Prepared
 from talweg.progress import Progress
 from talweg.training.options import MAX_WORKERS, Options
@@ -30,12 +31,12 @@ def server_for(spark: SparkSession, options: Options) -> Iterator["ParameterServ
     if options.exchange != "server":
         yield None
         return
+    require("the server exchange", "cryptography")
     try:
         from talweg.cluster.serving import driver_server
     except ImportError as error:  # Some builds of pyarrow have no Flight.
         raise TalwegError(
-            f"the server exchange needs cryptography and Arrow Flight ({error}); "
-            "pip install 'talweg[spark]', or use --exchange jobs"
+            f"the server exchange needs a pyarrow with Flight ({error}); use --exchange jobs"
         ) from error
     with driver_server(spark, options.workers) as server:
         yield server

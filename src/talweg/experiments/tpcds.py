@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from talweg.errors import TalwegError
+from talweg.extras import missing
 from talweg.files import replacing
 from talweg.progress import Progress, no_progress
 
@@ -102,7 +103,7 @@ def _generate(scale: float, folder: Path) -> None:
     places = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
     program = shutil.which("tpcgen-cli", path=places)
     if program is None:
-        raise TalwegError("tpcgen-cli was not found: install it with `pip install tpcgen-cli`")
+        raise missing("the TPC-DS table", "tpcgen-cli")
     tables = ",".join(["store_sales", *_DIMENSIONS])
     options = [f"--scale-factor={scale}", f"--tables={tables}", f"--output-dir={folder}"]
     run = subprocess.run(

@@ -155,7 +155,6 @@ class _File:
             metadata=self._metadata,
             read_dictionary=list(self._text),
             buffer_size=buffer_size,
-            memory_pool=pa.system_memory_pool(),  # Shares freed memory with NumPy.
             page_checksum_verification=True,
         )
 

@@ -1,0 +1,31 @@
+"""The packages that only some jobs need, and the one line that says how to get a missing one."""
+
+from importlib.util import find_spec
+
+from talweg.errors import TalwegError
+
+REQUIREMENTS = {
+    "cryptography": "cryptography>=43",
+    "huggingface_hub": "huggingface-hub>=0.30",
+    "matplotlib": "matplotlib>=3.9",
+    "PIL": "pillow>=10",
+    "pyspark": "pyspark[connect]>=4.1",
+    "torch": "torch>=2.11",
+    "tpcgen-cli": "tpcgen-cli>=4.0",
+}
+"""From a module or program to its requirement, as the extras of pyproject.toml have it."""
+
+
+class MissingExtraError(TalwegError, ImportError):
+    """One line on the command line, and an ordinary failed import elsewhere."""
+
+
+def missing(job: str, *names: str) -> MissingExtraError:
+    """It names the packages, since `talweg[extra]` would be looked for in an index."""
+    words = " ".join(f'"{REQUIREMENTS[name]}"' for name in names)
+    return MissingExtraError(f"{job} needs {' and '.join(names)}: pip install {words}")
+
+
+def require(job: str, *modules: str) -> None:
+    if absent := [module for module in modules if find_spec(module) is None]:
+        raise missing(job, *absent)
