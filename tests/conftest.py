@@ -1,7 +1,9 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -61,6 +63,50 @@ def talweg(tmp_path):
         return json.loads(done.stdout) if "--json" in arguments else done
 
     return run
+
+
+@pytest.fixture(scope="session")
+def s3_endpoint():
+    command = [sys.executable, Path(__file__).with_name("s3_server.py")]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, text=True, **pipes) as server:
+        yield f"http://127.0.0.1:{int(server.stdout.readline())}"
+
+
+@pytest.fixture
+def bucket(s3_endpoint, monkeypatch):
+    """A new one on a server of our own, which the environment names, with made-up keys."""
+    from pyarrow.fs import S3FileSystem, SubTreeFileSystem
+
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    settings = {
+        "AWS_ENDPOINT_URL": s3_endpoint,
+        "AWS_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_ACCESS_KEY_ID": "made-up-id",
+        "AWS_SECRET_ACCESS_KEY": "made-up-secret",
+        "NO_PROXY": "127.0.0.1",
+    }
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+    s3 = S3FileSystem(endpoint_override=s3_endpoint, region="us-east-1", allow_bucket_creation=True)
+    s3.create_dir(name := f"b{os.urandom(6).hex()}")
+    return SubTreeFileSystem(name, s3)
+
+
+@pytest.fixture
+def uploaded(bucket):
+    """Copies a folder into the bucket, and gives its URI."""
+
+    def upload(folder):
+        for file in filter(Path.is_file, folder.rglob("*")):
+            key = file.relative_to(folder.parent).as_posix()
+            with bucket.open_output_stream(key, compression=None) as stream:
+                stream.write(file.read_bytes())
+        return f"s3://{bucket.base_path}{folder.name}"
+
+    return upload
 
 
 @pytest.fixture(scope="session")

@@ -115,7 +115,7 @@ def test_a_table_with_no_rows_gets_no_predictions(talweg, profits, tmp_path):
         ("fit data.csv --target profit --out nowhere/model", "there is no folder nowhere"),
         ("fit data.csv --target profit --out data.csv", "is one of the inputs"),
         ("fit data.csv --target profit --out model --drift 1", "never moves"),
-        ("predict model data.csv --out out.xlsx", "must end in .parquet or .csv"),
+        ("predict model data.csv --out out.ods", "must end in .parquet, .csv or .xlsx"),
         ("predict model data.csv --out out.csv", "error: model: No such file"),
         ("show data.csv", "not a talweg model"),
         ("tpcds --scale 0 --out sales", "scale must be"),
@@ -251,3 +251,13 @@ def test_a_model_may_be_kept_under_a_tilde(profits, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     Regressor().fit("~/data.csv", "profit").save("~/model")
     assert (tmp_path / "model").exists() and load("~/model").converged_
+
+
+@pytest.mark.parametrize("closed", [">&-", "2>&-", "<&- >&- 2>&-"])
+def test_a_closed_stream_costs_no_model(closed, profits, tmp_path):
+    profits[:200].to_parquet(tmp_path / "a.parquet")
+    profits[200:].to_parquet(tmp_path / "b.parquet")
+    command = f'"$0" -m talweg fit *.parquet --target profit --out model {closed}'
+    done = subprocess.run(["sh", "-c", command, sys.executable], cwd=tmp_path, capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert load(tmp_path / "model").summary_["rows"] == 400

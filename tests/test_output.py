@@ -2,15 +2,19 @@
 
 import csv
 import uuid
+from datetime import date, datetime
+from decimal import Decimal
 
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from talweg import TalwegError
+from talweg.tables.sources.location import Location
 from talweg.tables.sources.parts import open_dataset
 from talweg.tables.writing.keys import Keys
-from talweg.tables.writing.output import writer_for
+from talweg.tables.writing.output import check_room, writer_for
 
 
 def kept(data, names, out):
@@ -21,6 +25,8 @@ def kept(data, names, out):
             write(keys.beside(part, pa.table({"prediction": pa.repeat(0.5, part.rows)})))
     if out.suffix == ".parquet":
         return pq.read_table(out)
+    if out.suffix == ".xlsx":
+        return list(openpyxl.load_workbook(out).active.rows)
     with out.open(newline="") as file:
         return list(csv.reader(file))
 
@@ -83,3 +89,32 @@ def test_a_long_csv_file_keeps_its_order(tmp_path):
     with writer_for(tmp_path / "out.csv") as write:
         write(pa.table({"n": range(70_000)}))
     assert (tmp_path / "out.csv").read_text().split() == ["n", *map(str, range(70_000))]
+
+
+def test_a_sheet_keeps_text_as_text(tmp_path):
+    texts = ["=1+1", "007", "<r><t>a</t></r>", "#N/A", "https://shop.test", " a\n", None]
+    keys = {
+        "=text": texts,
+        "id": [2**60 + 1, *range(6)],
+        "day": [date(1850, 1, 1), *[date(2024, 2, 29)] * 6],
+        "at": pa.array(range(7), pa.timestamp("s", "UTC")),
+        "price": [Decimal("1.50")] * 7,
+    }
+    pq.write_table(pa.table(keys), tmp_path / "in.parquet")
+    header, *rows = kept(tmp_path / "in.parquet", keys, tmp_path / "out.xlsx")
+    assert [cell.value for cell in header] == [*keys, "prediction"]
+    assert [row[0].value for row in rows] == texts
+    assert {row[0].data_type for row in [header, *rows[:-1]]} == {"s"}
+    first, second = ([cell.value for cell in row[1:]] for row in rows[:2])
+    assert first == [str(2**60 + 1), "1850-01-01", "1970-01-01 00:00:00.000Z", 1.5, 0.5]
+    assert second[:2] == [0, datetime(2024, 2, 29)]
+
+
+def test_a_table_too_long_for_a_sheet(tmp_path):
+    table, out = pa.table({"n": pa.repeat(1, 1 << 20)}), tmp_path / "out.xlsx"
+    pq.write_table(table, tmp_path / "in.parquet")
+    with pytest.raises(TalwegError, match="at most 1,048,575 rows"):
+        check_room(out, Location.of(tmp_path))
+    with pytest.raises(TalwegError, match="at most 1,048,575 rows"), writer_for(out) as write:
+        write(table)
+    assert not out.exists()

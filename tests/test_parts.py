@@ -11,11 +11,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
+from talweg import TalwegError
 from talweg.tables.chunks import joined
+from talweg.tables.sources.data_files import data_files
 from talweg.tables.sources.frames import as_frame, frame_source
+from talweg.tables.sources.location import Location
 from talweg.tables.sources.matrices import matrix_source, sparse_source
 from talweg.tables.sources.parts import Dataset, open_dataset
-from talweg.tables.sources.splits import parquet_splits
+from talweg.tables.sources.paths import origin_of
+from talweg.tables.sources.splits import splits
 from talweg.tables.table import Table
 
 ROWS = 300
@@ -90,9 +94,11 @@ def test_splits_hold_each_row_once(count, tmp_path):
     for day, rows in [("a", TABLE[:100]), ("b", TABLE[:0]), ("c", TABLE[100:])]:
         (tmp_path / f"day={day}").mkdir()
         pq.write_table(rows, tmp_path / f"day={day}" / "0.parquet", row_group_size=20)
-    splits = pickle.loads(pickle.dumps(parquet_splits(tmp_path, count)))
-    assert max(split.rows for split in splits) <= ROWS / count + 20
-    parts = [part for split in splits for part in split.open([]).parts(3_000)]
+    location = Location.of(tmp_path)
+    shares = pickle.loads(pickle.dumps(splits(data_files(location)[0], count)))
+    datasets = [Dataset([origin_of(x, [], location.options) for x in share]) for share in shares]
+    assert max(dataset.rows for dataset in datasets) <= ROWS / count + 20
+    parts = [part for dataset in datasets for part in dataset.parts(3_000)]
     assert cells(parts, "n") == [str(n) for n in range(ROWS)]
     assert cells(parts, "day") == ["a"] * 100 + ["c"] * 200
     assert parts[-1].place(parts[-1].rows - 1).startswith("row 200 of")
@@ -105,3 +111,25 @@ def test_short_chunks_are_joined_in_order_and_within_one_type():
     assert list(map(len, found)) == [3, 1, 100_000, 2, 2]
     assert found[0].to_pylist() == [1, None, 2]
     assert found[2] is long
+
+
+def test_binary_cells_are_text_if_they_read_as_such(tmp_path):
+    words = [b"caf\xc3\xa9", None] * 1_000
+    table = pa.table({"word": words, "late": [*words[1:], b"\xff"], "hash": [b"\xff"] * 2_000})
+    pq.write_table(table, tmp_path / "t.parquet")
+    [part] = open_dataset(tmp_path, [], []).parts(1 << 20)
+    assert cells([part], "word") == ["café", None] * 1_000
+    assert part.column("hash").parts[0].type == pa.binary()
+    with pytest.raises(TalwegError, match=r"'late' of .* not UTF-8"):
+        cells([part], "late")
+
+
+@pytest.mark.parametrize(
+    ("zone", "by_arrow", "expected"),
+    [("UTC", False, "UTC"), ("Asia/Tokyo", True, "Asia/Tokyo"), (None, True, None)],
+)
+def test_int96_is_an_instant_unless_its_writer_says_otherwise(zone, by_arrow, expected, tmp_path):
+    table = pa.table({"at": pa.array([10**15], pa.timestamp("us", zone))})
+    pq.write_table(table, tmp_path / "t.parquet", flavor="spark", store_schema=by_arrow)
+    [part] = open_dataset(tmp_path, [], []).parts(1 << 20)
+    assert list(part.column("at").chunks()) == [pa.array([10**15], pa.timestamp("us", expected))]

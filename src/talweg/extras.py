@@ -6,9 +6,11 @@ from talweg.errors import TalwegError
 
 REQUIREMENTS = {
     "cryptography": "cryptography>=43",
+    "deltalake": "deltalake>=1.8",
     "huggingface_hub": "huggingface-hub>=0.30",
     "matplotlib": "matplotlib>=3.9",
     "PIL": "pillow>=10",
+    "pyiceberg": "pyiceberg>=0.12",
     "pyspark": "pyspark[connect]>=4.1",
     "torch": "torch>=2.11",
     "tpcgen-cli": "tpcgen-cli>=4.0",

@@ -1,33 +1,56 @@
-"""Files to read, and output files that appear whole or not at all."""
+"""Files to read, and output files that appear whole or not at all, here or in a bucket."""
 
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from tempfile import NamedTemporaryFile
+from tempfile import TemporaryDirectory, mkstemp
+from threading import Lock
 from typing import BinaryIO
 
 import pyarrow as pa
 
+from talweg import transfers
 from talweg.errors import TalwegError
-
-PathLike = str | os.PathLike[str]
+from talweg.uris import WEB, Uri, place_of
+from talweg.uris import PathLike as PathLike
 
 
 class File:
-    """One that can be read any number of times, and from any position."""
+    """One that can be read any number of times, and from any position.
 
-    def __init__(self, path: PathLike) -> None:
-        self.path = path = Path(path).expanduser()
-        self.label, self.name = str(path), path.name
-        if not path.is_file():  # A pipe can be read only once.
-            self._copy = NamedTemporaryFile(prefix="talweg-")  # noqa: SIM115
-            with path.open("rb") as pipe:
-                shutil.copyfileobj(pipe, self._copy)
-            self._copy.flush()
-            self.path = Path(self._copy.name)
+    A pipe or a URI is copied to a temporary file on first use, by `fetch` if that is given.
+    """
+
+    def __init__(self, path: PathLike | Uri, fetch: Callable[[Path], object] | None = None) -> None:
+        self._place = place = place_of(path)
+        self.label, self.name = str(place), place.name
+        self._path = place if isinstance(place, Path) and place.is_file() else None
+        self._fetch, self._lock = fetch, Lock()
+
+    @property
+    def path(self) -> Path:
+        """On this machine, for as long as this object lives."""
+        with self._lock:
+            self._path = self._path or self._copied()
+            return self._path
+
+    def _copied(self) -> Path:
+        descriptor, name = mkstemp(prefix="talweg-")
+        weakref.finalize(self, (copy := Path(name)).unlink, missing_ok=True)
+        with os.fdopen(descriptor, "wb") as file:
+            if self._fetch:
+                self._fetch(copy)
+            elif isinstance(self._place, Uri):
+                transfers.download(self._place, copy)
+            else:
+                with self._place.open("rb") as pipe:
+                    shutil.copyfileobj(pipe, file)
+        return copy
 
     @property
     def size(self) -> int:
@@ -37,31 +60,80 @@ class File:
         """The bytes as they are stored."""
         return pa.OSFile(os.fsencode(self.path))
 
+    @contextmanager
+    def peek(self) -> Iterator[pa.NativeFile]:
+        """As `open`, for a few small reads, which are not worth a copy."""
+        if not (uri := self._in_bucket):
+            with self.open() as stream:
+                yield stream
+            return
+        with uri.reporting("read"), uri.filesystem().open_input_file(uri.path) as stream:
+            yield stream
+
+    def excerpt(self, span: Callable[[], range]) -> "File":
+        """A file that has at least these bytes in their places. Their transfer starts now."""
+        if not (uri := self._in_bucket):
+            return self
+        excerpt = File(uri, partial(transfers.download, uri, span=span()))
+        # If it fails here, the reader that needs it tries again and gets the error.
+        wanted = weakref.ref(excerpt)
+        transfers.pool("files").submit(lambda: getattr(wanted(), "path", None))
+        return excerpt
+
+    @property
+    def _in_bucket(self) -> Uri | None:
+        uri = self._place
+        is_here = self._path or self._fetch
+        return uri if isinstance(uri, Uri) and uri.scheme not in WEB and not is_here else None
+
 
 def check_writable(path: PathLike) -> None:
     """Fail before the work, not after it, if `path` cannot be written."""
-    path = Path(path).expanduser()
-    if path.exists() and not path.is_file():
-        raise TalwegError(f"cannot write {path}: it exists and is not a regular file")
-    if not path.parent.is_dir():
-        raise TalwegError(f"cannot write {path}: there is no folder {path.parent}")
-    if not os.access(path.parent, os.W_OK):
-        raise TalwegError(f"cannot write {path}: the folder is read-only")
+    place = place_of(path)
+    if isinstance(place, Uri):
+        _check_bucket(place)
+    elif place.exists() and not place.is_file():
+        raise TalwegError(f"cannot write {place}: it exists and is not a regular file")
+    elif not place.parent.is_dir():
+        raise TalwegError(f"cannot write {place}: there is no folder {place.parent}")
+    elif not os.access(place.parent, os.W_OK):
+        raise TalwegError(f"cannot write {place}: the folder is read-only")
+
+
+def _check_bucket(uri: Uri) -> None:
+    from pyarrow.fs import FileType
+
+    if not uri.is_in_bucket:
+        raise TalwegError(f"cannot write {uri}: an output is a path, or an s3:// or gs:// URI")
+    with uri.reporting("write"):
+        filesystem, bucket = uri.filesystem(), uri.parts[0]
+        if filesystem.get_file_info(uri.path).type == FileType.Directory:
+            raise TalwegError(f"cannot write {uri}: it is a folder")
+    with suppress(OSError):  # The keys may be for one folder only.
+        if filesystem.get_file_info(bucket).type == FileType.NotFound:
+            raise TalwegError(f"cannot write {uri}: there is no bucket {bucket}")
 
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """Open a file that takes the place of `path` only once the block ends without an error."""
     check_writable(path)
-    path = Path(path).expanduser().resolve()
-    draft = path.with_name(f".talweg-{secrets.token_hex(6)}.part")
+    place = place_of(path)
+    if isinstance(place, Uri):
+        with TemporaryDirectory(prefix="talweg-") as folder:
+            with (draft := Path(folder, "draft")).open("xb") as file:
+                yield file
+            transfers.upload(draft, place)
+        return
+    place = place.resolve()
+    draft = place.with_name(f".talweg-{secrets.token_hex(6)}.part")
     try:
         with draft.open("xb") as file:
-            if path.exists():
-                draft.chmod(path.stat().st_mode)
+            if place.exists():
+                draft.chmod(place.stat().st_mode)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
+        draft.replace(place)
     finally:
         draft.unlink(missing_ok=True)

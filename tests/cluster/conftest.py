@@ -20,6 +20,7 @@ def spark_environment():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYSPARK_PYTHON", sys.executable)
         patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         patch.setenv("SPARK_SUBMIT_OPTS", QUICK_JVM)
         patch.setenv("SPARK_LAUNCHER_OPTS", QUICK_JVM)
         yield
@@ -40,6 +41,8 @@ def shared_spark(spark_environment, tmp_path_factory):
         "spark.python.unix.domain.socket.enabled": True,
         "spark.sql.shuffle.partitions": 2,
         "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
+        # A scheme that only Hadoop knows, over this machine's disk.
+        "spark.hadoop.fs.viewfs.mounttable.far.link./disk": tmp_path_factory.getbasetemp().as_uri(),
         "spark.plugins": "org.apache.spark.sql.connect.SparkConnectPlugin",
         "spark.connect.grpc.binding.address": "127.0.0.1",
         "spark.connect.grpc.binding.port": port,

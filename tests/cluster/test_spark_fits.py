@@ -284,7 +284,7 @@ def test_text_files_that_dispute_a_column_give_the_local_model(spark, tmp_path, 
     assert "year" in fitted.summary_["numbers"]
 
 
-def test_a_uri_goes_through_sparks_reader(spark, local, tmp_path):
+def test_a_file_uri_is_a_path(spark, local, tmp_path):
     TABLE.to_csv(tmp_path / "shops.csv", index=False)
     estimator = Regressor(spark="local[2,3]", **SETTINGS)
     assert_same_optimum(estimator.fit((tmp_path / "shops.csv").as_uri(), "profit"), local)
@@ -306,7 +306,7 @@ def test_bad_input_is_named_in_one_line(spark, tmp_path):
     fails("not a DataFrame", TABLE, spark="auto")
     fails("another master", "shops.csv", spark="local[7]")
     fails("the server exchange is for Spark", TABLE, exchange="server")
-    fails("open the table: .*does not exist", (tmp_path / "absent").as_uri(), spark="auto")
+    fails("open the table: .*does not exist", "viewfs://far/disk/absent", spark="auto")
     pq.write_table(pa.table(TABLE.replace({TABLE.profit[6]: np.inf})), tmp_path / "bad.parquet")
     fails("column 'profit', row 7 of .*bad.parquet", tmp_path / "bad.parquet", spark="auto")
 

@@ -1,5 +1,6 @@
 """The arguments that several commands take."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,10 +12,11 @@ if TYPE_CHECKING:
     from talweg.tables.sources.location import Location
 
 Data = Annotated[
-    str,
-    Argument(metavar="DATA", help="A Parquet, CSV, JSON Lines or LIBSVM file, a folder or a glob."),
+    list[str],
+    Argument(metavar="DATA...", help="Files, folders or globs, by path or by URI."),
 ]
-ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file from `talweg fit`.")]
+ModelFile = Annotated[str, Argument(metavar="MODEL", help="A file from `talweg fit`.")]
+ModelOut = Annotated[str, Option(metavar="MODEL", help="Where to write the model.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Memory = Annotated[
     str | None, Option(metavar="SIZE", help="A bound such as 2GB. Default: by what is free.")
@@ -40,7 +42,7 @@ Decimal = Annotated[Text, _files("The decimal mark: . or ,", "MARK")]
 Sheet = Annotated[Text, _files("Of a workbook.", "NAME")]
 
 
-def location_of(data: str, context: Context) -> "Location":
+def location_of(data: list[str], context: Context) -> "Location":
     """`data`, with the command's options for reading it."""
     from talweg.tables.sources.location import Location
     from talweg.tables.sources.read_options import ReadOptions
@@ -49,12 +51,13 @@ def location_of(data: str, context: Context) -> "Location":
     return Location.of(data, ReadOptions(**given))
 
 
-def check_output(out: Path, tables: list[str], *other_inputs: Path) -> None:
+def check_output(out: str | Path, tables: Iterable[str | list[str]], *other_inputs: str) -> None:
     from talweg.files import check_writable
-    from talweg.tables.sources.paths import list_files
+    from talweg.tables.sources.data_files import is_input
+    from talweg.tables.sources.location import Location
+    from talweg.uris import place_of
 
-    out = out.expanduser()
     check_writable(out)
-    files = (file for table in tables if "://" not in table for file in list_files(table)[0])
-    if out.exists() and any(map(out.samefile, [*files, *other_inputs])):
-        raise TalwegError(f"--out {out} is one of the inputs; choose another file")
+    patterns = [each for table in (*tables, *other_inputs) for each in Location.of(table).patterns]
+    if is_input(place := place_of(out), patterns):
+        raise TalwegError(f"--out {place} is one of the inputs; choose another file")

@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is instant."""
 
+import os
 import signal
 import sys
 from pathlib import Path
@@ -63,7 +64,7 @@ def predict(
     context: typer.Context,
     model_file: ModelFile,
     data: Data,
-    out: Annotated[Path, Option(metavar="FILE", help="A .parquet or .csv file to write.")],
+    out: Annotated[str, Option(metavar="FILE", help="A .parquet, .csv or .xlsx file to write.")],
     keep: Annotated[Texts, Option(metavar="COL", help="Copy a key column. Repeatable.")] = None,
     separator: Separator = None,
     header_row: HeaderRow = None,
@@ -77,11 +78,13 @@ def predict(
     from talweg.models.storage import load_model
     from talweg.scoring import predict_files
     from talweg.tables.encoding.encoder import Findings
-    from talweg.tables.writing.output import writer_for
+    from talweg.tables.writing.output import check_room, writer_for
 
     output, model, findings = writer_for(out), load_model(model_file), Findings()
     location = location_of(data, context)
-    check_output(out, [data], model_file)
+    check_output(out, data, model_file)
+    if spark is None:
+        check_room(out, location)
     with terminal.progress_bars() as progress, output as write:
         if spark is None:
             rows = predict_files(model, location, findings, write, keep or (), memory, progress)
@@ -150,8 +153,8 @@ def show(model_file: ModelFile, as_json: AsJson = False) -> None:
 def report(
     context: typer.Context,
     model_file: ModelFile,
-    out: Annotated[Path, Option(metavar="FILE", help="The HTML file to write.")],
-    data: Annotated[str | None, Argument(metavar="[DATA]", help="Rows with the target.")] = None,
+    out: Annotated[str, Option(metavar="FILE", help="The HTML file to write.")],
+    data: Annotated[Texts, Argument(metavar="[DATA...]", help="Rows with the target.")] = None,
     separator: Separator = None,
     header_row: HeaderRow = None,
     encoding: Encoding = None,
@@ -165,16 +168,16 @@ def report(
     from talweg.scoring import scored_files
     from talweg.tables.encoding.encoder import Findings
 
-    check_output(out, [] if data is None else [data], model_file)
+    check_output(out, data or (), model_file)
     model, findings = load_model(model_file), Findings()
     with terminal.progress_bars() as progress:
-        location = None if data is None else location_of(data, context)
+        location = location_of(data, context) if data else None
         parts = (
             None if location is None else scored_files(model, location, findings, memory, progress)
         )
         write_report(model, out, location.label if location else "", parts, findings.notes)
     terminal.print_notes(findings.notes)
-    terminal.show([f"Wrote {out}"])
+    terminal.show([f"Wrote {terminal.shown(out)}"])
 
 
 @app.command()
@@ -195,6 +198,11 @@ def run() -> None:
     for stop in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         if signal.getsignal(stop) != signal.SIG_IGN:  # As nohup leaves it.
             signal.signal(stop, lambda number, _: sys.exit(128 + number))
+    for number, name in enumerate(["stdin", "stdout", "stderr"]):
+        if getattr(sys, name) is None:  # It was closed, and the next file would get its number.
+            os.dup2(os.open(os.devnull, os.O_RDWR), number)
+            os.set_inheritable(number, True)
+            setattr(sys, name, os.fdopen(number, "w" if number else "r"))
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="talweg")
@@ -203,3 +211,6 @@ def run() -> None:
         if isinstance(error, OSError) and error.filename:
             reason = f"{error.filename}: {error.strerror}"
         sys.exit(f"talweg: error: {terminal.printable(reason)}")
+    finally:
+        if transfers := sys.modules.get("talweg.transfers"):
+            transfers.cancel_transfers()

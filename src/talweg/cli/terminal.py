@@ -56,11 +56,18 @@ def print_notes(notes: Iterable[str]) -> None:
         print(f"note: {printable(note)}", file=sys.stderr)
 
 
-def wrote(rows: int, path: Path) -> str:
-    return f"Wrote {counted(rows, 'row')} to {path}"
+def shown(path: str | Path) -> str:
+    """Without the keys that a URI may hold."""
+    from talweg.uris import place_of
+
+    return str(place_of(path))
 
 
-def fit_summary(summary: Mapping[str, Any], out: Path) -> list[str]:
+def wrote(rows: int, path: str | Path) -> str:
+    return f"Wrote {counted(rows, 'row')} to {shown(path)}"
+
+
+def fit_summary(summary: Mapping[str, Any], out: str | Path) -> list[str]:
     from talweg.models.losses import LOSSES
     from talweg.models.verdict import verdict
 
@@ -89,7 +96,7 @@ def fit_summary(summary: Mapping[str, Any], out: Path) -> list[str]:
         "Converged": verdict(summary),
         "Training loss": f"{summary['loss']:.6g} ({reported_as})",
         "Held-out loss": "" if held_out is None else f"{held_out:.6g}",
-        "Written to": str(out),
+        "Written to": shown(out),
     }
     heading = (
         f"Fitted {summary['target']} on {counted(summary['rows'], 'row')} and "

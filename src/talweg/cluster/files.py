@@ -1,72 +1,62 @@
-"""Files as tables on Spark. Tasks read a path with talweg's readers, and a URI with Spark's."""
+"""Files as tables on Spark. Tasks read them with talweg's readers, so a URI reads as its path."""
 
 import math
-import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from pyspark.sql import SparkSession, functions
+from pyspark.sql import SparkSession
 
+from talweg.cluster import hadoop
 from talweg.cluster.carriers import numbered
 from talweg.cluster.flows import Flow
-from talweg.cluster.frames import FrameInput
 from talweg.cluster.inputs import Input
-from talweg.cluster.jobs import Job
 from talweg.cluster.slots import count_slots
 from talweg.errors import TalwegError
-from talweg.tables.names import Names, united
+from talweg.files import File
+from talweg.tables.names import Names
+from talweg.tables.sources.data_files import DataFile, data_files, each_file
+from talweg.tables.sources.listing import size_of
 from talweg.tables.sources.location import Location
-from talweg.tables.sources.parts import Dataset, open_dataset
-from talweg.tables.sources.paths import Partitions, data_files, with_notes, with_partitions
-from talweg.tables.sources.splits import parquet_splits
-from talweg.tables.table import Table
+from talweg.tables.sources.parts import Dataset
+from talweg.tables.sources.paths import origin_of, with_notes
+from talweg.tables.sources.splits import splits
+from talweg.tables.table import Origin, Source, Table
 from talweg.tables.writing.keys import Keys
 
-Opener = Callable[[Sequence[str]], Dataset]
-"""From the markers of a missing cell to one task's rows."""
+Opener = Callable[[DataFile], Origin | None]
 
 _PART_BYTES = 1 << 28
 _FILE_BYTES_A_TASK = 1 << 27
 _MOST_TASKS = 4_096
-_TEXT_FORMATS: Mapping[str, Mapping[str, str]] = {
-    "csv": {"format": "csv"},
-    "tsv": {"format": "csv", "sep": "\t"},
-    "jsonl": {"format": "json"},
-    "ndjson": {"format": "json"},
-}
-
-
-def is_uri(data: str) -> bool:
-    return re.match(r"[a-zA-Z][\w+.-]+://", data) is not None
 
 
 @dataclass(frozen=True)
-class PathInput:
-    spark: SparkSession
-    openers: Sequence[Opener]
-    names: Names
-    first_file: Dataset
+class FileInput:
+    origins: Flow[Origin]
+    columns: Dataset
+    """The files' different sets of columns, without any rows."""
     keeps_order = True
 
     @property
     def label(self) -> str:
-        return self.first_file.label
+        return self.columns.label
+
+    @property
+    def names(self) -> Names:
+        return self.columns.names
 
     def resolve_target(self, wanted: str) -> str:
-        return self.names.find(wanted) or self.first_file.resolve_target(wanted)
+        return self.columns.resolve_target(wanted)
 
     def keys(self, names: Collection[str]) -> Keys:
-        nulls = self.first_file.nulls
-        origins = [each for opener in self.openers if names for each in opener(nulls).origins]
-        return Keys(Dataset(origins), names)
+        return Keys(self.columns, names)
 
     def parts(self, columns: Collection[str]) -> Flow[Table]:
-        read = partial(_parts, self.openers, self.first_file.nulls)
-        return Flow(numbered(self.spark, len(self.openers)), read)
+        return self.origins.map(partial(_parts, self.columns.nulls))
 
 
 def open_input(
@@ -77,69 +67,89 @@ def open_input(
     in_order: bool = False,
 ) -> Input:
     """The `expected` column names help to find a text's header."""
-    data = location.pattern
-    if is_uri(data):
-        return _open_uri(spark, data, nulls, in_order)
-    files, notes = data_files(data)
-    if special := next((file for file in files if not file.is_file()), None):
-        raise TalwegError(f"{special} is not a regular file, so executors cannot read it")
-    slots, size = count_slots(spark), sum(file.stat().st_size for file in files)
-    tasks = min(slots * math.ceil((1 + size) / slots / _FILE_BYTES_A_TASK), _MOST_TASKS)
-    openers: list[Opener] = [split.open for split in parquet_splits(data, tasks) or ()]
-    if not openers:
-        listed, step = [(file.absolute(), files[file]) for file in files], -(-len(files) // tasks)
-        openers = [
-            partial(_open_files, listed[at : at + step], list(expected), [] if at else notes)
-            for at in range(0, len(listed), step)
-        ]
-    # One file at a time, as the footers of all would fill the driver.
-    datasets = (_open_files([file], expected, [], list(nulls)) for file in files.items())
-    first = next(datasets)
-    names = united(dataset.origins[0].names for dataset in chain([first], datasets))
-    return PathInput(spark, openers, names if len(files) > 1 else first.names, first)
+    opener = partial(origin_of, expected=list(expected), options=location.options)
+    if not (listed := hadoop.list_files(spark, location)):
+        files, notes = data_files(location)
+        shares = splits(list(map(_for_executors, files)), _count_tasks(spark, files))
+        origins = Flow(numbered(spark, len(shares)), partial(_opened, opener, shares, notes))
+        is_cheap = all(isinstance(x.place, Path) or x.groups is not None for x in chain(*shares))
+    elif frame := listed.as_frame(location, nulls, in_order):
+        return frame
+    else:
+        files, is_cheap = listed.files, False
+        contents = listed.contents(_count_tasks(spark, files))
+        origins = contents.map(partial(_opened_contents, opener, listed.notes))
+    if is_cheap:
+        found = each_file(lambda data: _columns_of(opener(data)), files)
+    else:  # The driver would have to fetch every file.
+        found = origins.map(_distinct_columns).start("open the table").result()
+    if not (columns := list(_distinct(found))):
+        raise TalwegError(f"{files[0].place} is empty")
+    return FileInput(origins, Dataset(columns, nulls))
 
 
-def _open_files(
-    files: Sequence[tuple[Path, Partitions]],
-    expected: Collection[str],
-    notes: Sequence[str],
-    nulls: Sequence[str],
-) -> Dataset:
-    first, *others = (
-        with_partitions(open_dataset(file, expected, nulls).origins[0], partitions)
-        for file, partitions in files
-    )
-    return Dataset([with_notes(first, notes), *others], nulls)
+def _count_tasks(spark: SparkSession, files: Sequence[DataFile]) -> int:
+    slots, size = count_slots(spark), sum(size_of(data.place) or 0 for data in files)
+    return min(slots * math.ceil((1 + size) / slots / _FILE_BYTES_A_TASK), _MOST_TASKS)
 
 
-def _parts(
-    openers: Sequence[Opener], nulls: Sequence[str], numbers: Iterator[Any]
-) -> Iterator[Table]:
+def _for_executors(data: DataFile) -> DataFile:
+    if not isinstance(data.place, Path):
+        return data
+    if not data.place.is_file():
+        raise TalwegError(f"{data.place} is not a regular file, so executors cannot read it")
+    return replace(data, place=data.place.absolute())
+
+
+def _opened(
+    opener: Opener, shares: Sequence[Sequence[DataFile]], notes: Sequence[str], numbers: Any
+) -> Iterator[Origin]:
     for [number] in numbers:  # Not the task's, as one task may compute several partitions.
-        try:
-            dataset = openers[int(number)](nulls)
-        except (OSError, TalwegError) as error:
-            raise TalwegError(
-                f"an executor cannot open what the driver could ({error}); a path must be the "
-                "same on every machine, or else give a URI such as hdfs://... or s3a://..."
-            ) from error
-        yield from (replace(part, is_last=False) for part in dataset.parts(_PART_BYTES))
+        for at, data in enumerate(shares[int(number)]):
+            try:
+                origin = opener(data)
+            except OSError as error:
+                raise TalwegError(
+                    f"an executor cannot open what the driver could ({error}); a path must be the "
+                    "same on every machine, or else give a URI such as hdfs://... or s3a://..."
+                ) from error
+            if origin:
+                yield with_notes(origin, () if int(number) or at else notes)
 
 
-def _open_uri(spark: SparkSession, uri: str, nulls: Sequence[str], in_order: bool) -> Input:
-    """Parquet, unless the name ends as text does. CSV stays text: talweg finds what it means."""
-    suffix = re.sub(r"\.(gz|bz2|zst)$", "", uri.rstrip("/").lower()).rpartition(".")[2]
-    options = _TEXT_FORMATS.get(suffix, {"format": "parquet"})
+def _opened_contents(
+    opener: Callable[..., Origin | None], notes: Sequence[str], contents: Iterator[hadoop.Content]
+) -> Iterator[Origin]:
+    for at, data, content in contents:
+        if origin := opener(data, file=File(data.place, partial(Path.write_bytes, data=content))):
+            yield with_notes(origin, () if at else notes)
 
-    def load() -> FrameInput:
-        frame = spark.read.options(header=True, escape='"', mode="FAILFAST").load(uri, **options)
-        columns = frame.columns
-        if in_order:  # Spark reads the largest files first.
-            place = ["_metadata.file_path", "_metadata.file_block_start"]
-            key = functions.struct(*place, functions.monotonically_increasing_id())
-            frame = frame.withColumn("talweg place", key).orderBy("talweg place")
-            frame = frame.drop("talweg place")
-        label = re.sub(r"//[^/]*@", "//", uri)  # Without any password.
-        return FrameInput(frame.toDF(*columns), nulls, None, label, options["format"] != "csv")
 
-    return Job(spark, "open the table", load).result()
+def _parts(nulls: Sequence[str], origins: Iterator[Origin]) -> Iterator[Table]:
+    if opened := list(origins):
+        for part in Dataset(opened, nulls).parts(_PART_BYTES):
+            yield replace(part, is_last=False)
+
+
+def _columns_of(origin: Origin | None) -> Origin | None:
+    """Without what holds the file's footer or copy, so that it can be kept and pickled."""
+    if origin is None:
+        return None
+    types = {name: origin.type_of(name) for name in origin.names}
+    return replace(origin, rows=None, sources=_no_rows, type_of=types.__getitem__)
+
+
+def _no_rows(most_bytes: int) -> Iterator[Source]:
+    return iter(())
+
+
+def _distinct_columns(origins: Iterator[Origin]) -> Iterator[Origin | None]:
+    return _distinct(map(_columns_of, origins))
+
+
+def _distinct(origins: Iterable[Origin | None]) -> Iterator[Origin]:
+    seen = set()
+    for origin in filter(None, origins):
+        if (key := tuple((name, origin.type_of(name)) for name in origin.names)) not in seen:
+            seen.add(key)
+            yield origin

@@ -58,7 +58,8 @@ class Reader:
     label: str
     nulls: Sequence[str]
     vectors: Vectors | None
-    typed: bool
+    untyped: Collection[str]
+    """The columns of text that nobody declared to be text."""
 
     def column(self) -> Column:
         """One struct, written in SQL, as each call that builds a column is a trip to the JVM."""
@@ -80,16 +81,16 @@ class Reader:
 
     def _table(self, cells: pa.Table, label: str, first_row: int) -> Table:
         by_name = {
-            name: Cells(column.type, column.iterchunks, self.typed)
+            name: Cells(column.type, column.iterchunks, name not in self.untyped)
             for name, column in zip(self.names, map(with_known_zone, cells.columns), strict=False)
         }
         for at, names in enumerate(self.numbers):
             numbers = parted_numbers(cells[f"numbers{at}"], len(names))
             for name, chunks in zip(names, numbers, strict=True):
-                by_name[name] = Cells(chunks[0].type, partial(list, chunks), self.typed)
+                by_name[name] = Cells(chunks[0].type, partial(list, chunks))
         texts = parted_texts(cells["texts"], len(self.texts), label) if self.texts else ()
         for name, chunks in zip(self.texts, texts, strict=True):
-            by_name[name] = Cells(pa.string(), partial(list, chunks), self.typed)
+            by_name[name] = Cells(pa.string(), partial(list, chunks), name not in self.untyped)
         source = Source(label, list(by_name), len(cells), by_name.__getitem__, first_row=first_row)
         if self.vectors:
             source = self.vectors.added_to(source, cells["vectors"].combine_chunks())
@@ -114,7 +115,7 @@ class FrameInput:
     nulls: Sequence[str]
     vectors: Vectors | None = None
     label: str = "the DataFrame"
-    typed: bool = True
+    untyped: Collection[str] = ()
     keeps_order = False
 
     @cached_property
@@ -152,7 +153,7 @@ class FrameInput:
         numbers = [alike for alike in by_type.values() if len(alike) >= _FEWEST_BUNDLED]
         bundled = set(chain(texts, *numbers))
         alone = [name for name in names if name not in bundled]
-        return Reader(alone, numbers, texts, self.label, self.nulls, self.vectors, self.typed)
+        return Reader(alone, numbers, texts, self.label, self.nulls, self.vectors, self.untyped)
 
     def parts(self, columns: Collection[str]) -> Flow[Table]:
         reader = self.reader(columns)

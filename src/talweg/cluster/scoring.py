@@ -1,33 +1,35 @@
 """Predictions and metrics of a table on Spark, computed on its executors."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial, reduce
 from operator import add
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from talweg.cluster.files import is_uri, open_input
-from talweg.cluster.flows import Summary
+from talweg.cluster.files import open_input
+from talweg.cluster.flows import Flow, Summary
 from talweg.cluster.frames import FrameInput
 from talweg.cluster.gathering import gather, merged
 from talweg.cluster.inputs import Input
-from talweg.cluster.sessions import open_session
-from talweg.cluster.vectors import Vectors
+from talweg.cluster.sessions import CONFIGURED, open_session
+from talweg.cluster.vectors import Vectors, the_vector
 from talweg.errors import TalwegError
 from talweg.models.metrics import Metrics, Tally
 from talweg.models.model import Model
 from talweg.models.target import Target
-from talweg.scoring import measured, score_part
+from talweg.scoring import Scored, measured, score_part
 from talweg.tables.encoding.encoder import Encoder, Findings
 from talweg.tables.names import element_names
 from talweg.tables.sources.location import Location
 from talweg.tables.table import Table
-from talweg.tables.writing.keys import Keys
 from talweg.tables.writing.output import Write
 
+Result = TypeVar("Result")
 Evaluation = tuple[Tally, Findings]
 
 
@@ -50,8 +52,10 @@ def frame_to_score(
     if elements is None:
         known = set() if "x0" in frame.columns else {column.name for column in encoder.columns}
         elements = [name in known for name in element_names(len(known) + 1)].index(False)
-    if vector and encoder.matrix:  # A LIBSVM file does not say how wide it is.
-        vectors = Vectors(vector, None, encoder.matrix.width if encoder.matrix.prefix else None)
+    if vector and encoder.matrix and encoder.matrix.prefix:
+        vectors = Vectors(vector, None, encoder.matrix.width)
+    elif vector and encoder.matrix:  # Of a LIBSVM file, which does not say how wide it is.
+        vectors = Vectors(vector, None, as_libsvm="numFeatures" in frame.schema[vector].metadata)
     elif vector and elements:
         vectors = Vectors(vector, elements)
     elif elements and "x0" in frame.columns:
@@ -104,30 +108,72 @@ def predict_files(
     keep: Collection[str],
 ) -> int:
     """Score in parallel, then pass the partitions to `write` one by one. Returns the rows."""
-    encoder, rows = model.encoder, 0
+    encoder, counts = model.encoder, []
 
     def take(predictions: pa.Table) -> None:
-        nonlocal rows
         write(predictions)
-        rows += len(predictions)
+        counts.append(len(predictions))
 
     with open_session(master) as spark:
         table = open_input(spark, data, [*encoder.used_names, *keep], encoder.nulls, in_order=True)
         kept = [table.names.require(name, table.label) for name in keep]
         parts = table.parts(kept + scored_columns(table, encoder, model.target, with_target=False))
-        with parts.map(partial(_predictions, model, table.keys(kept))).cached() as scored:
-            findings.add(gather(scored, merge_findings, "score the rows") or Findings())
-            scored.without_summaries().each("send the predictions", take)
-    if not rows and is_uri(
-        data.pattern
-    ):  # Spark sends no part then, but the file needs its columns.
+        keys = table.keys(kept)
+        scoring = partial(_scored, model, lambda x: keys.beside(x.part, x.predictions), None, None)
+        _fetch(parts.map(scoring), findings, take)
+    if not counts:  # Spark sends no part of an empty DataFrame, but the file needs its columns.
         nothing = np.empty((model.form.outputs, 0))
         write(model.predictions(nothing, nothing))
-    return rows
+    return sum(counts)
 
 
-def _predictions(model: Model, keys: Keys, parts: Iterator[Table]) -> Iterator[Any]:
+def score_on_spark(
+    model: Model,
+    data: Any,
+    master: str | None,
+    findings: Findings,
+    take: Callable[[Scored], Result],
+    target: Any = None,
+    weight: Any = None,
+) -> list[Result]:
+    """What executors `take` from each scored part of a `Location` or a DataFrame, in order."""
+    if not all(name is None or isinstance(name, str) for name in (target, weight)):
+        raise TalwegError("on Spark the target and the weights must be the names of columns")
+    encoder, results = model.encoder, list[Result]()
+    with ExitStack() as stack:
+        if isinstance(data, Location):
+            spark = stack.enter_context(open_session(master or CONFIGURED))
+            expected = [*filter(None, [target]), *encoder.used_names]
+            table = open_input(spark, data, expected, encoder.nulls, in_order=target is None)
+        else:
+            is_read = encoder.matrix or "x0" in set(encoder.used_names) - set(data.columns)
+            others = set(data.columns) - set(model.options.get("ignore", ())) if is_read else ()
+            table = frame_to_score(model, data, the_vector(data, others))
+        target = target and table.resolve_target(target)
+        weight = weight and table.names.require(weight, table.label)
+        roles = replace(model.target, name=target, weight=weight or model.target.weight)
+        parts = table.parts(scored_columns(table, encoder, roles, with_target=bool(target)))
+        _fetch(parts.map(partial(_scored, model, take, target, weight)), findings, results.append)
+    if not results:
+        raise TalwegError(f"{table.label} has no rows")
+    return results
+
+
+def _scored(
+    model: Model,
+    take: Callable[[Scored], object],
+    target: str | None,
+    weight: str | None,
+    parts: Iterator[Table],
+) -> Iterator[Any]:
     findings = Findings()
     for part in parts:
-        yield keys.beside(part, score_part(model, part, findings).predictions)
+        columns = (None if name is None else part.column(name) for name in (target, weight))
+        yield take(score_part(model, part, findings, *columns))
     yield Summary(findings)
+
+
+def _fetch(scoring: Flow[Any], findings: Findings, take: Callable[[Any], None]) -> None:
+    with scoring.cached() as scored:
+        findings.add(gather(scored, merge_findings, "score the rows") or Findings())
+        scored.without_summaries().each("send the predictions", take)

@@ -13,7 +13,7 @@ from talweg.errors import TalwegError, listed, quoted
 from talweg.tables.names import element_names
 from talweg.tables.sources.frames import cells_of
 from talweg.tables.sources.matrices import sparse_source
-from talweg.tables.table import Cells, Source
+from talweg.tables.table import Cells, Source, SparseCells
 
 _SAMPLED = 1_000
 _DENSE = 1  # The `type` of a dense vector in Spark's encoding.
@@ -48,6 +48,8 @@ class Vectors:
     """With a width, the elements are number columns like an array's. Without, a sparse matrix."""
     size: int | None = None
     """That of a sparse matrix's vectors, if a model has fixed it."""
+    as_libsvm: bool = False
+    """Whether to number the features as a LIBSVM file does. Spark's reader takes 1 from each."""
 
     @property
     def element_names(self) -> tuple[str, ...]:
@@ -73,6 +75,10 @@ class Vectors:
         matrix = sparse.csr_array(entries, (len(vectors), sizes.max(initial=0)))
         if self.width is None:
             matrix.eliminate_zeros()
+            if self.as_libsvm:
+                shifted = matrix.data, matrix.indices + 1, matrix.indptr
+                matrix = sparse.csr_array(shifted, (matrix.shape[0], matrix.shape[1] + 1))
+                return replace(source, sparse=SparseCells(matrix, ""))
             return replace(source, sparse=sparse_source(matrix).sparse)
         elements = dict(zip(self.element_names, matrix.T.toarray(order="C"), strict=True))
 

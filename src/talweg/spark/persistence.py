@@ -12,6 +12,7 @@ import talweg
 from talweg.cluster.jobs import Job, collect
 from talweg.cluster.sessions import is_connect
 from talweg.errors import TalwegWarning
+from talweg.uris import Uri, place_of
 
 _ROW_BYTES = 1 << 20
 
@@ -20,13 +21,21 @@ class StageWriter(DefaultParamsWriter):
     instance: Any
 
     def saveImpl(self, path: str) -> None:
-        """A DataFrame to validate on, or a model to start from, is no part of what is saved."""
+        """A DataFrame to validate on, or a model to start from, is no part of what is saved.
+
+        Nor is a URI that holds keys.
+        """
         stage = self.instance.copy()
         for name in ("validation", "warm_start"):
-            if not isinstance(stage.getOrDefault(name), str | bool | None):
+            value = stage.getOrDefault(name)
+            place = place_of(value) if isinstance(value, str) else None
+            has_keys = isinstance(place, Uri) and (place.login or place.query)
+            if has_keys or not isinstance(value, str | bool | None):
                 stage.clear(stage.getParam(name))
                 if not isinstance(stage, Model):
-                    message = f"{name} was not saved, as it is not a path; set it after loading"
+                    message = (
+                        f"{name} was not saved, as it is not a plain path; set it after loading"
+                    )
                     warnings.warn(message, TalwegWarning, stacklevel=2)
         self.saveMetadata(stage, path, self.sparkSession)
 

@@ -1,10 +1,11 @@
 """Parquet files as sources."""
 
+import base64
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache, partial
 from itertools import accumulate
 from pathlib import Path
 from threading import Lock
@@ -12,10 +13,11 @@ from threading import Lock
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from talweg.errors import TalwegError
+from talweg.errors import TalwegError, quoted
 from talweg.files import File
 from talweg.tables.arrow_types import family
 from talweg.tables.chunks import sliced
+from talweg.tables.sources.live_rows import LiveRows
 from talweg.tables.table import Cells, Origin, Source, footprint
 
 PARQUET_SUFFIXES = {".parquet", ".parq", ".pq"}
@@ -23,6 +25,7 @@ _BATCH_ROWS = 1 << 16  # Decoded numbers are still in cache when they are conver
 _FEW_ROWS = 1 << 10  # In a row group: too few to make up for the cost of a dictionary.
 _BUFFER_BYTES = 1 << 16
 _DECODED_BYTES = 8
+_PADDING_BYTES = 100  # Arrow reads so far past a column, as old writers gave too small a size.
 
 # Spark's timestamps would wrap around after the year 2262 as nanoseconds.
 _open_reader = partial(pq.ParquetFile, coerce_int96_timestamp_unit="us", pre_buffer=False)
@@ -31,13 +34,13 @@ _open_reader = partial(pq.ParquetFile, coerce_int96_timestamp_unit="us", pre_buf
 def is_parquet(file: File) -> bool:
     if Path(file.name).suffix.lower() in PARQUET_SUFFIXES:
         return True
-    with file.open() as stream:
+    with file.peek() as stream:
         return stream.read(4) == b"PAR1"
 
 
-def open_parquet(file: File, groups: range | None = None) -> Origin:
+def open_parquet(file: File, groups: range | None = None, live: LiveRows | None = None) -> Origin:
     """The whole file, or only some of its row groups."""
-    opened = _File(file.path)
+    opened = _File(file)
     wanted = range(len(opened.group_rows)) if groups is None else groups
 
     def sources(most_bytes: int) -> Iterator[Source]:
@@ -55,25 +58,28 @@ def open_parquet(file: File, groups: range | None = None) -> Origin:
         if start < wanted.stop or not wanted:
             yield opened.whole_groups(range(start, wanted.stop))
 
-    rows = opened.starts[wanted.stop] - opened.starts[wanted.start]
-    return Origin(file.label, opened.names, rows, sources, opened.type_of)
+    rows = range(opened.starts[wanted.start], opened.starts[wanted.stop])
+    origin = Origin(file.label, opened.names, len(rows), sources, opened.type_of)
+    return live.of(origin, opened.ids(), rows) if live else origin
 
 
-def row_group_sizes(file: Path) -> list[int]:
+def row_group_sizes(file: File) -> list[int]:
     return _File(file).group_rows
 
 
 class _File:
     """What a file's footer says. It holds neither a descriptor nor a mapping."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        with _reading(path), pa.OSFile(os.fsencode(path)) as stream:
+    def __init__(self, file: File) -> None:
+        self._file = file
+        with _reading(file), file.peek() as stream:
             reader = _open_reader(stream)
             self._metadata, schema = reader.metadata, reader.schema_arrow
-            self.names = schema.names
+            self.names, self._schema = schema.names, schema
             groups = [self._metadata.row_group(at) for at in range(reader.num_row_groups)]
-        self._types = dict(zip(self.names, schema.types, strict=True))
+            self._types = dict(zip(self.names, schema.types, strict=True))
+            self._meant = _meant_types(reader, self._types)
+        self._types |= self._meant
         families = {name: family(kind) for name, kind in self._types.items()}
         plain = {name for name in self.names if families[name] == "text"}
         self._text = plain | {name for name in self.names if families[name] == "category"}
@@ -87,24 +93,47 @@ class _File:
     def type_of(self, name: str) -> pa.DataType:
         return self._types[name]
 
+    def ids(self) -> dict[int, str]:
+        """The columns by the numbers that last when they are renamed."""
+        numbers = {x.name: (x.metadata or {}).get(b"PARQUET:field_id") for x in self._schema}
+        return {int(number): name for name, number in numbers.items() if number}
+
+    def _span(self, groups: range) -> range:
+        """The bytes that hold these row groups."""
+        starts, stops = [], []
+        for group in map(self._metadata.row_group, groups):
+            for column in map(group.column, range(group.num_columns)):
+                pages = column.dictionary_page_offset, column.data_page_offset
+                starts.append(min(filter(None, pages), default=0))
+                stops.append(starts[-1] + column.total_compressed_size + _PADDING_BYTES)
+        return range(min(starts, default=0), max(stops, default=0))
+
     def footprint(self, group: int) -> int:
         return footprint(self.group_rows[group], len(self.names), self._group_bytes[group])
 
     def whole_groups(self, groups: range) -> Source:
         """Each source maps the file anew, so that the pages it has read leave with it."""
-        with _reading(self._path), pa.memory_map(os.fsencode(self._path)) as mapped:
-            # The buffer outlives the descriptor, so a table may have any number of files.
-            reader = self._reader(pa.BufferReader(mapped.read_buffer()))
+        file, lock = self._file.excerpt(partial(self._span, groups)), Lock()
+
+        @cache
+        def mapped_reader() -> pq.ParquetFile:
+            path = os.fsencode(file.path)
+            with _reading(file), pa.memory_map(path) as mapped:
+                # The buffer outlives the descriptor, so a table may have any number of files.
+                return self._reader(pa.BufferReader(mapped.read_buffer()))
+
         start, stop = self.starts[groups.start], self.starts[groups.stop]
         runs = list(self._runs(groups))
 
         def chunks(name: str) -> Iterator[pa.Array]:
+            with lock:
+                reader = mapped_reader()
             for run, rows in runs:
                 # Batches would each copy their row group's dictionary.
                 if rows > _BATCH_ROWS and name not in self._text:
                     yield from self._batches(reader, run, name, _BATCH_ROWS)
                     continue
-                with _reading(self._path):
+                with _reading(file):
                     table = reader.read_row_groups(run, [name], use_threads=False)
                 yield from table.column(name).chunks
 
@@ -125,8 +154,9 @@ class _File:
         rows, first = self.group_rows[group], self.starts[group]
         row_bytes = self._group_bytes[group] // max(rows, 1) + _DECODED_BYTES * len(self.names)
         step = max(1, most_bytes // footprint(1, len(self.names), row_bytes))
-        with _reading(self._path):
-            reader = self._reader(pa.OSFile(os.fsencode(self._path)), buffer_size=_BUFFER_BYTES)
+        file = self._file.excerpt(partial(self._span, range(group, group + 1)))
+        with _reading(file):
+            reader = self._reader(file.open(), buffer_size=_BUFFER_BYTES)
         cursors = {
             name: _Cursor(partial(self._batches, reader, [group], name, min(step, _BATCH_ROWS)))
             for name in self.names
@@ -144,10 +174,24 @@ class _File:
         self, start: int, stop: int, chunks: Callable[[str], Iterable[pa.Array]], raw_bytes: int
     ) -> Source:
         def read(name: str) -> Cells:
+            if name in self._meant:
+                return Cells(self.type_of(name), lambda: self._as_meant(name, chunks(name)))
             return Cells(self.type_of(name), lambda: chunks(name))
 
-        label = str(self._path)
+        label = self._file.label
         return Source(label, self.names, stop - start, read, first_row=start, raw_bytes=raw_bytes)
+
+    def _as_meant(self, name: str, chunks: Iterable[pa.Array]) -> Iterator[pa.Array]:
+        kind = self._meant[name]
+        for chunk in chunks:
+            is_coded = pa.types.is_dictionary(chunk.type)
+            try:
+                yield chunk.cast(pa.dictionary(chunk.type.index_type, kind) if is_coded else kind)
+            except pa.ArrowInvalid:
+                raise TalwegError(
+                    f"column {quoted(name)} of {self._file.label} starts as text, but has bytes "
+                    "that are not UTF-8; ignore it, or store it as text"
+                ) from None
 
     def _reader(self, stream: pa.NativeFile, buffer_size: int = 0) -> pq.ParquetFile:
         return _open_reader(
@@ -161,9 +205,32 @@ class _File:
     def _batches(
         self, reader: pq.ParquetFile, groups: Sequence[int], name: str, rows: int
     ) -> Iterator[pa.Array]:
-        with _reading(self._path):
+        with _reading(self._file):
             for batch in reader.iter_batches(rows, groups, [name], use_threads=False):
                 yield batch.column(name)
+
+
+def _meant_types(
+    reader: pq.ParquetFile, types: Mapping[str, pa.DataType]
+) -> dict[str, pa.DataType]:
+    """Where a writer's convention says more than the type that it stored."""
+    meant = {}
+    for name, kind in types.items():
+        if kind in (pa.binary(), pa.large_binary()):  # As Impala and old Hive keep text.
+            first = next(reader.iter_batches(_FEW_ROWS, columns=[name], use_threads=False), None)
+            text = pa.string() if kind == pa.binary() else pa.large_string()
+            with suppress(pa.ArrowInvalid):
+                if first and first[name].cast(text).null_count < len(first):
+                    meant[name] = text
+    if naive := {name for name, kind in types.items() if kind == pa.timestamp("us")}:
+        # Spark's INT96 is an instant. Arrow can write any timestamp so, but notes what it was.
+        noted = (reader.metadata.metadata or {}).get(b"ARROW:schema")
+        written = noted and pa.ipc.read_schema(pa.py_buffer(base64.b64decode(noted)))
+        for column in map(reader.schema.column, range(reader.metadata.num_columns)):
+            if column.physical_type == "INT96" and column.path in naive:
+                zone = written.field(column.path).type.tz if written else "UTC"
+                meant[column.path] = pa.timestamp("us", zone)
+    return meant
 
 
 def _spelled_out(group: pq.RowGroupMetaData, plain: set[str]) -> Iterator[str]:
@@ -199,11 +266,11 @@ class _Cursor:
 
 
 @contextmanager
-def _reading(file: Path) -> Iterator[None]:
+def _reading(file: File) -> Iterator[None]:
     try:
         yield
-    except (PermissionError, MemoryError):
+    except (FileNotFoundError, PermissionError, MemoryError):
         raise
     except (pa.ArrowException, OSError, UnicodeError) as error:
         reason = " ".join(str(error).split())
-        raise TalwegError(f"{file} is damaged, cut off or not Parquet: {reason}") from error
+        raise TalwegError(f"{file.label} is damaged, cut off or not Parquet: {reason}") from error

@@ -1,57 +1,47 @@
-"""Parquet files in shares of about equal size, for the tasks of a cluster to read."""
+"""Files in shares of about equal size, for the tasks of a cluster to read."""
 
-import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import groupby
-from pathlib import Path
 
 from talweg.files import File
-from talweg.tables.sources.parquet import is_parquet, open_parquet, row_group_sizes
-from talweg.tables.sources.parts import Dataset
-from talweg.tables.sources.paths import Partitions, data_files, with_notes, with_partitions
+from talweg.tables.sources.data_files import DataFile, each_file
+from talweg.tables.sources.listing import size_of
+from talweg.tables.sources.parquet import is_parquet, row_group_sizes
 
 
-@dataclass(frozen=True)
-class Split:
-    """Small enough to be pickled for each task."""
-
-    stretches: Sequence[tuple[Path, Partitions, range]]
-    """Each is a file, what its Hive folders say, and some of its row groups."""
-    rows: int
-    notes: Sequence[str] = ()
-
-    def open(self, nulls: Sequence[str]) -> Dataset:
-        origins = [
-            with_partitions(open_parquet(File(file), groups), partitions)
-            for file, partitions, groups in self.stretches
-        ]
-        return Dataset([with_notes(origins[0], self.notes), *origins[1:]], nulls)
-
-
-def parquet_splits(pattern: str | os.PathLike[str], count: int) -> list[Split] | None:
-    """At most `count` splits of whole row groups, in row order. None unless all is Parquet."""
-    files, notes = data_files(pattern)
-    if not all(is_parquet(File(file)) for file in files):
-        return None
-    sizes = {file: row_group_sizes(file) for file in files}
-    total = sum(map(sum, sizes.values()))
+def splits(files: Sequence[DataFile], count: int) -> list[Sequence[DataFile]]:
+    """At most `count`, in row order. Parquet is split by row group, and all else by file."""
+    sizes = each_file(_group_sizes, files)
+    total = 0 if None in sizes else sum(map(sum, filter(None, sizes)))
     if not total:
-        file = next(iter(files))
-        return [Split([(file.absolute(), files[file], range(0))], 0, notes)]
-    shares: dict[int, list[tuple[Path, int]]] = {}
+        step = -(-len(files) // count)
+        return [files[at : at + step] for at in range(0, len(files), step)]
+    shares: dict[int, list[tuple[int, int]]] = {}
     before = 0
-    for file in files:
-        for group, rows in enumerate(sizes[file]):
+    for at, groups in enumerate(sizes):
+        for group, rows in enumerate(groups or ()):
             share = min(count - 1, (before + rows // 2) * count // total)  # Where its middle falls.
-            shares.setdefault(share, []).append((file, group))
+            shares.setdefault(share, []).append((at, group))
             before += rows
-    splits: list[Split] = []
-    for members in shares.values():
-        stretches = []
-        for file, run in groupby(members, key=lambda member: member[0]):
-            groups = [group for _, group in run]
-            stretches.append((file.absolute(), files[file], range(groups[0], groups[-1] + 1)))
-        rows = sum(sizes[file][group] for file, group in members)
-        splits.append(Split(stretches, rows, () if splits else notes))
-    return splits
+    return [
+        [_cut(files[at], [x for _, x in run]) for at, run in groupby(members, lambda x: x[0])]
+        for members in shares.values()
+    ]
+
+
+def known_rows(files: Sequence[DataFile]) -> int:
+    """Of those that are Parquet."""
+    stored = sum(sum(sizes or ()) for sizes in each_file(_group_sizes, files))
+    return stored - sum(len(data.live.deleted) for data in files if data.live)
+
+
+def _group_sizes(data: DataFile) -> list[int] | None:
+    if size_of(data.place) is None:  # Each task would have to fetch all of it.
+        return None
+    file = File(data.place)
+    return row_group_sizes(file) if is_parquet(file) else None
+
+
+def _cut(data: DataFile, groups: Sequence[int]) -> DataFile:
+    return replace(data, groups=range(groups[0], groups[-1] + 1))

@@ -9,7 +9,7 @@ from talweg.errors import TalwegError, quoted
 from talweg.tables.arrow_types import family
 from talweg.tables.sources.parts import Dataset
 from talweg.tables.table import Table
-from talweg.tables.writing.output import spelled
+from talweg.tables.writing.cells import spelled
 
 
 class Keys:

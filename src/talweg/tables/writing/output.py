@@ -4,7 +4,7 @@ import csv
 import io
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from pathlib import Path
+from pathlib import PurePath
 from typing import BinaryIO
 
 import pyarrow as pa
@@ -12,10 +12,16 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 import pyarrow.parquet as pq
 
-from talweg.errors import TalwegError, quoted
-from talweg.files import replacing
+from talweg.errors import TalwegError
+from talweg.files import PathLike, replacing
 from talweg.tables.arrow_types import family
+from talweg.tables.sources.data_files import data_files
+from talweg.tables.sources.location import Location
+from talweg.tables.sources.splits import known_rows
+from talweg.tables.writing.cells import check_flat, spelled
+from talweg.tables.writing.workbook import check_rows, workbook
 from talweg.threads import Threads
+from talweg.uris import place_of
 
 Write = Callable[[pa.Table], None]
 Format = Callable[[BinaryIO, pa.Schema], AbstractContextManager[Write]]
@@ -25,19 +31,28 @@ _FORMULA = r"^(?:[\t\r]|\s*[=+\-@])"
 _SIGNED_NUMBER = r"^[+-]([\d.,]*|[\d.]+[eE][+-]?\d+)$"  # Or a lone sign: neither is a formula.
 
 
-def writer_for(path: Path) -> AbstractContextManager[Write]:
+def writer_for(path: PathLike) -> AbstractContextManager[Write]:
     """Gives a function to call with one or more tables of one schema. The file appears at the end.
 
     The suffix picks the format. An unknown one fails here, before the block and any work.
     """
-    start = {".parquet": _parquet, ".csv": _csv}.get(path.suffix.lower())
+    place = place_of(path)
+    start = {".parquet": _parquet, ".csv": _csv, ".xlsx": workbook}.get(
+        PurePath(place.name).suffix.lower()
+    )
     if start is None:
-        raise TalwegError(f"cannot write {path}: its name must end in .parquet or .csv")
+        raise TalwegError(f"cannot write {place}: its name must end in .parquet, .csv or .xlsx")
     return _writing(path, start)
 
 
+def check_room(path: PathLike, data: Location) -> None:
+    """Refuse before the work a table that is known to be too long for a sheet."""
+    if place_of(path).name.lower().endswith(".xlsx"):
+        check_rows(known_rows(data_files(data)[0]))
+
+
 @contextmanager
-def _writing(path: Path, start: Format) -> Iterator[Write]:
+def _writing(path: PathLike, start: Format) -> Iterator[Write]:
     with replacing(path) as file, ExitStack() as stack:
         append: Write | None = None
 
@@ -58,11 +73,7 @@ def _parquet(file: BinaryIO, schema: pa.Schema) -> Iterator[Write]:
 
 @contextmanager
 def _csv(file: BinaryIO, schema: pa.Schema) -> Iterator[Write]:
-    for field in schema:
-        if family(field.type) == "unsupported":
-            raise TalwegError(
-                f"column {quoted(field.name)} ({field.type}) cannot go in a CSV file; write Parquet"
-            )
+    check_flat(schema, "a CSV file")
     header = io.StringIO()  # Arrow would quote every name or none.
     csv.writer(header).writerow(_inert(pa.array(schema.names)).to_pylist())
     file.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
@@ -93,9 +104,3 @@ def _inert(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
         return text
     runs = pc.and_not(runs, pc.match_substring_regex(text, _SIGNED_NUMBER))
     return pc.if_else(runs, pc.utf8_replace_slice(text, 0, 0, "'"), text)
-
-
-def spelled(cells: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    if cells.type == pa.uuid():
-        return pa.array([cell and str(cell) for cell in cells.to_pylist()], pa.string())
-    return cells.cast(pa.string())
