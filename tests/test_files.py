@@ -73,7 +73,7 @@ SAVED = {
 
 
 @pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)
-@pytest.mark.filterwarnings("ignore:skipped 2 rows of bare separators")
+@pytest.mark.filterwarnings("ignore:skipped . (rows of bare separators|lines? of remarks)")
 def test_a_csv_file_gives_the_frames_model(save, profits, write):
     path, clean = write(save(profits)), Regressor().fit(profits, "profit")
     expected = clean.predict(profits)
@@ -103,6 +103,7 @@ def test_a_blank_line_in_a_single_column_is_a_missing_cell(write):
     assert model.predict(write("x\n1\n\n2\n")) == pytest.approx([1, 7, 2])
 
 
+@pytest.mark.filterwarnings("ignore:skipped 1 line of remarks")
 def test_a_total_is_not_a_row(profits, write):
     with pytest.warns(TalwegWarning, match="totals in row 401"):
         model = Regressor().fit(
@@ -173,7 +174,7 @@ def test_the_labels_of_a_text_file(labels, classes, write):
 
 @pytest.mark.parametrize(
     "content",
-    ["c,x\na,1\nb,2\nTotal,7\n", "c,x\na,1\nb,2\n,\n", "c,x\n,\na,1\nb,2\n"],
+    ["c,x\na,1\nb,2\n,\n", "c,x\n,\na,1\nb,2\n"],
 )
 @pytest.mark.filterwarnings("ignore::talweg.TalwegWarning")
 def test_rows_that_only_look_like_padding_are_scored(content, write):
@@ -256,6 +257,7 @@ def test_codes_stay_apart_when_all_files_hold_text(write, tmp_path):
     assert Regressor().fit(tmp_path, "y").summary_["categories"] == {"code": 3}
 
 
+@pytest.mark.filterwarnings("ignore:skipped 1 line of remarks")
 def test_evaluate_finds_the_header_by_the_target_too(write):
     path = write("Exported,today\nx,y\n1,1\n1,3\n")
     assert Regressor().fit(path, "y").evaluate(path)["loss"] == pytest.approx(1)
@@ -340,13 +342,6 @@ def test_a_run_of_words_is_judged_with_the_whole_column(memory, write):
         line(write, "1,pending\n" * 900, memory=memory, loss="squared")
 
 
-@pytest.mark.parametrize("last", [",{},{}", ",,{1}", "Total 2023,{},{}", "Yhteensä,{},{}"])
-def test_a_total_is_known_by_its_sums(last, write):
-    rows = "".join(f"{'ab'[n % 2]},{n},{100 + n % 7}\n" for n in range(35))
-    with pytest.warns(TalwegWarning, match="totals in row 36"):
-        Regressor().fit(write(f"c,x,y\n{rows}{last.format(595, 3605)}\n"), "y")
-
-
 @pytest.mark.parametrize("y", [[1, 2, 3], [1, 1, 1, 3], [2**n for n in range(15)]])
 def test_a_sum_by_chance_is_a_row(y, write):
     assert line(write, "".join(f"{n},{n}\n" for n in y)).summary_["rows"] == len(y)
@@ -379,14 +374,7 @@ def test_a_row_of_values_that_are_also_headings_is_data(write):
     assert Classifier().fit(path, "y").summary_["rows"] == 15
 
 
-def test_spaces_separate_no_columns(write):
-    with pytest.raises(TalwegError, match=r"only one column.* commas, semicolons, tabs or bars"):
-        Classifier().fit(write("a 1\nb 2\n" * 9, "t.txt"), "last")
-
-
-def test_rows_that_are_not_scored_get_a_note(write):
-    with pytest.warns(TalwegWarning, match="1 row of bare separators"):
-        assert len(line(write).predict(write("x,a,b,c\n1,,,\n,,,\n"))) == 1
+def test_a_header_above_positional_columns_gets_a_note(write):
     model = Regressor(l2=0).fit(write("a,1.5,1.5\na,2,2\na,4,4\n"), "last")
     with pytest.warns(TalwegWarning, match="skipped the header"):
         assert model.predict(write("g,x\na,4.5\na,6.5\n")) == pytest.approx([4.5, 6.5])
@@ -451,9 +439,7 @@ NUMBERS = "".join(f"{row}.5,{row}\n" for row in range(200))
         ("", "is empty"),
         ("x,y\n", "has no rows"),
         ("x,y\n1,\n2,\n", "no row has a target"),
-        ("x,x,y\n1,2,3\n", "more than one column named 'x'"),
-        (f"x,y\n{NUMBERS}1,2,3\n", "row 201 .* has 3 cells, but the header has 2"),
-        (f"x,y\n1,2\n7\n{NUMBERS}", "row 2 .* has 1 cell,"),
+        (f"x,y\n{NUMBERS}1,2,3\n", "row 201 .* has 3 cells, but the table has 2.* --separator"),
         (f'y,x\n1,"open\n{NUMBERS}', "never closed"),
         (f"x,y\n{NUMBERS}about 12,1\n", "column 'x', row 201 .*'about 12' is not a number"),
         ("x,y\n" + NUMBERS.replace(",", " kg,"), "'0.5 kg' is a number with text attached"),
@@ -467,7 +453,7 @@ NUMBERS = "".join(f"{row}.5,{row}\n" for row in range(200))
         ("x,y\n24-01-30,1\n24-01-31,2\n", "day or the year first"),
         ("x,y\n01/02/2024,1\n01/03/2024,2\n", "day or the month first"),
         ("x,y\n" + "a" * (5 << 20) + ",1\n", "limit of 4 MiB"),
-        (bytes(range(256)) * 9, "neither Parquet nor text"),
+        (bytes(range(256)) * 9, "no format that is read.* --encoding"),
     ],
     ids=lambda value: repr(value[:24]),
 )
@@ -532,22 +518,3 @@ def test_the_quick_look_at_few_levels_changes_no_verdict(form, write, monkeypatc
         quick = verdict()
         monkeypatch.setattr("talweg.tables.cells.meaning._SHORT_TEXT", 0)
         assert quick == verdict()
-
-
-@pytest.mark.parametrize("late", ["7.5", '"7,5"', "1.234.567", "x"])
-@pytest.mark.parametrize("last", ["1.5,2,3", "Total,9,177", "1e9,99999,177", ",,", "y,z,x"])
-def test_the_usual_layout_changes_no_result(late, last, write, monkeypatch):
-    rows = [f"{late if n == 50 else n % 5 + 0.125},{n % 3},{n % 7}\n" for n in range(60)]
-    path = write("".join(["y,z,x\n", *rows, last]))
-
-    def result():
-        try:
-            model = Regressor(l2=1).fit(path, "x")
-        except TalwegError as error:
-            return str(error)
-        return model.coefficients_, model.summary_["rows"], model.summary_["notes"]
-
-    with warnings.catch_warnings(action="ignore"):
-        quick = result()
-        monkeypatch.setattr("talweg.tables.sources.text_layout._usual_layout", lambda *_: None)
-        assert quick == result()

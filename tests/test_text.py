@@ -18,7 +18,6 @@ from sklearn.datasets import dump_svmlight_file
 
 from talweg import Classifier, Regressor, TalwegError
 from talweg.tables.sources.parts import open_dataset
-from talweg.tables.sources.quotes import rows_end
 
 WHOLE = 1 << 30
 budgets = st.sampled_from([500, 2_000, 9_000, WHOLE])
@@ -62,17 +61,11 @@ def test_sparks_backslashes(opened, cells, most_bytes):
     assert found == {"word": cells, "y": ["C:\\dir"] * len(cells)}
 
 
-@given(
-    st.lists(
-        st.sampled_from(['"', ",", "\n", '"a"', ',"', '"\n', "a" * 30, ',"b,\n""",']), max_size=30
-    )
-)
-def test_the_last_row_ends_where_the_csv_module_says(pieces):
-    text = "".join(pieces)
-    lines = (text + "\0\n").splitlines(keepends=True)  # The last row is never whole in `text`.
-    reader = csv.reader(lines)
-    whole = [0, *(reader.line_num for _ in reader)][-2]
-    assert rows_end(bytearray(text.encode()), ",", False) == len("".join(lines[:whole]))
+@given(st.lists(st.sampled_from(['5" disk', '"a\n\nb"', '"c,""\n"', "d"]), max_size=30), budgets)
+def test_stray_quotes_beside_line_breaks_as_the_csv_module_reads_them(opened, cells, most_bytes):
+    text = "y,word\n" + "".join(f"{at},{cell}\n" for at, cell in enumerate(cells))
+    expected = [row["word"] for row in csv.DictReader(io.StringIO(text))]
+    assert columns(opened(text), most_bytes)["word"] == expected
 
 
 def test_a_backslash_may_end_a_standard_cell(opened):
@@ -92,8 +85,8 @@ def test_the_end_of_a_table_is_found_across_blocks(opened, most_bytes):
     rows = "".join(f"a,,,{n}\n" + ",,,\n" * (n == 20) * 30 for n in range(40))
     dataset = opened(f"c,u,v,y\n{rows}Total,,,780\nSource: us,,,\n" + ",,,\n" * 50)
     assert len(columns(dataset, most_bytes)["y"]) == 70
-    [note] = [note for part in dataset.parts(most_bytes) for note in part.notes]
-    assert "totals in row 71" in note
+    remark, padding, total = [note for part in dataset.parts(most_bytes) for note in part.notes]
+    assert "1 line of remarks" in remark and "50 rows of bare" in padding and "row 71" in total
 
 
 @given(budgets)
@@ -233,6 +226,7 @@ def test_a_libsvm_file_takes_any_name_for_its_label(tmp_path):
     assert model.score(tmp_path / "a9a.t", "y") == 1
 
 
+@pytest.mark.filterwarnings("ignore:skipped 1 line of remarks")
 def test_a_headerless_test_file_with_a_title_and_other_labels(tmp_path):
     (tmp_path / "adult.data").write_text(ADULTS * 2)
     (tmp_path / "adult.test").write_text("|1x3 Cross validator\n" + ADULTS.replace("\n", ".\n"))
@@ -250,7 +244,7 @@ ROWS, ENTRIES, OBJECTS = "x,y\n" + "1,2\n" * 50, "# a\n" + "1 1:1\n" * 50, "\n" 
     ("content", "message"),
     [
         (ROWS + "1,2,3\n", "row 51 .* has 3 cells"),
-        (ROWS + '1,"a\n1,2\n', "line 52 .* never closed"),
+        (ROWS + '1,"a\n1,2\n', "row 51 .* never closed"),
         (ROWS + '1,"big\n3,a\n4,b\n5,"a"\n6,b\n', "row 51 .* next 3 rows"),
         (ENTRIES + "1 2:1 x:1\n", "line 52 .* 'x:1' for index:value"),
         (ENTRIES + "1 2:1 7\n", "line 52 .* '7' for index:value"),
@@ -277,14 +271,14 @@ def test_a_fault_is_placed_whatever_the_cut(content, message, opened):
     ("content", "message"),
     [
         (lambda: ROWS * 9 + "a" * (5 << 20), "line 460 .* limit of 4 MiB"),
-        (lambda: ROWS * 9 + '1,"a\n' + "1,2\n" * (5 << 20), "line 460 .* never closed"),
+        (lambda: ROWS * 9 + '1,"a\n' + "1,2\n" * (5 << 20), "row 451 .* never closed"),
         (
             lambda: "y\né\n".encode() + b"a\n" * (1 << 20) + b"\xe9\n",
-            "line 1048579 .* not in utf-8",
+            "line 1048579 .* not in utf-8.* --encoding",
         ),
         (lambda: ",".join(f"c{n}" for n in range(100_001)) + ",y\n", "the limit is 100,000"),
         (lambda: "".join(f'{{"{n}":1}}\n' for n in range(100_001)), "limit of 100,000"),
-        (lambda: b"PK\3\4" + bytes(99), "workbook"),
+        (lambda: b"PK\3\4" + bytes(99), "damaged or cut off"),
     ],
 )
 def test_limits_and_foreign_bytes(content, message, opened):

@@ -95,8 +95,6 @@ class Source:
     omits_nulls: bool = False
     """Whether a column that it lacks, and other files have, is one of missing cells."""
     bulk: Bulk | None = None
-    place: Callable[[int], str] | None = None
-    """Where a row is, counting those before `first_row`, if not simply in the file `label`."""
 
     def __post_init__(self) -> None:
         check_names(self.names, self.label)
@@ -169,6 +167,13 @@ class Origin:
     @cached_property
     def name_set(self) -> Names:
         return Names.of(self.names)
+
+    def with_notes(self, notes: Sequence[str]) -> Self:
+        def sources(most_bytes: int) -> Iterator[Source]:
+            for at, source in enumerate(self.sources(most_bytes)):
+                yield source if at else replace(source, notes=[*source.notes, *notes])
+
+        return replace(self, sources=sources) if notes else self
 
 
 @dataclass(frozen=True)
@@ -273,8 +278,7 @@ class Table:
             if row < source.rows:
                 break
             row -= source.rows
-        row += source.first_row
-        return source.place(row) if source.place else place_in(source.label, row)
+        return place_in(source.label, source.first_row + row)
 
 
 def place_in(label: str, row: int) -> str:

@@ -1,5 +1,6 @@
 """pandas, polars and Arrow tables as sources. narwhals turns any other frame into one of those."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -7,6 +8,7 @@ from contextlib import suppress
 from functools import cached_property, partial
 from itertools import chain
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import narwhals as nw
 import numpy as np
@@ -149,6 +151,8 @@ class _Arrow(Frame):
 
 
 _ARROW_FLOATS = pa.float64(), pa.float32()
+_DRAINED: WeakKeyDictionary[pa.RecordBatchReader, pa.Table] = WeakKeyDictionary()
+"""A reader gives its rows only once."""
 
 
 def as_frame(data: Any) -> Frame | None:
@@ -159,6 +163,13 @@ def as_frame(data: Any) -> Frame | None:
         return _Arrow.of(data if isinstance(data, pa.Table) else pa.table(data))
     if nw.dependencies.is_pandas_dataframe(data):
         return _Pandas.of(data)
+    if isinstance(data, pa.RecordBatchReader):
+        if data not in _DRAINED:
+            _DRAINED[data] = data.read_all()
+        return _Arrow.of(_DRAINED[data])
+    datasets = sys.modules.get("pyarrow.dataset")
+    if datasets and isinstance(data, datasets.Dataset | datasets.Scanner):
+        return _Arrow.of(data.to_table())
     frame = nw.from_native(data, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         return as_frame(frame.collect().to_native())
@@ -205,6 +216,8 @@ def _as_arrow(values: Any) -> Any:
         return pa.array(values if isinstance(values, np.ndarray) else values.to_numpy())
     if hasattr(type(values), "to_arrow"):
         return values.to_arrow()
+    if str(values.dtype).startswith("period["):
+        values = values.array.to_timestamp()
     array = pa.array(values, from_pandas=True)
     if pa.types.is_dictionary(array.type) and family(array.type) == "unsupported":
         raise TypeError("levels such as the intervals of pandas.cut")

@@ -16,7 +16,8 @@ import pyarrow.json as arrow_json
 
 from talweg.errors import TalwegError, quoted
 from talweg.tables.arrow_types import family
-from talweg.tables.cells.spelled_numbers import decimal_marks_of, mark_of_mixed
+from talweg.tables.cells.spelled_numbers import mark_of_mixed
+from talweg.tables.sources.decimal_marks import decimal_marks
 from talweg.tables.sources.text import Fault, TextFile, block_size
 from talweg.tables.table import MAX_COLUMNS, POINT, Cells, Mark, Origin, Source
 
@@ -38,7 +39,7 @@ def is_json(head: list[bytes]) -> bool:
     return bool(_START.match(b"".join(head[:10])))
 
 
-def open_json_lines(file: TextFile, head: list[bytes]) -> Origin:
+def open_json_lines(file: TextFile, head: list[bytes], decimal: str | None) -> Origin:
     # Arrow gives each key a cell in each row, which is quadratic if rows keep bringing new keys.
     keys = [set(_KEY.findall(line)) for line in head[:100]]
     keys_recur = len(set().union(*keys)) < 50 + 2 * max(map(len, keys), default=0)
@@ -51,7 +52,7 @@ def open_json_lines(file: TextFile, head: list[bytes]) -> Origin:
         if len(types) > MAX_COLUMNS:
             raise TalwegError(f"{file.label} has more keys than the limit of {MAX_COLUMNS:,}")
     names = list(types)
-    marks = _marks(file, head, types)
+    marks = _marks(file, head, types, decimal)
     cells_a_byte = max(1, 8 * rows * len(names) // max(text_bytes, 1))
 
     def source(table: pa.Table, text: bytearray, first_row: int) -> Source:
@@ -77,13 +78,13 @@ def open_json_lines(file: TextFile, head: list[bytes]) -> Origin:
     return Origin(file.label, names, rows, sources, types.__getitem__)
 
 
-def _marks(file: TextFile, head: list[bytes], types: Types) -> dict[str, Mark]:
+def _marks(file: TextFile, head: list[bytes], types: Types, decimal: str | None) -> dict[str, Mark]:
     """The decimal marks of text columns, which must not depend on where the file is cut."""
     strings: dict[str, list[str]] = {key: [] for key in types if types[key] == pa.string()}
     for record in _objects(bytearray().join(head[:_MARKED_LINES])) if strings else ():
         for key in strings.keys() & record.keys():
             strings[key] += filter(None, [record[key]])
-    marks = dict(zip(strings, decimal_marks_of(list(strings.values()), "\t"), strict=True))
+    marks = dict(zip(strings, decimal_marks(list(strings.values()), "\t", decimal), strict=True))
     if mixed := {key: kind for key, kind in types.items() if kind == _MIXED}:
         for table, _ in file.parsed(partial(_parse, mixed), _SURVEYED_BYTES):
             for key in mixed:

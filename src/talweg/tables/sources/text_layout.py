@@ -1,207 +1,206 @@
 """Where the table is in a text file: its separator and its header."""
 
-import csv
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from talweg.tables import names
-from talweg.tables.cells.spelled_numbers import may_group_by_points
-from talweg.tables.levels import NULL_MARKERS
-from talweg.tables.sources.text_end import COMPARED_ROWS, is_plainly_data
+from talweg.tables.sources.dialects import Dialect, fixed_width
+from talweg.tables.sources.read_options import ReadOptions
+from talweg.tables.sources.remarks import NUMBER, RULE, Sample, is_word
 
-_SAMPLE_ROWS = 100
-_MOST_TITLE_ROWS = 30
-_SEPARATORS = "\t;|,"  # In a tie the comma loses, because it also appears inside numbers.
-_NUMBER = re.compile(r"[+-]?[\d.,]+([eE][+-]?\d+)?")
-_LONG_CELL = re.compile(r'(^|[\t;|,"])[^\t;|,"\r\n]{5000,}')
+_SAMPLE_CELLS = 50_000
+_MOST_TITLE_ROWS = 150
+_SEPARATORS = "\t", ";", "|", ",", "\x01", "::"  # In a tie the comma, which numbers hold, loses.
+_ZEROS = str.maketrans("123456789", "0" * 9)
 
 
-@dataclass(frozen=True)
-class Layout:
-    separator: str
-    header: list[str]
+class Layout(NamedTuple):
+    dialect: Dialect
+    headings: list[str]
+    """As the file has them, and empty where it has none."""
+    is_positional: bool
     lines_above_data: int
-    sample: list[list[str]]
-    headings: Sequence[str] = ()
-    """The header's cells as the file has them, if it has a header."""
-    has_only_points: bool = False
-    """Whether the first rows leave no doubt that every decimal mark is a point."""
+    sample: Sample
+    skipped: Sequence[str]
+    """The lines above the data, but for the header and blank ones."""
+    is_named: bool
+    """Whether the header has a wanted name."""
+    evenness: float
+    """The share of the rows that are as wide as the table."""
+
+    @property
+    def merit(self) -> tuple[bool, bool, int]:
+        return self.is_named, self.sample.width > 1, len(self.sample.rows)
 
 
-class _Split(NamedTuple):
-    """The first rows under one separator."""
+def find_layout(
+    lines: list[bytes], expected: Collection[str], options: ReadOptions
+) -> Layout | None:
+    """The layout of a file that begins with `lines`, or None if it has no row."""
+    wanted, text = set(map(names.loose, expected)), b"".join(lines)
 
-    separator: str
-    lines: list[str]
-    rows: list[list[str]]
-    ends: list[int]
-    """The number of each row's last line."""
-    width: int
-    header_row: int
-    merit: tuple[bool, bool, int]
-    """Whether it has a wanted name, and several columns; and its rows of the usual width."""
+    def layout(dialect: Dialect | None) -> Layout | None:
+        return dialect and _layout(text, dialect, wanted, options.header_row)
 
-
-def find_layout(lines: list[str], expected: Collection[str]) -> Layout | None:
-    """The layout of a file that begins with `lines`, or None if it is blank."""
-    # Long cells say nothing of the layout, and the csv module refuses them.
-    limit = csv.field_size_limit()
-    lines = [_LONG_CELL.sub(r"\1...", line) if len(line) > limit else line for line in lines]
-    wanted = set(map(names.loose, expected))
-    if layout := _usual_layout(lines[:_SAMPLE_ROWS], wanted):
-        return layout
-    readings, text = [lines], "".join(lines)
-    if "\\" in text and '\\"' in text:  # Spark's way to write a quote in a cell.
-        readings.append([line.replace("\\\\", "").replace('\\"', "") for line in lines])
-
-    def best(marks: Sequence[str]) -> _Split | None:
-        splits = (_split(reading, mark, wanted) for reading in readings for mark in marks)
-        return max(filter(None, splits), key=lambda split: split.merit, default=None)
-
-    # A separator that the text lacks gives one column, which cannot beat several with a name.
-    split = best([mark for mark in _SEPARATORS if mark in text])
-    if split is None or not all(split.merit):
-        split = best(_SEPARATORS)
-    return split and _layout(split, wanted)
-
-
-def _usual_layout(lines: list[str], wanted: set[str]) -> Layout | None:
-    """A first line of names, and commas only between cells. Then few rows have to be split."""
-    if not lines or not _has_plain_cells(lines):
-        return None
-    split = _split(few := lines[: COMPARED_ROWS + 1], ",", wanted)
-    if not split or split.header_row or split.merit != (True, True, len(few)):
-        return None
-    if split.width != lines[0].count(",") + 1 or any(map(_NUMBER.fullmatch, split.rows[0])):
-        return None
-    return replace(_layout(split, wanted), has_only_points=True)
+    given = options.delimiter
+    separators = [given] if given else [x for x in _SEPARATORS if x.encode() in text]
+    layouts = [layout(Dialect(x, x != " " and f'{x} "'.encode() in text)) for x in separators]
+    if not given and not any(x and all(x.merit) for x in layouts):
+        layouts.append(layout(Dialect("\x1f")))  # One column, whatever its cells hold.
+    best = max(filter(None, layouts), key=lambda layout: layout.merit, default=None)
+    if not best or b" " not in text or (given != " " and (given or all(best.merit))):
+        return best
+    spaces = layout(Dialect(" ")) or best
+    if spaces.evenness < 1:
+        words = (map(names.loose, line.decode().split()) for line in lines)
+        title = max((at + 1 for at, line in enumerate(lines[:10]) if line.isspace()), default=0)
+        top = next((at for at, each in enumerate(words) if not wanted.isdisjoint(each)), title)
+        aligned = layout(
+            fixed_width([x.decode() for x in lines[(options.header_row or top + 1) - 1 :]])
+        )
+        spaces = aligned if aligned and aligned.evenness > spaces.evenness else spaces
+    # Spaces are also inside cells, so they separate columns only on good evidence.
+    more_numbers = len(spaces.sample.numeric) > 2 * len(best.sample.numeric) + 1
+    is_better = (spaces.is_named, best.sample.width == 1 or more_numbers) > (best.is_named, False)
+    return (
+        spaces
+        if given or (is_better and spaces.sample.width > 1 and spaces.evenness > 0.8)
+        else best
+    )
 
 
-def _has_plain_cells(lines: list[str]) -> bool:
-    """Whether commas separate the cells and do nothing else, and points are decimal marks."""
-    text, commas = "".join(lines), lines[0].count(",")
-    if not commas or "\\" in text or any(mark in lines[0] for mark in _SEPARATORS[:-1]):
-        return False
-    return text.count(",") == commas * len(lines) and not may_group_by_points(text)
-
-
-def has_only_plain_rows(text: str, rows: int) -> bool:
-    """Whether a text's `rows` below its first line have plain cells, and the last is no total."""
-    lines = text.split("\n", _SAMPLE_ROWS)[:-1]
-    last, above = text[text.rfind("\n", 0, -1) + 1 :], lines[1 : min(rows, COMPARED_ROWS + 1)]
-    own, *others = (line.strip().replace('"', "").split(",") for line in (last, *above))
-    return _has_plain_cells(lines) and is_plainly_data(own, others, rows - 1)
-
-
-def _split(lines: list[str], separator: str, wanted: set[str]) -> _Split | None:
-    rows, ends = [], []
-    with suppress(csv.Error):  # Not this separator, or a fault that the full parse will name.
-        for end, cells in _cells(lines, separator):
-            if any(row := list(map(str.strip, cells))):
-                rows.append(row)
-                ends.append(end)
-                if len(rows) == _SAMPLE_ROWS:
-                    break
+def _layout(
+    text: bytes, dialect: Dialect, wanted: set[str], header_row: int | None
+) -> Layout | None:
+    lines = [line.decode() for line in dialect.standard(text).splitlines(True)]
+    above = max(0, (header_row or 0) - 1)
+    rows, ends, cells = list[list[str]](), [], 0
+    for end, row in dialect.rows(lines[above:]):
+        if any(row := list(map(str.strip, row))) or (header_row and not rows):
+            rows.append(row or [""])
+            ends.append(above + end)
+            if (cells := cells + len(row)) > _SAMPLE_CELLS and len(rows) > 30:
+                break
     if not rows:
         return None
-    widths = Counter(map(len, rows))
+    body = [row for row in rows if row[0][:2] not in ("#", "# ", "##")] or rows
+    widths = Counter(map(len, body))
     width = max(widths, key=lambda width: (width > 1, widths[width], width))
-    at, named = _header_row(rows, width, wanted)
-    return _Split(separator, lines, rows, ends, width, at, (named, width > 1, widths[width]))
-
-
-def _cells(lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]]:
-    """Of each row, after the number of its last line."""
-    if '"' not in "".join(lines):
-        return enumerate((line.split(separator) for line in lines), 1)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    return ((reader.line_num, cells) for cells in reader)
-
-
-def _layout(split: _Split, wanted: set[str]) -> Layout:
-    separator, lines, rows, ends, width, at, (named, *_) = split
-    full = [row for row in rows if len(row) == width]
-    by_position = not named and any(map(names.POSITIONAL.fullmatch, wanted))
+    sample = Sample(body[len(body) > 1 :], width)
+    _uncomment_header(rows, sample, wanted)
+    at = _header_row(rows, sample, wanted) if header_row is None else 0
+    header = rows[at]
     # A wanted name may be a cell of the first row by chance, as `0` or `first` may.
-    may_be_data = not named or _repeats_a_number(full[0]) or not wanted.isdisjoint(names.ENDS)
-    if by_position or (may_be_data and len(rows[at]) != width - 1 and _begins_with_data(full)):
-        at = rows.index(full[0])
-        header = [names.positional_name(index) for index in range(width)]
-        if _begins_with_headings(full):
-            return Layout(separator, header, ends[at], rows[at + 1 :], full[0])
-        return Layout(separator, header, ends[at - 1] if at else 0, rows[at:])
-    header, above, sample = rows[at], ends[at], rows[at + 1 :]
-    if not any(header[width:]) and not any(any(row[len(header) :]) for row in sample):
-        header = [*header, *[""] * width][:width]  # A separator at the end of only some lines.
-    elif len(header) == width - 1 and lines[above].startswith('"'):
-        header = ["", *header]  # R's write.table gives its row names no heading.
-    filled = [name or f"Unnamed: {index}" for index, name in enumerate(header)]
-    return Layout(separator, filled, above, sample, header)
+    is_named, numbers = _is_named(header, wanted), list(filter(NUMBER.fullmatch, header))
+    is_sure = is_named and len(set(numbers)) == len(numbers) and wanted.isdisjoint(names.ENDS)
+    by_position = not is_named and any(map(names.POSITIONAL.fullmatch, wanted))
+    below = Sample(rows[at + 1 :], width)
+    if header_row is not None:
+        has_header = header_row > 0
+    elif by_position:
+        has_header = _is_headings(header, below)
+    else:
+        has_header = is_sure or not _is_data(header, below)
+    start = at + has_header
+    if has_header:
+        while start < min(len(rows) - 1, at + 4) and _is_subheading(rows[start], sample):
+            start += 1
+        firsts = [row[0] for row in rows[start:] if len(row) == width and row[-1]]
+        if len(header) == width - 1 and len(set(firsts)) == len(firsts) > 0.9 * len(rows[start:]):
+            header = ["", *header]  # R and pandas give the rows' names no heading.
+        # Rows may leave their last cells out, and any line may end in a separator.
+        if any(header[width:]) or any(any(row[len(header) : width]) for row in rows[start:]):
+            width = len(header)
+    else:  # Titles are above the first row, but so may be short rows.
+        while start and not (sample.misfits(row := rows[start - 1]) or sample.is_remark(row)):
+            if len(row) < width and not (sample.has_numbers(row) or row[0] in sample.columns[0]):
+                break
+            start -= 1
+        width = max([width, *(len(row) for row in rows[start:] if not sample.misfits(row))])
+    data = [row for row in rows[start:] if len(row) == width or not sample.is_remark(row)]
+    return Layout(
+        dialect,
+        (header * has_header + [""] * width)[:width],
+        by_position or not has_header,
+        ends[start - 1] if start else 0,
+        sample := Sample(data, width),
+        [" ".join(row).strip() for n, row in enumerate(rows[:start]) if n != at or not has_header],
+        is_named,
+        sum(len(row) == width for row in data) / max(1, len(data)),
+    )
 
 
-def _header_row(rows: list[list[str]], width: int, wanted: set[str]) -> tuple[int, bool]:
-    """The header's place under any titles, and whether it has one of the wanted names."""
-    filled = [len(row) - row.count("") for row in rows]
+def _is_named(row: list[str], wanted: set[str]) -> bool:
+    return not wanted.isdisjoint(map(names.loose, row))
+
+
+def _uncomment_header(rows: list[list[str]], sample: Sample, wanted: set[str]) -> None:
+    """NumPy and many loggers write the header as the last comment: `# x,y`."""
+    top = next((at for at, row in enumerate(rows) if not row[0].startswith("#")), 0)
+    if top and sample.has_numbers(rows[top]) and not sample.misfits(rows[top]):
+        row = rows[top - 1]
+        if row[0] == "#" and len(row) > sample.width:
+            del row[0]
+        elif re.fullmatch(r"# \S+", row[0]) and not _is_named(row[:1], wanted):
+            is_prose = any(" " in cell for cell in row[1:]) and not _is_named(row, wanted)
+            row[0] = row[0] if is_prose else row[0][2:]
+
+
+def _header_row(rows: list[list[str]], sample: Sample, wanted: set[str]) -> int:
+    """The fullest row with a wanted name, or else the fullest above the data."""
+    width, filled = sample.width, [len(row) - row.count("") for row in rows]
     wide = [at for at, row in enumerate(rows[:_MOST_TITLE_ROWS]) if len(row) >= width - 1]
-    first = next((at for at in wide if filled[at] >= min(2, width)), 0)
-    for at in sorted(wide, key=lambda at: len(rows[at]) < width):
-        row = rows[at]
-        if wanted.isdisjoint(map(names.loose, row)):
-            continue
-        if at <= first:
-            is_header = at == first or len(row) == width == 2
-        else:  # Or it is data that happens to hold the name, as a column of `y` and `n` does.
-            others = [other for n, other in enumerate(rows) if n != at and filled[n] >= filled[at]]
-            pairs = (pair for other in others for pair in zip(row, other, strict=False))
-            stands_out = filled[at] > max(filled[:at]) or not any(map(_NUMBER.fullmatch, row))
-            is_header = stands_out and not any(a and a == b for a, b in pairs)
-        if is_header:
-            return at, True
-    return first, False
+    is_comment = [row[0][:2] in ("# ", "##") or RULE.fullmatch(" ".join(row)) for row in rows]
+    full = [at for at in wide if len(rows[at]) >= width and not is_comment[at]]
+    usual = sorted(filled)[len(filled) // 2]
+    top = next((at for at in full if 2 * filled[at] > usual and not sample.misfits(rows[at])), 0)
+
+    def is_its_own(row: list[str]) -> bool:
+        """Unlike data that happens to hold a name, as a column of `y` and `n` does."""
+        others = [x for x in sample.rows if x != row and x.count("") <= row.count("")]
+        recurs = any(a and a == b for x in others for a, b in zip(row, x, strict=False))
+        return not recurs and bool(sample.misfits(row) if sample.numeric else rows.count(row) == 1)
+
+    named = (at for at in wide if filled[at] >= min(2, width - 1) and _is_named(rows[at], wanted))
+    if headers := [at for at in named if at <= top or is_its_own(rows[at])]:
+        return max(headers, key=lambda at: (not is_comment[at], filled[at]))
+    above = [at for at in wide if at < top and filled[at] >= filled[top] - 1 and not is_comment[at]]
+    above = [at for at in above if sample.misfits(rows[at]) and filled[at] >= min(2, width)]
+    return max(above, key=lambda at: (filled[at] <= width, filled[at], at), default=top)
 
 
-def _begins_with_data(rows: list[list[str]]) -> bool:
-    """Whether the first row is plainly like the others. Headings may be numbers, such as years."""
-    evidence, strangers = _repeats_a_number(rows[0]), 0
-    for first, *below in zip(*rows, strict=True):
-        if _NUMBER.fullmatch(first):
-            evidence |= not first.isdigit()
-        elif first in below:
-            evidence |= bool(first)
-        elif first and any(map(_NUMBER.fullmatch, below)):
-            return False
-        elif first:
-            strangers += 1
-    return evidence and strangers <= len(rows[0]) / 4 and len(rows) > 2
+def _is_data(row: list[str], sample: Sample) -> bool:
+    """Whether a first row is plainly like the others. Headings may be numbers, such as years."""
+    numbers = [float(x) for x in row if re.fullmatch(r"-?\d+(\.\d+)?", x)]
+    steps = {b - a for a, b in pairwise(numbers)}
+    is_series = steps == {1} or len(numbers) > 3 or all(x in range(1900, 2100) for x in numbers)
+    if sample.has_numbers(row) and not (numbers and is_series and min(steps, default=1) > 0):
+        return not sample.misfits(row)
+    recur = [
+        cell in cells
+        or (
+            cell.translate(_ZEROS).count("0") > 3
+            and cell.translate(_ZEROS) in (x.translate(_ZEROS) for x in cells)
+        )
+        for cell, cells in zip(row, sample.columns, strict=False)
+        if is_word(cell)
+    ]
+    return any(recur) and recur.count(False) <= len(row) / 4 and not sample.misfits(row)
 
 
-def _begins_with_headings(rows: list[list[str]]) -> bool:
-    """Whether the first row is plainly no data: words of its own, some of them above numbers."""
-    above_numbers = False
-    for first, *below in zip(*rows, strict=True):
-        if _NUMBER.fullmatch(first) or first in below or first.lower() in NULL_MARKERS:
-            return False
-        cells = [cell for cell in below if cell.lower() not in NULL_MARKERS]
-        is_word = not any(map(str.isdigit, first[:2]))
-        above_numbers |= is_word and bool(cells) and all(map(_NUMBER.fullmatch, cells))
-    return above_numbers
+def _is_headings(row: list[str], sample: Sample) -> bool:
+    """Whether a first row is plainly no data: words of its own, some of them above numbers."""
+    columns = zip(row, sample.columns, strict=False)
+    are_its_own = all(is_word(cell) and cell not in cells for cell, cells in columns)
+    return are_its_own and any(not re.search(r"\d", cell[:2]) for cell in sample.misfits(row))
 
 
-def telling_heading(layout: Layout) -> int | None:
-    """A column whose heading is no value of it, so that a row like the header is no data."""
-    headings = list(layout.headings)
-    others = [row for row in layout.sample if row != headings]
-    for at, heading in reversed(list(enumerate(headings)) if len(headings) > 1 else []):
-        is_value = _NUMBER.fullmatch(heading) or any(heading in row[at : at + 1] for row in others)
-        if heading and not is_value:
-            return at
-    return None
-
-
-def _repeats_a_number(row: list[str]) -> bool:
-    numbers = list(filter(_NUMBER.fullmatch, row))
-    return len(set(numbers)) < len(numbers)
+def _is_subheading(row: list[str], sample: Sample) -> bool:
+    """A rule below the header, or the units or labels of its columns."""
+    words = sample.misfits(row)
+    differ = len(set(words)) > 1 or any(word[0] in "[(" for word in words)
+    are_units = differ and 2 * len(words) >= len(sample.numeric) and not sample.has_numbers(row)
+    return are_units or bool(RULE.fullmatch(" ".join(row)))
