@@ -52,9 +52,8 @@ def arrow(path):
     codes = pa.dictionary(pa.int32(), pa.string())
     schema = arrow_csv.open_csv(path).schema
     types = {x.name: codes if x.type == pa.string() else x.type for x in schema}
-    return len(
-        arrow_csv.read_csv(path, convert_options=arrow_csv.ConvertOptions(column_types=types))
-    )
+    options = arrow_csv.ConvertOptions(column_types=types)
+    return len(arrow_csv.read_csv(path, convert_options=options))
 
 
 def cells(path):

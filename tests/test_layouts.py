@@ -45,7 +45,7 @@ def read(tmp_path_factory):
         """The columns that hold anything, and the notes."""
         (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
         options = ReadOptions(**flags).for_predictions() if to_predict else ReadOptions(**flags)
-        dataset = open_dataset(Location(str(folder / name), options), [target], [])
+        dataset = open_dataset(Location.of(folder / name, options), [target], [])
         found, notes = {name: [] for name in dataset.names}, []
         for part in dataset.parts(most_bytes):
             notes += part.notes
