@@ -18,6 +18,7 @@ from functools import partial
 import numpy as np
 
 from talweg.arrays import Floats
+from talweg.errors import TalwegError
 from talweg.preparing.encoding import Encoding, encoding_of
 from talweg.preparing.request import Request
 from talweg.preparing.targets import (
@@ -28,7 +29,8 @@ from talweg.preparing.targets import (
     settle_target,
 )
 from talweg.tables.cells.readings import IDS, Numbers
-from talweg.tables.each_column import each_column
+from talweg.tables.cells.storage_types import Storage
+from talweg.tables.each_column import each_column, raise_together
 from talweg.tables.encoding.columns import CategoryColumn
 from talweg.tables.encoding.crosses import count_pairs
 from talweg.tables.encoding.level_counts import LevelCounts, merge_counts
@@ -68,7 +70,10 @@ def read_part(
     crossed: dict[str, Levels | None] = {}
 
     def read(column: Column, _: list[str]) -> tuple[Packed, Survey]:
-        cells, survey = survey_column(column, request.wish(column.name), targets.weights, True)
+        try:
+            cells, survey = survey_column(column, request.wish(column.name), targets.weights, True)
+        except TalwegError as error:
+            cells, survey = None, Survey(Storage.of(column), table.rows, fault=str(error))
         if not isinstance(cells, Numbers) and column.name in request.crossed:
             crossed[column.name] = cells
         return pack_cells(cells), survey
@@ -104,10 +109,16 @@ def settle(profile: Profile, request: Request) -> Encoding | Request:
         return replace(request, target=target)
     notes = [*profile.notes, *target.notes]
     surveys = profile.columns
-    verdicts = {name: verdict(surveys[name], request.wish(name), notes) for name in surveys}
+    verdicts, errors = {}, {}
+    for name, survey in surveys.items():
+        try:
+            verdicts[name] = verdict(survey, request.wish(name), notes)
+        except TalwegError as error:
+            errors[name] = error
     if disputed := {name: v for name, v in verdicts.items() if not surveys[name].agrees_with(v)}:
         ids = {name: IDS for name, reading in verdicts.items() if reading == IDS}
         return replace(request, readings={**request.readings, **ids, **disputed})
+    raise_together(errors)  # Only now, as another reading may turn up more.
     learnt = [learn_column(surveys[name], verdicts[name], notes) for name in surveys]
     return encoding_of(request, target, learnt, profile.pairs, profile.matrix, notes)
 

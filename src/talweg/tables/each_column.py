@@ -1,9 +1,9 @@
 """Work on a table's columns in parallel."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
-from talweg.errors import TalwegError, quoted
+from talweg.errors import TalwegError, listed, quoted
 from talweg.progress import Progress, no_progress
 from talweg.tables.cells.storage_types import families
 from talweg.tables.table import Column, Table
@@ -12,6 +12,7 @@ from talweg.threads import Threads
 Result = TypeVar("Result")
 
 _BATCHES_A_THREAD = 32  # Enough to share the work evenly. Each has to be handed over.
+_MOST_TOLD = 20  # Further columns at fault are only named.
 
 
 def each_column(
@@ -39,27 +40,38 @@ def each_column(
                     done[name] = work(column, own_notes), own_notes
             except TalwegError as error:
                 done[name] = error
-                return
 
     if batches is None:
         size = 1 + len(wanted) // (threads.count * _BATCHES_A_THREAD)
         batches = [wanted[first : first + size] for first in range(0, len(wanted), size)]
-    results, unsupported, count = [], [], 0
+    results, errors, unsupported, count = [], {}, [], 0
     progress("Reading", 0, len(wanted))
     for _ in threads.map(do, batches):
         while count < len(wanted) and wanted[count] in done:
-            outcome, count = done.pop(wanted[count]), count + 1
+            outcome, count = done.pop(name := wanted[count]), count + 1
             if isinstance(outcome, TalwegError):
-                raise outcome
-            if isinstance(outcome, str):
+                errors[name] = outcome
+            elif isinstance(outcome, str):
                 unsupported.append(outcome)
             else:
                 results.append(outcome[0])
                 notes += outcome[1]
         progress("Reading", count, len(wanted))
     if unsupported:
-        raise TalwegError(
+        errors[unsupported[0]] = TalwegError(
             f"these columns have types that talweg cannot use: {', '.join(unsupported)}; "
             "convert them, or leave them out with --ignore"
         )
+    raise_together(errors)
     return results
+
+
+def raise_together(errors: Mapping[str, TalwegError]) -> None:
+    """One error for all the columns at fault, so that one more run can mend them all."""
+    name_of = {str(error): name for name, error in errors.items()}  # A file's fault is told once.
+    if len(name_of) == 1:
+        raise next(iter(errors.values()))
+    if name_of:
+        told, others = list(name_of)[:_MOST_TOLD], list(name_of.values())[_MOST_TOLD:]
+        told += [f"Also at fault: {listed(others, len(others))}"] if others else []
+        raise TalwegError(". ".join(told))

@@ -1,5 +1,6 @@
 """A column as its distinct values."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -134,6 +135,16 @@ def _with_dictionary(chunk: pa.Array) -> pa.DictionaryArray:
 
 def flags(booleans: pa.Array) -> Flags:
     return values_of(booleans.cast(pa.uint8()), np.bool_)
+
+
+def matches(text: pa.Array, pattern: str) -> Flags:
+    return flags(pc.match_substring_regex(text, pattern))
+
+
+def rewritten(text: pa.Array, rewrites: Iterable[tuple[str, str]]) -> pa.Array:
+    for old, new in rewrites:
+        text = pc.replace_substring_regex(text, old, new)
+    return text
 
 
 def as_text(values: pa.Array) -> pa.Array:

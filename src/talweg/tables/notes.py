@@ -9,7 +9,21 @@ EXAMPLES = 6
 """One more than a note shows, so that it can tell whether there are others."""
 
 
-class CountingNote(str):
+class Note(str):
+    """A note whose `topic` tells the reader of a later part what an earlier one found."""
+
+    topic: object = None
+
+    def on(self, topic: object) -> Self:
+        self.topic = topic
+        return self
+
+
+def notes_on(topic: object, notes: Iterable[str]) -> list[Note]:
+    return [note for note in notes if isinstance(note, Note) and note.topic == topic]
+
+
+class CountingNote(Note):
     """A note that counts things between two fixed texts, and ends with examples of them."""
 
     about: tuple[str, str, str]
@@ -30,7 +44,7 @@ class CountingNote(str):
     def plus(self, other: "CountingNote") -> "CountingNote":
         before, noun, after = self.about
         examples = list(dict.fromkeys(self.examples + other.examples))[:EXAMPLES]
-        return CountingNote(before, self.total + other.total, noun, after, examples)
+        return CountingNote(before, self.total + other.total, noun, after, examples).on(self.topic)
 
 
 def add_notes(notes: list[str], more: Iterable[str]) -> None:

@@ -9,12 +9,8 @@ import pyarrow as pa
 from talweg.arrays import Floats
 from talweg.errors import quoted
 from talweg.tables.cells.readings import LARGEST, Habits, Numbers, Reading
-from talweg.tables.cells.spelled_dates import (
-    parse_dates,
-)
-from talweg.tables.cells.spelled_numbers import (
-    parse_numbers,
-)
+from talweg.tables.cells.spelled_dates import parse_dates
+from talweg.tables.cells.spelled_numbers import parse_numbers
 from talweg.tables.cells.time_zones import days_on_clocks_of
 from talweg.tables.table import Column
 

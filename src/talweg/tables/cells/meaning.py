@@ -8,9 +8,10 @@ import numpy as np
 
 from talweg.arrays import Floats
 from talweg.errors import counted, listed, quoted
-from talweg.tables.cells.patterns import matches
+from talweg.tables.cells.identifiers import are_row_keys, naming
 from talweg.tables.cells.readings import CATEGORY, LARGEST, NUMBER, Habits, Numbers, Reading
 from talweg.tables.cells.spelled_dates import (
+    CLOCK,
     LIKE_A_DATE,
     PIECE_OF_A_DATE,
     may_be_compact,
@@ -18,13 +19,14 @@ from talweg.tables.cells.spelled_dates import (
 )
 from talweg.tables.cells.spelled_numbers import AmbiguousSpelling, parse_numbers
 from talweg.tables.cells.storage_types import Storage
-from talweg.tables.cells.texts import WITH_UNIT, Texts
+from talweg.tables.cells.texts import MANY_VALUES, WITH_UNIT, Texts
 from talweg.tables.cells.values import read_plain
-from talweg.tables.levels import Levels, as_text, read_levels
+from talweg.tables.levels import Levels, as_text, matches, read_levels
 from talweg.tables.names import are_elements
 from talweg.tables.table import Column
 
 _MANY_LEVELS = 100
+_MINUTES_A_DAY = 24 * 60
 _PROBED = 500
 _MAY_BE_A_VALUE = re.compile(
     rf"^(?:[^a-z]*[\d\uff10-\uff19]|[a-z]{{3}} \d|true$|false$)|{PIECE_OF_A_DATE}", re.ASCII
@@ -46,7 +48,7 @@ def interpret(column: Column, notes: list[str], zone: str | None = None) -> Numb
     ):
         return numbers
     levels = read_levels(column)
-    text = _judged(storage, levels, zone, notes, column)
+    text = _judged(storage, levels, 0, zone, notes, column)
     return levels if text is None else replace(text.numbers(column, notes), text=levels)
 
 
@@ -56,9 +58,13 @@ def plain_numbers(values: Floats, low: float, high: float) -> Numbers | None:
     return Numbers(values, NUMBER, low, high) if is_plain else None
 
 
-def judge(storage: Storage, levels: Levels, zone: str | None, notes: list[str]) -> Reading:
-    """What `interpret` makes of a column with these distinct values."""
-    text = None if "category" in storage.families else _judged(storage, levels, zone, notes, None)
+def judge(
+    storage: Storage, levels: Levels, forgotten: int, zone: str | None, notes: list[str]
+) -> Reading:
+    """What `interpret` makes of a column with these distinct values, and `forgotten` more cells."""
+    if "category" in storage.families:
+        return CATEGORY
+    text = _judged(storage, levels, forgotten, zone, notes, None)
     return CATEGORY if text is None else text.reading()
 
 
@@ -69,36 +75,56 @@ def plain_reading(storage: Storage, zone: str | None) -> Reading:
 
 
 def _judged(
-    storage: Storage, levels: Levels, zone: str | None, notes: list[str], column: Column | None
+    storage: Storage,
+    levels: Levels,
+    forgotten: int,
+    zone: str | None,
+    notes: list[str],
+    column: Column | None,
 ) -> Texts | None:
     """The texts if they are numbers or dates."""
     if _is_plainly_text(storage, levels):
         return None
-    text = Texts(storage, levels, Habits(time_zone=zone or storage.time_zone), column)
-    if text.looks_like("date"):
+    text = Texts(storage, levels, Habits(time_zone=zone or storage.time_zone), column, True)
+    is_id, declared = naming(storage.name) == "id", storage.declared_text
+    if text.looks_like("date") and not (is_id and text.dates_are_compact()):
         text.kind = "date"
         return text
-    count, declared = len(levels.values), storage.declared_text
-    if text.looks_like("number") and not text.has_padding():  # noqa: SIM102
-        # Whoever stored numbers as text meant codes, unless they are plainly measurements.
-        if not declared or (text.has_fractions() and count > _MANY_LEVELS):
-            return text
-    outcome = f"it was read as a category with {counted(count, 'level')}"
-    doubt = text.doubt(may_refuse=not declared)
+    if is_id and (declared or not text.readable("number")[text.has_digit].all()):
+        return None
+    are_keys = are_row_keys(levels, storage.name, forgotten)
+    if _are_numbers(text, levels, declared, are_keys):
+        return text
+    count, doubt = len(levels.values), text.doubt(are_keys or not declared, are_keys)
     expected_levels = _MANY_LEVELS * (10 if storage.typed and not storage.is_mixed else 1)
+    if is_id or text.are_clocks:
+        return None
     if count > expected_levels and text.share_of("number") > 0.25:
-        notes.append(
-            f"column {quoted(storage.name)} looks numeric, but is stored as text or holds codes; "
-            f"{outcome}"
-        )
+        doubt = "looks numeric, but is stored as text or holds codes"
     elif not declared and (strays := text.strays_among_numbers()):
-        notes.append(
-            f"column {quoted(storage.name)} holds mostly numbers, but also {listed(strays)}; "
-            f"{outcome}, and --null would make it a number"
-        )
-    elif doubt:
-        notes.append(f"column {quoted(storage.name)} {doubt}; {outcome}")
+        doubt = f"holds mostly numbers, but also {listed(strays)}"
+    if doubt:
+        outcome = "left out" if are_keys else f"read as a category with {counted(count, 'level')}"
+        remedy = "" if text.resemble_dates() else ", and --numeric would make it a number"
+        notes.append(f"column {quoted(storage.name)} {doubt}; it was {outcome}{remedy}")
     return None
+
+
+def _are_numbers(text: Texts, levels: Levels, declared: bool, are_keys: bool) -> bool:
+    count = len(levels.values)
+    if text.are_clocks:  # Slots of the day that recur tell more as levels than as a trend.
+        are_rare = count > MANY_VALUES and text.counts.mean() < MANY_VALUES
+        return are_rare or count > _MINUTES_A_DAY
+    if not text.looks_like("number") or text.has_padding() or text.has_codes():
+        return False
+    if not declared or (text.has_fractions() and count > _MANY_LEVELS):
+        return True
+    # Whoever stored numbers as text meant codes, unless as such they would be lost, or a cell
+    # such as `?` kept a program from taking them for numbers.
+    if count <= MANY_VALUES or not text.readable("number")[text.has_digit].all():
+        return False
+    is_by_accident = are_keys or bool(matches(levels.text, r"^(\s+|[?.-])$").any())
+    return is_by_accident and (text.has_fractions() or not text.have_one_width())
 
 
 def _is_plainly_text(storage: Storage, levels: Levels) -> bool:
@@ -110,8 +136,6 @@ def _is_plainly_text(storage: Storage, levels: Levels) -> bool:
     probe = as_text(levels.values[:: len(levels.values) // _PROBED])
     with suppress(AmbiguousSpelling):
         readings = parse_numbers(probe, storage.decimal_marks()), parse_dates(probe, None)[0]
-        has_unit = matches(probe, WITH_UNIT)
-        has_date = matches(probe, LIKE_A_DATE)
-        is_read = ~np.isnan(readings).all(axis=0)
-        return bool(is_read.mean() < 0.05 and (has_unit | has_date).mean() < 0.25)
+        is_near = matches(probe, f"{WITH_UNIT}|{CLOCK}|{LIKE_A_DATE}")
+        return bool((~np.isnan(readings).all(axis=0)).mean() < 0.05 and is_near.mean() < 0.25)
     return False

@@ -20,6 +20,12 @@ class Habits:
     decimal_mark: str | None = None
     time_zone: str | None = None
     """The zone whose clocks give an instant its date and hour. None is UTC."""
+    last_year: int = 2068
+    """The latest that a two-digit year stands for."""
+    percent: bool = False
+    """Whether they were percentages, after which a bare 20 may be 0.2 or 20."""
+    drops_text: bool = False
+    """Whether the user declared them numbers, so that a unit or a flag beside one is dropped."""
 
 
 _NO_HABITS = Habits()
@@ -29,20 +35,22 @@ _NO_HABITS = Habits()
 class Reading:
     """One way to read a column."""
 
-    kind: Kind | Literal["category", "ids"]
+    kind: Kind | Literal["category", "codes", "ids"]
     habits: Habits = _NO_HABITS
     """Those that made a difference."""
 
     def fits(self, other: "Reading") -> bool:
         """Whether cells that were read in this way would come out the same in the other."""
         own, others = self.habits, other.habits
-        if (self.kind, own.time_zone) != (other.kind, others.time_zone):
-            return False
+        fixed = {(x.time_zone, x.last_year, x.percent) for x in (own, others)}
         choices = {own.day_first, others.day_first}, {own.decimal_mark, others.decimal_mark}
-        return all(len(choice - {None}) < 2 for choice in choices)
+        return self.kind == other.kind and all(len(x - {None}) < 2 for x in (fixed, *choices))
 
 
 NUMBER, CATEGORY, IDS = Reading("number"), Reading("category"), Reading("ids")
+CODES = Reading("codes")
+"""Whole numbers that are a category's levels."""
+DECLARED_NUMBER = Reading("number", Habits(drops_text=True))
 
 
 @dataclass(frozen=True)

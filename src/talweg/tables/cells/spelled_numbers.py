@@ -1,7 +1,6 @@
 """Numbers as people write them: `1,234.5`, `1.234,5`, `(12)`, `$3`, `4%`."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
@@ -13,11 +12,12 @@ import pyarrow.compute as pc
 
 from talweg.arrays import Floats
 from talweg.tables.buffers import copy_numbers, values_of
-from talweg.tables.cells.patterns import matches, rewritten
-from talweg.tables.levels import NULL_MARKERS, flags
+from talweg.tables.levels import NULL_MARKERS, flags, matches, rewritten
 from talweg.tables.table import Mark
 
 DIGIT = "[0-9\uff10-\uff19]"  # With the full-width ones. Unicode classes compile slowly.
+
+DECIMAL_ADVICE = "name the decimal mark with --decimal"
 
 _OTHER_MARK = {".": ",", ",": "."}
 _MONTH_AND_YEAR = re.compile(r"(0?\d|1[0-2])\.(19|20)\d\d|(19|20)\d\d\.[01]?\d")
@@ -27,12 +27,9 @@ _ONES = str.maketrans("23456789", "1" * 8)
 _MARKERS = [case(word) for word in NULL_MARKERS for case in (str.lower, str.upper)]
 _PROBED = 16
 _TO_FLOATS = pc.CastOptions(pa.float64())
-# Python's patterns have no class for these. Full-width ones are normalised first.
-_CURRENCIES = (chr(code) for code in range(0x2100) if unicodedata.category(chr(code)) == "Sc")
-_CURRENCY = f"[{''.join(_CURRENCIES)}]".replace("$", r"\x24")
 _REWRITES = [
     ("\N{MINUS SIGN}", "-"),
-    (rf"^([(+-]?){_CURRENCY} *| ?{_CURRENCY}(\)?)$", r"\1\2"),
+    (r"^([(+-]?)\p{Sc} *| ?\p{Sc}(\)?)$", r"\1\2"),
     (r"^\((.*)\)$|^([^-].*)-$", r"-\1\2"),
     (r"^(.*\d) ?%$", r"\1e-2"),
     (r"^\+", ""),
@@ -49,7 +46,8 @@ class AmbiguousSpelling(Exception):
 
 def _pattern(mark: str) -> str:
     gap = f"[{_OTHER_MARK[mark]} '\N{RIGHT SINGLE QUOTATION MARK}]"
-    grouped = rf"[1-9]\d{{0,2}}(?:(?:{gap}\d{{3}})+|(?:,\d\d)+,\d{{3}})"  # Or as in India.
+    indian = r"|(?:,\d\d)+,\d{3}" if mark == "." else ""
+    grouped = rf"[1-9]\d{{0,2}}(?:(?:{gap}\d{{3}})+{indian})"
     return rf"^-?(?:(?:\d+|{grouped})(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d+)?$"
 
 
@@ -93,7 +91,7 @@ def decimal_marks_of(columns: Sequence[Sequence[str]], separator: str) -> list[M
         is_plain = own is not None and shown in (None, own)
         if (separator, shown) == (",", "."):
             is_plain |= has_decimals or "," not in text
-        return Mark(shown or own, None if separator == ";" else ".", is_plain)
+        return Mark(shown or own, None if separator == ";" or is_plain else ".", is_plain)
 
     return list(map(mark, texts, leads))
 
@@ -105,7 +103,7 @@ def _all_points_are(form: re.Pattern[str], cells: Sequence[str]) -> bool:
 
 def mark_of_mixed(text: pa.Array | pa.ChunkedArray) -> Mark:
     """Of numbers that were made text because some cells are: those always have a point."""
-    return Mark(is_plain=not pc.any(pc.match_substring(text, ",")).as_py())
+    return Mark() if pc.any(pc.match_substring(text, ",")).as_py() else Mark(".", None, True)
 
 
 def cast_numbers(
@@ -138,23 +136,25 @@ def parse_numbers(text: pa.Array, file_marks: Collection[str | None]) -> Floats:
 
 
 def numbers_and_mark(
-    text: pa.Array, file_marks: Collection[str | None]
+    text: pa.Array, file_marks: Collection[str | None], is_given: bool = False
 ) -> tuple[Floats, str | None]:
-    """Also the decimal mark that was chosen, if any value depends on that choice."""
+    """Also the decimal mark that was chosen, if any value depends on that choice.
+
+    The cells cannot overrule a mark that `is_given`.
+    """
     values = np.full(len(text), np.nan)
     # Most categories end here, after one cheap test.
     if not matches(text, f"^[^A-Za-z]*{DIGIT}[^A-Za-z]*([eE].*)?$").any():
         return values, None
-    text = rewritten(pc.utf8_trim_whitespace(pc.utf8_normalize(text, "NFKD")), _REWRITES)
+    if is_decorated := not matches(text, r"^-?[\d.,]*$").all():
+        text = rewritten(pc.utf8_trim_whitespace(pc.utf8_normalize(text, "NFKD")), _REWRITES)
     point, comma = _parse(text, "."), _parse(text, ",")
-    lead = int(np.isnan(comma).sum() - np.isnan(point).sum())
+    lead = 0 if is_given else int(np.isnan(comma).sum() - np.isnan(point).sum())
     torn = (point != comma) & ~np.isnan(point) & ~np.isnan(comma)
     known = set(file_marks) - {None}
     if torn.any() and (len(known) > 1 or not (known or lead)):
         at = int(np.argmax(torn))
-        advice = (
-            "write numbers without thousands separators, and with one decimal mark in all files"
-        )
+        advice = "write all files with one decimal mark" if known else DECIMAL_ADVICE
         raise AmbiguousSpelling(at, f"may be {point[at]:g} or {comma[at]:g}; {advice}")
     if len(known) > 1 or np.array_equal(point, comma, equal_nan=True):
         values, mark = np.fmax(point, comma), None
@@ -162,8 +162,17 @@ def numbers_and_mark(
         # A few odd cells must not change what the rest mean.
         by_point = "." in known if known and abs(lead) <= torn.sum() else lead >= 0
         values, mark = (point, ".") if by_point else (comma, ",")
-    values[matches(text, r"(?i)^-?(inf|infinity|∞)$")] = np.inf
+    if is_decorated:
+        values[matches(text, r"(?i)^-?(inf|infinity|∞)$")] = np.inf
     return values, mark
+
+
+def may_count_thousands(text: pa.Array, with_hundreds: bool = True) -> bool:
+    """As in 693 beside 1.199: each point has three digits after it, and no bare number has four."""
+    if matches(text, r"\d{4}|,|(^|\D)0?\.\d|\d\.\d\d?(\D|$)").any():
+        return False
+    hundreds = matches(text, r"^\D*[1-9]\d\d\D*$") & ~matches(text, "999")  # That means missing.
+    return bool(hundreds.any()) or not with_hundreds
 
 
 def _parse(text: pa.Array, mark: str) -> Floats:

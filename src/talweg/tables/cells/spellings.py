@@ -19,6 +19,7 @@ _CASE_MATTERS = r"^.{1,2}$|\d|\p{Ll}\p{Lu}"
 # Padded or decimal numbers, booleans, and the final sigma, which only Python's `lower` writes.
 _NEEDS_REWRITING = re.compile(r"^(?:\+|-?0|-?\d+\.)[\d.]*$|^(?:true|false)$|\u03c2")
 _FEW_TEXTS, _MOST_RECENT = 64, 1_024
+_COMMON_ROWS, _COMMON_SHARE = 10, 0.3
 
 Rewrite = Callable[[pa.Array], pa.Array]
 
@@ -40,7 +41,7 @@ def merge_spellings(levels: Levels, by_value: bool) -> tuple[Levels, list[tuple[
     key = plain.take(suspects)
     # If any two codes differ only in case, case means something in this column.
     if len((folded := _fold_case(key)).unique()) == len(_lower(key).unique()):
-        key = folded
+        key = pc.if_else(by_value | _are_slips(key, folded, levels.counts[suspects]), folded, key)
     if by_value:
         key = _value(key).fill_null("")
     group_of = values_of(pc.rank(key, tiebreaker="dense"), np.int64)
@@ -52,6 +53,22 @@ def merge_spellings(levels: Levels, by_value: bool) -> tuple[Levels, list[tuple[
     kept = leader == np.arange(len(text))
     merged = [(text[at].as_py(), text[leader[at]].as_py()) for at in suspects[~leads][:3]]
     return levels.regrouped((np.cumsum(kept) - 1)[leader], np.flatnonzero(kept)), merged
+
+
+def _are_slips(text: pa.Array, folded: pa.Array, counts: Integers) -> Flags:
+    """Whether the spellings that share a `folded` form are one word, mostly written in one way."""
+    words, spellings = folded.dictionary_encode(), text.dictionary_encode()
+    word_of, spelling_of = words.indices.to_numpy(), spellings.indices.to_numpy()
+    rows, all_rows = np.bincount(spelling_of, counts)[spelling_of], np.bincount(word_of, counts)
+    is_common = rows >= np.maximum(_COMMON_ROWS, _COMMON_SHARE * all_rows[word_of])
+    common = np.unique(spelling_of[is_common], return_index=True)[1]
+    has_rivals = np.bincount(word_of[is_common][common], minlength=len(all_rows)) > 1
+    # `Aaa` and `aa/bb` are no words, but ratings and genotypes.
+    is_word = [
+        word in ("no", "off") or any(len(set(run)) > 2 for run in re.findall(r"\w+", word))
+        for word in words.dictionary.to_pylist()
+    ]
+    return (is_word & ~has_rivals)[word_of]
 
 
 def alphabetical(levels: Levels) -> Levels:

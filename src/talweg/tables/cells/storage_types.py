@@ -62,6 +62,12 @@ class Storage:
         """Each source's mark, given the one that training met."""
         return {form.mark.given(trained) for form in self.forms}
 
+    @property
+    def has_given_mark(self) -> bool:
+        """Whether the user named the decimal mark of all its text."""
+        marks = [form.mark for form in self.forms if family(form.type) == "text"]
+        return bool(marks) and all(mark == Mark(mark.shown, mark.shown, True) for mark in marks)
+
 
 def families(column: Column) -> set[Family]:
     return {family(part.type) for part in column.parts} - {"null"}

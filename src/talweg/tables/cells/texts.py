@@ -1,59 +1,81 @@
 """A column's distinct texts: whether they are numbers or dates, and which."""
 
-from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from talweg.arrays import Flags, Floats
 from talweg.errors import quoted
+from talweg.tables.buffers import may_hold
 from talweg.tables.cells.checks import checked
-from talweg.tables.cells.patterns import matches
 from talweg.tables.cells.readings import Habits, Kind, Numbers, Reading
 from talweg.tables.cells.spelled_dates import (
+    CLOCK,
     COMPACT,
     LIKE_A_DATE,
     NEVER,
     YEAR_AND_MONTH,
+    move_centuries,
     parse_dates,
+    parse_times,
 )
 from talweg.tables.cells.spelled_numbers import (
+    DECIMAL_ADVICE,
     DIGIT,
     AmbiguousSpelling,
+    may_count_thousands,
     numbers_and_mark,
 )
 from talweg.tables.cells.storage_types import Storage, column_error
-from talweg.tables.levels import Levels, is_null_marker
+from talweg.tables.levels import Levels, is_null_marker, matches, rewritten
 from talweg.tables.notes import EXAMPLES, CountingNote
 from talweg.tables.table import Column
 
 WITH_UNIT = r"^-?\d[\d,.]* ?\D{1,12}$|^[A-Z]{3} \d[\d,]*[.,]\d+$"
 FIRST = {True: "day", False: "month"}
+MANY_VALUES = 20  # More distinct numbers than a rating or a short list of codes has.
 
-_MANY_VALUES = 20  # More distinct numbers than a rating or a short list of codes has.
 _SOME_VALUES = 10
 _PADDED = r"^\s*0\d"
 _SPREADSHEET_ERROR = r"^#[A-Z/0]+[!?]$"
-_CLOCK = r"^\d+:[0-5]\d:[0-5]\d(\.\d+)?$"
+_CODE = r"^[A-Za-z]{1,3}\d+(\.\d+)?$"
+_FLAGGED = r"^-?\d[\d,. ]* [a-z]{1,3}$"  # As statistical offices mark an estimate: `74794 e`.
+_ATTACHED = r"^[A-Za-z<>~]+ ?(-?\d)|(\d) *[^\d .,%)-]\D*$"
+
+
+class StrayWords(NamedTuple):
+    """The topic of the note that counts a column's words."""
+
+    column: str
 
 
 class Texts:
     """The distinct texts of a column, read as numbers or as dates."""
 
     def __init__(
-        self, storage: Storage, levels: Levels, habits: Habits, column: Column | None
+        self,
+        storage: Storage,
+        levels: Levels,
+        habits: Habits,
+        column: Column | None,
+        is_judged: bool = False,
     ) -> None:
-        """Without the `column` that they came from, errors name no row."""
+        """Without the `column` that they came from, errors name no row.
+
+        Only a column that `is_judged` for training can form habits that change what a cell means.
+        """
         self.kind: Kind = "number"
-        self._name, self._column, self._zone = storage.name, column, habits.time_zone
-        self._day_first, self._mark = habits.day_first, habits.decimal_mark
+        self._name, self._column, self._is_judged = storage.name, column, is_judged
+        self._habits, self._is_mark_given = habits, storage.has_given_mark
         self._marks = storage.decimal_marks(habits.decimal_mark)
         self.levels = levels.without(is_null_marker(levels.text))
         self.text, self.counts = self.levels.text, self.levels.counts[:-1]
         self.has_digit = self._matches(DIGIT) & ~self._matches(_SPREADSHEET_ERROR)
         self.words = ~self.has_digit
-        self._readings: dict[Kind, Floats] = {}
+        self._readings: dict[Kind, tuple[Floats, Habits]] = {}
 
     def _matches(self, pattern: str) -> Flags:
         return matches(self.text, pattern)
@@ -61,25 +83,42 @@ class Texts:
     def _values(self, kind: Kind) -> Floats:
         if kind not in self._readings:
             try:
-                if kind == "date":
-                    values, self._day_first = parse_dates(self.text, self._day_first, self._zone)
-                else:
-                    values, self._mark = numbers_and_mark(self.text, self._marks)
-                    values[self._matches("(?i)^true$")] = 1
-                    values[self._matches("(?i)^false$")] = 0
+                values = self._parse_dates() if kind == "date" else self._parse_numbers()
             except AmbiguousSpelling as doubt:
                 at = np.arange(len(self.text)) == doubt.position
                 raise self.error(at, str(doubt)) from None
             self._readings[kind] = values
-        return self._readings[kind]
+        return self._readings[kind][0]
 
-    def read_clocks(self) -> None:
-        """Take `11:59:06` for the seconds that a typed time holds, if all values are like it."""
-        clocks = self._matches(_CLOCK)
-        if clocks.any() and np.array_equal(clocks, self.has_digit):
-            fields = pc.split_pattern(self.text.filter(clocks), ":").flatten().cast(pa.float64())
-            self._readings["number"] = values = np.full(len(clocks), np.nan)
-            values[clocks] = fields.to_numpy().reshape(-1, 3) @ [3600, 60, 1]
+    def _parse_dates(self) -> tuple[Floats, Habits]:
+        zone, last_year = self._habits.time_zone, self._habits.last_year
+        days, day_first = parse_dates(self.text, self._habits.day_first, zone)
+        last_year = move_centuries(self.text, days, last_year, may_choose=self._is_judged)
+        return days, Habits(day_first, None, zone, last_year=last_year)
+
+    def _parse_numbers(self) -> tuple[Floats, Habits]:
+        habits = replace(self._habits, time_zone=None)
+        if self.are_clocks:
+            values = np.full(len(self.text), np.nan)
+            values[self.has_digit] = parse_times(self.text.filter(self.has_digit))[0]
+            return values, habits
+        text = rewritten(self.text, [(_ATTACHED, r"\1\2")] if habits.drops_text else [])
+        values, mark = numbers_and_mark(text, self._marks, self._is_mark_given)
+        is_open = not self._is_mark_given and habits.decimal_mark != "."
+        if is_open and mark == "." and may_count_thousands(text):
+            problem = f"may have a decimal point or a thousands point; {DECIMAL_ADVICE}"
+            raise self.error(self._matches(r"\d\.\d"), problem)
+        for value, word in enumerate(("false", "true")) if self.words.any() else ():
+            values[self._matches(f"(?i)^{word}$")] = value
+        if self._is_judged and may_hold(text, "%"):
+            habits = replace(habits, percent=not np.isnan(values[self._matches("%")]).all())
+        return values, replace(habits, decimal_mark=mark)
+
+    @cached_property
+    def are_clocks(self) -> bool:
+        if self.words.all() or not may_hold(self.text, ":"):
+            return False
+        return np.array_equal(self._matches(CLOCK), self.has_digit)
 
     def readable(self, kind: Kind) -> Flags:
         return ~np.isnan(self._values(kind))
@@ -99,12 +138,20 @@ class Texts:
         padded = self._matches(_PADDED)
         if not padded.any() or self.has_fractions():
             return False
-        one_width = len(pc.utf8_length(self.text.filter(self.has_digit)).unique()) == 1
-        return one_width or bool(padded.mean() >= 1 / _MANY_VALUES)
+        return self.have_one_width() or bool(padded.mean() >= 1 / MANY_VALUES)
+
+    def have_one_width(self) -> bool:
+        return len(pc.utf8_length(self.text.filter(self.has_digit)).unique()) == 1
+
+    def has_codes(self) -> bool:
+        """Such as `V57` beside `250.83`, and too many to be slips among measurements."""
+        codes = self._matches(_CODE)
+        cells = self.counts[codes].sum()
+        return bool(cells > 1 and max(codes.mean(), cells / self.counts.sum()) >= 0.01)
 
     def looks_like(self, kind: Kind) -> bool:
         share = self.share_of(kind)
-        if kind == "date" and share and self._dates_are_compact():
+        if kind == "date" and share and self.dates_are_compact():
             # A few codes may all spell dates by chance, and so may many among other numbers.
             dates = self.readable(kind)
             strays = self.has_digit & ~dates & ~self._nevers()
@@ -115,13 +162,13 @@ class Texts:
         values, others = readable.sum(), (~readable & ~self._matches(_SPREADSHEET_ERROR)).sum()
         if others == 0:
             return True
-        if kind == "date" and (self._matches(f"^{YEAR_AND_MONTH}$") & ~readable).any():
+        if kind == "date" and (self._matches(f"^(?:{YEAR_AND_MONTH})$") & ~readable).any():
             return False  # Seasons, such as 2012-13.
         if kind == "date" or self.has_fractions():
             return bool(values >= 3 * min(others, (self.words & ~readable).sum() + 1))
-        return bool(values >= max(_MANY_VALUES, 3 * others) and share >= 0.9)
+        return bool(values >= max(MANY_VALUES, 3 * others) and share >= 0.9)
 
-    def _dates_are_compact(self) -> bool:
+    def dates_are_compact(self) -> bool:
         return bool(self._matches(f"^{COMPACT}$")[self.readable("date")].all())
 
     def _nevers(self) -> Flags:
@@ -134,59 +181,84 @@ class Texts:
             return []
         return [] if self.has_padding() else sorted(self.text.filter(~readable).to_pylist())
 
-    def doubt(self, may_refuse: bool) -> str | None:
+    def resemble_dates(self) -> bool:
+        return len(self.text) > _SOME_VALUES and bool(self._matches(LIKE_A_DATE).mean() > 0.5)
+
+    def doubt(self, may_refuse: bool, are_keys: bool) -> str | None:
         """What the texts look like, if that is not a category. Plain measurements are refused."""
         # Two levels fit whatever two numbers would.
         if len(self.text) <= 2 or self.has_digit.mean() <= 0.5:
             return None
-        with_unit = self._matches(WITH_UNIT)
+        bare = self.readable("number")
+        with_unit = self._matches(WITH_UNIT) & ~bare
         units = pc.replace_substring_regex(self.text.filter(with_unit), r"[\d,. -]", "").unique()
-        is_plain = with_unit.sum() > max(_MANY_VALUES, len(with_unit) / 2) and len(units) <= 3
+        attached = with_unit if len(units) <= 3 else self._matches(_FLAGGED)
+        is_plain = len(units) <= 3 and with_unit.sum() > max(MANY_VALUES, len(with_unit) / 2)
+        if len(self.text) > MANY_VALUES and (attached | bare)[self.has_digit].mean() > 0.9:
+            is_plain |= bool((attached if are_keys else self._matches(_FLAGGED)).any())
         if is_plain and may_refuse:
-            raise self.error(
-                with_unit,
-                "is a number with text attached; remove the text, or pass "
-                f"--categorical {quoted(self._name)} if these are codes",
-            )
-        are_few = len(self.text) <= _SOME_VALUES
-        if not are_few and self._matches(LIKE_A_DATE).mean() > 0.5:
+            raise self.error(attached, f"is a number with text attached; {self._remedies()}")
+        if self.resemble_dates():
             return "looks like dates, but not in a form that is read, such as YYYY-MM-DD"
-        if with_unit.mean() > 0.5 and len(units) <= (1 if are_few else _SOME_VALUES):
-            return "holds numbers with text attached"
-        return None
+        if self._is_mark_given and (self._matches(r"^-?\d+[.,]\d+$") & ~bare).mean() > 0.5:
+            return "holds numbers with another mark than that of --decimal"
+        most_units = 1 if len(self.text) <= _SOME_VALUES else _SOME_VALUES
+        is_common = with_unit.mean() > 0.5 and len(units) <= most_units
+        return "holds numbers with text attached" if is_common else None
+
+    def _remedies(self) -> str:
+        name = quoted(self._name)
+        return f"fit with --numeric {name} to drop the text, or --categorical {name} for codes"
 
     def reading(self) -> Reading:
-        self._values(self.kind)
-        if self.kind == "date":
-            return Reading("date", Habits(self._day_first, None, self._zone))
-        return Reading("number", Habits(decimal_mark=self._mark))
+        values, habits = self._values(self.kind), self._readings[self.kind][1]
+        if habits.percent and (bare := (abs(values) > 0) & ~self._matches("%")).any():
+            problem = "has no % sign, unlike the column's other cells or those of training"
+            raise self.error(bare, f"{problem}; write it as a percentage")
+        return Reading(self.kind, habits)
 
     def numbers(self, column: Column, notes: list[str]) -> Numbers:
         """A stray word counts as missing. Stray digits are an error, as they hold a value."""
         kind = self.kind
         stray = ~self.readable(kind)
-        if kind == "date" and stray.any() and self._dates_are_compact():
-            stray &= ~self._nevers()
-        if (stray & self.has_digit).any():
-            if kind == "date" and (day_first := self._day_first) is not None:
-                swapped = stray & ~np.isnan(parse_dates(self.text, not day_first)[0])
-                if swapped.any():
-                    raise self.error(
-                        swapped,
-                        f"puts the {FIRST[not day_first]} first, but the column's other dates, or "
-                        f"those of training, put the {FIRST[day_first]} first; they cannot be "
-                        "written in two ways, so write them as YYYY-MM-DD",
-                    )
-            raise self.error(
-                stray & self.has_digit,
-                f"is not a {kind} like the other cells; correct it, name it with --null, "
-                f"or fit with --categorical {quoted(self._name)}",
-            )
-        if stray.any():
-            examples = self.text.filter(stray)[:EXAMPLES].to_pylist()
-            notes.append(words_note(self._name, kind, self.counts[stray].sum(), examples))
+        if kind == "date" and stray.any() and self.dates_are_compact():
+            # Serial numbers may have passed for dates until they ran past the end of a month.
+            beyond = stray & self._matches(f"^{COMPACT}$")
+            self._count(beyond, "with no such day counted as missing", notes)
+            stray &= ~self._nevers() & ~beyond
+        if (digits := stray & self.has_digit).any():
+            raise self._stray_digits(digits)
+        self._count(stray, "with a word counted as missing", notes, StrayWords(self._name))
+        if self._habits.drops_text and not self.are_clocks:
+            self._count(self._matches(_ATTACHED), "lost the text beside the number", notes)
         values = self.levels.per_row(np.append(self._values(kind), np.nan))
         return checked(column, values, self.reading())
+
+    def _count(self, among: Flags, outcome: str, notes: list[str], topic: object = None) -> None:
+        if among.any():
+            subject = f"column {quoted(self._name)} holds {self.kind}s, so "
+            cells, examples = self.counts[among].sum(), self.text.filter(among)[:EXAMPLES]
+            note = CountingNote(subject, cells, "cell", f" {outcome}: ", examples.to_pylist())
+            notes.append(note.on(topic))
+
+    def _stray_digits(self, stray: Flags) -> Exception:
+        if self.kind == "date" and (day_first := self.reading().habits.day_first) is not None:
+            swapped = stray & ~np.isnan(parse_dates(self.text, not day_first)[0])
+            if swapped.any():
+                return self.error(
+                    swapped,
+                    f"puts the {FIRST[not day_first]} first, but the column's other dates, or "
+                    f"those of training, put the {FIRST[day_first]} first; they cannot be "
+                    "written in two ways, so write them as YYYY-MM-DD",
+                )
+        first = self.text.filter(stray)[:1]
+        remedy = f"fit with --categorical {quoted(self._name)}"
+        if self.kind == "number" and matches(first, _ATTACHED)[0]:
+            remedy = self._remedies()
+        elif self.kind == "number" and matches(first, r"^-?[\d.,]+$")[0]:
+            remedy = f"{DECIMAL_ADVICE}, or {remedy}"
+        problem = f"is not a {self.kind} like the other cells; correct it, name it with --null"
+        return self.error(stray, f"{problem}, or {remedy}")
 
     def error(self, among: Flags, problem: str) -> Exception:
         level = int(np.argmax(among))
@@ -194,11 +266,3 @@ class Texts:
         if self._column is None:
             return column_error(self._name, problem)
         return self._column.error(problem, self.levels.first_row(level))
-
-
-def words_note(name: str, kind: str, cells: int, examples: Sequence[str]) -> CountingNote:
-    subject, outcome = (
-        f"column {quoted(name)} holds {kind}s, so ",
-        " with a word counted as missing: ",
-    )
-    return CountingNote(subject, cells, "cell", outcome, examples)

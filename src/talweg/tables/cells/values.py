@@ -12,21 +12,17 @@ from talweg.errors import TalwegError, listed, quoted
 from talweg.tables.arrow_types import family
 from talweg.tables.buffers import copy_numbers, may_hold
 from talweg.tables.cells.checks import checked
-from talweg.tables.cells.patterns import matches
 from talweg.tables.cells.readings import Numbers, Reading
-from talweg.tables.cells.spelled_dates import (
-    COMPACT,
-    NEVER,
-)
-from talweg.tables.cells.spelled_numbers import (
-    cast_numbers,
-)
+from talweg.tables.cells.spelled_dates import COMPACT, NEVER
+from talweg.tables.cells.spelled_numbers import cast_numbers, may_count_thousands
 from talweg.tables.cells.storage_types import Storage, column_error, families
-from talweg.tables.cells.texts import FIRST, Texts, words_note
+from talweg.tables.cells.texts import FIRST, StrayWords, Texts
 from talweg.tables.cells.time_zones import on_clocks_of
-from talweg.tables.levels import is_plain_text, read_levels
-from talweg.tables.notes import CountingNote
+from talweg.tables.levels import is_plain_text, matches, read_levels
+from talweg.tables.notes import CountingNote, Note, notes_on
 from talweg.tables.table import Column
+
+_PROBED = 16
 
 
 def read_numbers(column: Column, reading: Reading, notes: list[str], advice: str | None) -> Numbers:
@@ -47,8 +43,6 @@ def read_numbers(column: Column, reading: Reading, notes: list[str], advice: str
         return numbers
     text = Texts(Storage.of(column), read_levels(column), reading.habits, column)
     text.kind = "date" if kind == "date" else "number"
-    if advice and kind == "number":
-        text.read_clocks()
     # One part of a longer table may hold nothing but stray words.
     if advice and column.table.is_whole and text.words.any() and not text.readable(text.kind).any():
         raise text.error(text.words, _none_is(kind, advice))
@@ -61,7 +55,7 @@ def read_as_trained(
     """Read one part of a column to be scored. The `earlier` parts' notes say what they found."""
     name, reading, table = column.name, trained, column.table
     for order in FIRST if trained.kind == "date" else ():
-        if _order_note(name, order) in earlier:
+        if notes_on((name, order), earlier):
             reading = replace(trained, habits=replace(trained.habits, day_first=order))
     advice = "it held such values in training"
     try:
@@ -72,7 +66,8 @@ def read_as_trained(
             raise
         numbers = read_numbers(column, settled, notes, advice)
     if trained.habits.day_first is None and (found := numbers.reading.habits.day_first) is not None:
-        notes.append(_order_note(name, found))
+        note = f"column {quoted(name)} was read with the {FIRST[found]} first, as its dates show"
+        notes.append(Note(note).on((name, found)))
     if table.is_last and table.first_row and np.isnan(numbers.low):
         refuse_words(name, trained.kind, [*earlier, *notes], table.first_row + table.rows, advice)
     return numbers.values
@@ -91,18 +86,13 @@ def _as_a_later_part_shows(column: Column, reading: Reading) -> Reading | None:
 
 def refuse_words(name: str, kind: str, notes: Sequence[str], cells: int, advice: str) -> None:
     """If the `notes` of a column's parts count this many words, which no one part can tell."""
-    about = words_note(name, kind, 0, []).about
-    words = [note for note in notes if isinstance(note, CountingNote) and note.about == about]
+    words = [note for note in notes_on(StrayWords(name), notes) if isinstance(note, CountingNote)]
     if sum(note.total for note in words) >= cells:
         raise column_error(name, f"{quoted(words[0].examples[0])} {_none_is(kind, advice)}")
 
 
 def _none_is(kind: str, advice: str) -> str:
     return f"is not a {kind}, nor is any other cell; {advice}"
-
-
-def _order_note(name: str, day_first: bool) -> str:
-    return f"column {quoted(name)} was read with the {FIRST[day_first]} first, as its dates show"
 
 
 def _holds_coded_numbers(kind: pa.DataType) -> bool:
@@ -116,7 +106,7 @@ def read_plain(column: Column, reading: Reading, allow_padding: bool) -> Numbers
     are_coded = kind == "number" and all(_holds_coded_numbers(x.type) for x in column.parts)
     if not (are_coded or families(column) <= ({kind, "text"} if kind == "number" else {kind})):
         return None
-    values, start, mark = np.empty(column.table.rows), 0, None
+    values, start, mark, may_group = np.empty(column.table.rows), 0, None, False
     for chunk in column.chunks():
         out = values[start : start + len(chunk)]
         start += len(chunk)
@@ -126,9 +116,14 @@ def read_plain(column: Column, reading: Reading, allow_padding: bool) -> Numbers
             continue
         text = chunk if is_plain_text(chunk.type) else chunk.cast(pa.string())
         if mark is None and may_hold(text, "."):
-            mark = "."
-            if Storage.of(column).decimal_marks(habits.decimal_mark) != {mark}:
+            mark, storage = ".", Storage.of(column)
+            if storage.decimal_marks(habits.decimal_mark) != {mark}:
                 return None
-        if not cast_numbers(text, out, column.table.nulls, allow_padding):
+            may_group = habits.decimal_mark != mark and not storage.has_given_mark
+        if habits.percent or not cast_numbers(text, out, column.table.nulls, allow_padding):
             return None
+        if may_group and mark:
+            may_group = may_count_thousands(text.drop_null()[:_PROBED], with_hundreds=False)
+            if may_group and may_count_thousands(text.drop_null()):
+                return None
     return checked(column, values, Reading(kind, replace(habits, decimal_mark=mark)))

@@ -11,7 +11,7 @@ from talweg.arrays import Floats, Integers
 from talweg.tables.buffers import SECONDS_A_DAY
 from talweg.tables.encoding.columns import MISSING, Inputs, NumberColumn
 
-_ROWS_A_LEVEL = 20  # With fewer, a part adds more noise than it can explain.
+ROWS_A_LEVEL = 20  # With fewer, a part adds more noise than it can explain.
 _ROUNDING = 1e-4 / SECONDS_A_DAY  # Days in float64 may fall just short of a full hour.
 
 
@@ -106,6 +106,6 @@ def learn_calendar(
     for (name, part), start in zip(PARTS.items(), starts, strict=False):
         own = counts[start : start + len(part.labels)]
         levels, present = np.count_nonzero(own), own.sum()
-        if levels > 1 and span >= part.least_days and present >= _ROWS_A_LEVEL * levels:
+        if levels > 1 and span >= part.least_days and present >= ROWS_A_LEVEL * levels:
             own = np.append(own, rows - present)
             yield Calendar(date, name, np.flatnonzero(own).tolist()), own[own > 0]

@@ -8,15 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from talweg.arrays import Integers
+from talweg.tables.cells.identifiers import SAMPLED, are_row_keys
 from talweg.tables.hashing import KeyIndex
-from talweg.tables.levels import Levels, concatenated, is_null_marker
+from talweg.tables.levels import Levels, concatenated
 
 MOST_LEVELS = 1 << 20
 """A column's commonest levels, up to this many, have a feature each."""
-
-SAMPLED = 1 << 14
-FEW_ROWS = 10
-"""Below this, values that all differ are no sign of anything."""
 
 
 @dataclass(frozen=True)
@@ -56,18 +53,8 @@ class LevelCounts:
         values, keys, counts = self.values.take(kept), self.keys[kept], self.counts[kept]
         return replace(self, values=values, keys=keys, counts=counts, forgotten=lost)
 
-    def are_ids(self) -> bool:
-        """Whether nine in ten of the values, and most cells, occur only once."""
-        sample, distinct = self.counts, float(len(self.counts))
-        if self.forgotten:
-            smallest = np.argpartition(self.keys, SAMPLED - 1)[:SAMPLED]
-            sample, distinct = sample[smallest], SAMPLED * 2.0**64 / int(self.keys[smallest[-1]])
-        singles = np.count_nonzero(sample == 1) * distinct / max(len(sample), 1)
-        if singles < max(FEW_ROWS, 0.9 * distinct):
-            return False
-        repeated = self.as_levels().without(self.counts == 1)
-        gaps = repeated.counts[:-1][is_null_marker(repeated.text)].sum()
-        return bool(2 * singles >= self.cells - gaps)
+    def are_ids(self, name: str = "") -> bool:
+        return are_row_keys(self.as_levels(), name, self.forgotten)
 
 
 def rarity(counts: Integers, keys: Integers) -> Integers:

@@ -1,7 +1,6 @@
 """From the survey of a column to the way it is encoded, or the reason that it is left out."""
 
 import math
-import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -11,7 +10,7 @@ import pyarrow as pa
 
 from talweg.arrays import Floats, Integers
 from talweg.errors import quoted
-from talweg.tables.cells.readings import IDS, Kind, Reading
+from talweg.tables.cells.readings import CODES, IDS, Kind, Reading
 from talweg.tables.cells.spellings import alphabetical, merge_spellings
 from talweg.tables.cells.storage_types import Storage
 from talweg.tables.encoding.columns import (
@@ -22,13 +21,12 @@ from talweg.tables.encoding.columns import (
     LeftOut,
     NumberColumn,
 )
-from talweg.tables.encoding.level_counts import FEW_ROWS, MOST_LEVELS, SAMPLED, LevelCounts, rarity
+from talweg.tables.encoding.level_counts import MOST_LEVELS, LevelCounts, rarity
 from talweg.tables.encoding.moments import Moments
 from talweg.tables.encoding.survey import Survey
 from talweg.tables.hashing import NULL_KEY, KeyIndex
 from talweg.tables.levels import NULL_MARKERS, TEXT, Levels, as_text, is_null_marker
 
-_PANDAS_INDEX = re.compile(r"__index_level_\d+__|Unnamed: 0")
 _MOST_SORTED = 10_000  # Beyond this the commonest come first, which keeps their weights in cache.
 
 
@@ -66,6 +64,8 @@ class Learnt(NamedTuple):
 def learn_column(survey: Survey, verdict: Reading, notes: list[str]) -> Learnt:
     if verdict == IDS:
         return Learnt(LeftOut(survey.storage.name, UNIQUE), survey)
+    if verdict == CODES and survey.levels:
+        return _learn_category(survey, survey.levels, notes)
     if survey.moments and survey.unweighted and survey.moments.weight:
         return _learn_number(survey, verdict, survey.moments, survey.unweighted)
     if survey.levels and not survey.moments and not _are_all_gaps(survey.levels, survey.storage):
@@ -82,8 +82,6 @@ def _learn_number(survey: Survey, verdict: Reading, moments: Moments, plain: Mom
     name, has_missing = survey.storage.name, survey.missing_numbers > 0
     if moments.deviation == 0 and not has_missing:
         return Learnt(LeftOut(name, CONSTANT), survey)
-    if _PANDAS_INDEX.fullmatch(name) or (not has_missing and _is_row_id(survey)):
-        return Learnt(LeftOut(name, UNIQUE), survey)
     # A constant with gaps has no scale: only its being missing can matter.
     mean, scale = moments.mean, moments.deviation or math.inf
     habits, mark = verdict.habits, _decimal_mark(survey, verdict)
@@ -100,14 +98,6 @@ def _decimal_mark(survey: Survey, verdict: Reading) -> str | None:
     if len(shown) == 1:
         return shown.pop()
     return "," if survey.storage.decimal_marks() == {","} else None
-
-
-def _is_row_id(survey: Survey) -> bool:
-    """Distinct whole numbers may be years or prices, so the name has to say `id` as well."""
-    sample = survey.id_sample
-    if sample is None or survey.rows < FEW_ROWS or len(sample) < min(survey.rows, SAMPLED):
-        return False
-    return bool((sample[1:] > sample[:-1]).all())
 
 
 def _learn_category(survey: Survey, found: LevelCounts, notes: list[str]) -> Learnt:

@@ -12,19 +12,28 @@ import numpy as np
 
 from talweg.arrays import Floats, Integers
 from talweg.errors import TalwegError
+from talweg.tables.cells.identifiers import CYCLES, SAMPLED, are_numbered_rows, naming
 from talweg.tables.cells.meaning import interpret, judge, plain_numbers, plain_reading
-from talweg.tables.cells.readings import CATEGORY, IDS, Numbers, Reading
+from talweg.tables.cells.readings import (
+    CATEGORY,
+    CODES,
+    DECLARED_NUMBER,
+    IDS,
+    NUMBER,
+    Numbers,
+    Reading,
+)
 from talweg.tables.cells.storage_types import DOUBLES, Storage, column_error, families
 from talweg.tables.cells.values import read_numbers
-from talweg.tables.encoding.calendar import count_calendar
-from talweg.tables.encoding.level_counts import SAMPLED, LevelCounts, merge_counts
+from talweg.tables.encoding.calendar import ROWS_A_LEVEL, count_calendar
+from talweg.tables.encoding.level_counts import LevelCounts, merge_counts
 from talweg.tables.encoding.moments import Distribution, Moments
 from talweg.tables.hashing import mixed
 from talweg.tables.levels import Levels, read_levels
 from talweg.tables.notes import CountingNote, add_notes
 from talweg.tables.table import Column
 
-_ID_NAME = re.compile(r"(?i:(.*[\W_])?id|index|row_?(number|num|no))|.*[a-z](Id|ID)")
+_PANDAS_INDEX = re.compile(r"__index_level_\d+__|Unnamed: 0")
 _AS_EVIDENCE = 1_024  # Of texts that are not to become levels, the commonest to keep.
 
 Summary = TypeVar("Summary")
@@ -34,7 +43,7 @@ class Wish(NamedTuple):
     """What is asked of a column."""
 
     reading: Reading | None = None
-    """The verdict so far."""
+    """The verdict so far, or the user's."""
     categorical: bool = False
     spline: bool = False
     time_zone: str | None = None
@@ -53,10 +62,12 @@ class Survey(NamedTuple):
     distribution: Distribution | None = None
     calendar: Integers | None = None
     id_sample: Integers | None = None
-    """If the name says `id`: the smallest keys of the cells that are whole numbers, sorted."""
+    """If all cells are whole numbers with a telling name: their smallest hashes, sorted."""
     notes: Sequence[str] = ()
     is_final: bool = False
     """Whether one reading took in all of its rows and found no fault."""
+    fault: str | None = None
+    """The error of its first faulty part. It waits until the other columns' errors are known."""
 
     @property
     def missing_numbers(self) -> int:
@@ -70,7 +81,7 @@ def read_cells(column: Column, wish: Wish, tentative: bool) -> tuple[Numbers | L
     """The cells, and the evidence for a verdict. A `tentative` reading is that of one part."""
     notes: list[str] = []
     is_final = wish.reading is None
-    if wish.categorical or wish.reading == CATEGORY:
+    if wish.categorical or wish.reading in (CATEGORY, CODES):
         cells: Numbers | Levels = read_levels(column)
     elif wish.reading:
         cells = read_numbers(column, wish.reading, notes, advice=None)
@@ -90,8 +101,8 @@ def read_cells(column: Column, wish: Wish, tentative: bool) -> tuple[Numbers | L
         return cells, survey._replace(readings=frozenset([cells.reading]), levels=text)
     if not len(cells.values):
         return cells, survey
-    reading, levels = CATEGORY, LevelCounts.of(cells)
-    if not (wish.categorical or wish.reading) and levels.are_ids():
+    reading, levels = wish.reading or CATEGORY, LevelCounts.of(cells)
+    if not (wish.categorical or wish.reading) and levels.are_ids(column.name):
         reading, levels = IDS, levels.bounded(_AS_EVIDENCE)
     return cells, survey._replace(readings=frozenset([reading]), levels=levels)
 
@@ -104,8 +115,12 @@ def survey_column(
         return None, Survey(Storage.of(column), column.table.rows, frozenset([IDS]))
     cells, survey = read_cells(column, wish, tentative)
     if isinstance(cells, Levels):
-        return cells if CATEGORY in survey.readings else None, survey
-    return cells, _with_summaries(survey, cells, wish, weights)
+        return None if survey.readings <= {IDS} else cells, survey
+    survey = _with_summaries(survey, cells, wish, weights)
+    if not wish.reading and _by_name(survey, is_part=tentative) == CODES:
+        levels = read_levels(column)
+        return levels, survey._replace(readings=frozenset([CODES]), levels=LevelCounts.of(levels))
+    return cells, survey
 
 
 def survey_block(
@@ -115,7 +130,7 @@ def survey_block(
     lines = np.array(block.T, np.float64, order="C")
     lows, highs = np.fmin.reduce(lines, axis=1).tolist(), np.fmax.reduce(lines, axis=1).tolist()
     for (name, wish), values, low, high in zip(wishes.items(), lines, lows, highs, strict=True):
-        if cells := plain_numbers(values, low, high):
+        if not (wish.reading or naming(name)) and (cells := plain_numbers(values, low, high)):
             storage, readings = Storage(name, DOUBLES), frozenset([cells.reading])
             survey = Survey(storage, len(values), readings, is_final=True)
             yield cells, _with_summaries(survey, cells, wish, weights)
@@ -129,12 +144,35 @@ def _with_summaries(survey: Survey, cells: Numbers, wish: Wish, weights: Floats)
         unweighted=Moments.of(values, np.empty(0), low, high) if len(weights) else moments,
         distribution=Distribution.of(values, weights) if wish.spline else None,
         calendar=count_calendar(values) if cells.reading.kind == "date" else None,
-        id_sample=_id_sample(values) if _ID_NAME.fullmatch(survey.storage.name) else None,
+        id_sample=_id_sample(cells, survey.storage, wish),
     )
 
 
-def _id_sample(values: Floats) -> Integers:
-    return _smallest([mixed(values[values == np.floor(values)].view(np.uint64))])
+def _id_sample(cells: Numbers, storage: Storage, wish: Wish) -> Integers | None:
+    is_declared = wish.spline or wish.reading == DECLARED_NUMBER
+    if is_declared or cells.reading.kind == "date" or not naming(storage.name):
+        return None
+    values = cells.values[~np.isnan(cells.values)]
+    are_whole = (values == np.floor(values)).all()
+    return _smallest([mixed(values.view(np.uint64))]) if are_whole else None
+
+
+def _by_name(survey: Survey, is_part: bool = False) -> Reading | None:
+    """The verdict on whole numbers whose name says that they are no quantity, if they bear it out.
+
+    Of a part, it is a guess at the verdict on all parts.
+    """
+    sample, moments, named = survey.id_sample, survey.unweighted, naming(survey.storage.name)
+    if sample is None or not len(sample) or moments is None:
+        return None
+    if named in CYCLES:
+        count = CYCLES[named]
+        is_full = moments.high - moments.low == count - 1 and survey.rows >= ROWS_A_LEVEL * count
+        is_cycle = moments.low >= 0 and moments.high <= count and (is_full or is_part)
+        return CODES if is_cycle else None
+    if are_numbered_rows(sample, round(moments.weight)):
+        return IDS
+    return CODES if named == "id" else None
 
 
 def _smallest(samples: Sequence[Integers]) -> Integers:
@@ -152,6 +190,7 @@ def merge_surveys(parts: Sequence[Survey]) -> Survey:
 
     readings = frozenset().union(*(part.readings for part in parts))
     levels = merged("levels", merge_counts)
+    are_whole = all(part.id_sample is not None for part in parts if part.readings)
     notes: list[str] = []  # The verdict repeats any others that hold for the whole column.
     add_notes(
         notes, (note for part in parts for note in part.notes if isinstance(note, CountingNote))
@@ -160,20 +199,29 @@ def merge_surveys(parts: Sequence[Survey]) -> Survey:
         Storage.merged([part.storage for part in parts]),
         sum(part.rows for part in parts),
         readings,
-        levels if readings == {CATEGORY} else levels and levels.bounded(_AS_EVIDENCE),
+        levels if readings <= {CATEGORY, CODES} else levels and levels.bounded(_AS_EVIDENCE),
         merged("moments", Moments.merged),
         merged("unweighted", Moments.merged),
         merged("distribution", Distribution.merged),
         merged("calendar", lambda counts: np.sum(counts, axis=0)),
-        merged("id_sample", _smallest),
+        merged("id_sample", _smallest) if are_whole else None,
         notes,
+        fault=merged("fault", lambda faults: faults[0]),
     )
 
 
 def verdict(survey: Survey, wish: Wish, notes: list[str]) -> Reading:
     """How to read the column. If the evidence falls short: as a category, which yields it all."""
-    notes += survey.notes
     storage, readings = survey.storage, survey.readings
+    if survey.fault:
+        raise TalwegError(survey.fault)
+    if named := CODES if wish.reading == CODES else _by_name(survey):
+        return named
+    if survey.moments and _PANDAS_INDEX.fullmatch(storage.name) and wish.reading != DECLARED_NUMBER:
+        return IDS
+    if CODES in readings and survey.id_sample is not None:
+        return NUMBER
+    notes += survey.notes
     if wish.categorical or not readings:
         return CATEGORY
     if survey.is_final or wish.reading == IDS:
@@ -188,11 +236,12 @@ def verdict(survey: Survey, wish: Wish, notes: list[str]) -> Reading:
         return plain_reading(storage, wish.time_zone) if len(kinds) == 1 else CATEGORY
     as_numbers = readings - {CATEGORY, IDS}
     try:
-        reading = judge(storage, survey.levels.as_levels(), wish.time_zone, notes)
+        found = survey.levels
+        reading = judge(storage, found.as_levels(), found.forgotten, wish.time_zone, notes)
     except TalwegError:
         if as_numbers:
             return CATEGORY
         raise
     if as_numbers:
         return reading if all(other.fits(reading) for other in as_numbers) else CATEGORY
-    return IDS if reading == CATEGORY and survey.levels.are_ids() else reading
+    return IDS if reading == CATEGORY and found.are_ids(storage.name) else reading
