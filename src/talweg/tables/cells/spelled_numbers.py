@@ -1,10 +1,7 @@
 """Numbers as people write them: `1,234.5`, `1.234,5`, `(12)`, `$3`, `4%`."""
 
-import re
-from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -16,14 +13,9 @@ from talweg.tables.levels import NULL_MARKERS, flags, matches, rewritten
 from talweg.tables.table import Mark
 
 DIGIT = "[0-9\uff10-\uff19]"  # With the full-width ones. Unicode classes compile slowly.
-
 DECIMAL_ADVICE = "name the decimal mark with --decimal"
 
 _OTHER_MARK = {".": ",", ",": "."}
-_MONTH_AND_YEAR = re.compile(r"(0?\d|1[0-2])\.(19|20)\d\d|(19|20)\d\d\.[01]?\d")
-_VERSION = re.compile(r"\d\d?\.([0-5]?\d)?")  # Or a day and a month, or a time of day.
-_GROUPING_POINT = re.compile(r"\.\d{3}[. '\N{RIGHT SINGLE QUOTATION MARK}]\d")
-_ONES = str.maketrans("23456789", "1" * 8)
 _MARKERS = [case(word) for word in NULL_MARKERS for case in (str.lower, str.upper)]
 _PROBED = 16
 _TO_FLOATS = pc.CastOptions(pa.float64())
@@ -49,56 +41,6 @@ def _pattern(mark: str) -> str:
     indian = r"|(?:,\d\d)+,\d{3}" if mark == "." else ""
     grouped = rf"[1-9]\d{{0,2}}(?:(?:{gap}\d{{3}})+{indian})"
     return rf"^-?(?:(?:\d+|{grouped})(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d+)?$"
-
-
-@lru_cache(maxsize=1 << 12)
-def _marks_fitting(cell: str) -> str | None:
-    """Those under which it is a number. None if it has neither."""
-    if "." not in cell and "," not in cell:
-        return None
-    return "".join(mark for mark in ".," if re.match(_pattern(mark), cell))
-
-
-def may_group_by_points(text: str) -> bool:
-    """As in `1.234.567`, which shows a decimal comma without having one."""
-    return bool(_GROUPING_POINT.search(text))
-
-
-def decimal_marks_of(columns: Sequence[Sequence[str]], separator: str) -> list[Mark]:
-    """The mark of each column of a delimited file, from its first cells."""
-    texts = ["\0".join(cells) for cells in columns]
-    leads, lead, either, has_decimals = [], 0, 0, False
-    for cells, text in zip(columns, texts, strict=True):
-        # Cells that differ only in their digits, apart from zeros, fit the same marks.
-        shapes = text.translate(_ONES).split("\0") if "." in text or "," in text else []
-        fits = Counter(map(_marks_fitting, shapes))
-        leads.append(fits["."] - fits[","])
-        either += fits[".,"]
-        # Dates and versions say nothing of other columns, though versions look like numbers.
-        if 2 * fits[""] > len(shapes) - fits[None] or (
-            fits["."] and _all_points_are(_MONTH_AND_YEAR, cells)
-        ):
-            continue
-        may_be_versions = not fits["."] or _all_points_are(_VERSION, cells)
-        has_decimals |= not may_be_versions
-        lead += leads[-1] - (fits["."] if may_be_versions and separator == ";" else 0)
-    shown = None if lead == 0 else "." if lead > 0 else ","
-    if separator == ",":  # Here the cells that fit both count for the point.
-        shown = "," if lead + either < 0 else "."
-
-    def mark(text: str, own_lead: int) -> Mark:
-        own = None if own_lead == 0 else "." if own_lead > 0 else ","
-        is_plain = own is not None and shown in (None, own)
-        if (separator, shown) == (",", "."):
-            is_plain |= has_decimals or "," not in text
-        return Mark(shown or own, None if separator == ";" or is_plain else ".", is_plain)
-
-    return list(map(mark, texts, leads))
-
-
-def _all_points_are(form: re.Pattern[str], cells: Sequence[str]) -> bool:
-    """Whether the cells that are numbers only under a decimal point all have this form."""
-    return all(form.fullmatch(cell) for cell in cells if _marks_fitting(cell) == ".")
 
 
 def mark_of_mixed(text: pa.Array | pa.ChunkedArray) -> Mark:

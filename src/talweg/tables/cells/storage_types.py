@@ -64,7 +64,7 @@ class Storage:
 
     @property
     def has_given_mark(self) -> bool:
-        """Whether the user named the decimal mark of all its text."""
+        """Whether the user named the decimal mark of all its text: only then is it also `usual`."""
         marks = [form.mark for form in self.forms if family(form.type) == "text"]
         return bool(marks) and all(mark == Mark(mark.shown, mark.shown, True) for mark in marks)
 
