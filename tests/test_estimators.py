@@ -1,5 +1,6 @@
 import hashlib
 import pickle
+from copy import copy, deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -8,13 +9,15 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from sklearn import metrics
+from sklearn.base import clone
 from sklearn.compose import make_column_transformer
+from sklearn.feature_selection import SelectFromModel
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from talweg import Classifier, Regressor, TalwegError, load
+from talweg import Classifier, Regressor, TalwegError, TalwegWarning, load
 from talweg.training.options import Options
 
 
@@ -57,6 +60,7 @@ def test_the_bins_of_pandas_cut_are_levels(profits):
     assert model.summary_["categories"]["age"] == 2
 
 
+@pytest.mark.filterwarnings("ignore:.*far outside")
 def test_inside_a_pipeline_and_a_grid_search(churn):
     scaler = make_column_transformer((StandardScaler(), ["price"]), remainder="passthrough")
     pipeline = make_pipeline(scaler.set_output(transform="pandas"), Classifier())
@@ -143,10 +147,10 @@ def test_a_saved_model_comes_back_whole(churn, tmp_path):
     frame = churn.assign(flat=[1, None] * 200, one=1, churned=np.where(churn.churned, "yes", "no"))
     model = Classifier(l2=np.float64(0.01), null="?", seed=np.int64(3)).fit(frame, "churned")
     model.save(tmp_path / "model")
-    for copy in (load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
-        assert np.array_equal(copy.predict_proba(frame), model.predict_proba(frame))
-        assert (copy.coefficients_, copy.summary_) == (model.coefficients_, model.summary_)
-        assert (copy.classes_.tolist(), copy.l2, copy.seed) == (["no", "yes"], 0.01, 3)
+    for same in (load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
+        assert np.array_equal(same.predict_proba(frame), model.predict_proba(frame))
+        assert (same.coefficients_, same.summary_) == (model.coefficients_, model.summary_)
+        assert (same.classes_.tolist(), same.l2, same.seed) == (["no", "yes"], 0.01, 3)
 
 
 def test_format_1_still_opens():
@@ -213,3 +217,51 @@ def test_an_integer_names_a_column_of_a_frame():
     named = Regressor().fit(frame, 2)
     assert list(named.coefficients_) == ["0", "1"]
     np.testing.assert_allclose(named.coef_, Regressor().fit(frame[[0, 1]], frame[2]).coef_)
+
+
+def test_coef_has_one_value_for_each_column_or_is_absent(profits):
+    X = profits[["age", "change", "price"]].assign(one=1)[["one", "age", "change", "price"]]
+    y = 3 * X.price.to_numpy()
+    model = Regressor(ignore="age", l2=0).fit(X, y)
+    assert model.coef_ == pytest.approx([0, 0, 0, 3], abs=1e-6)
+    chosen = SelectFromModel(Regressor(), max_features=1).fit(X, y)
+    assert chosen.get_feature_names_out().tolist() == ["price"]
+    assert not hasattr(Regressor().fit(profits, "profit"), "coef_")
+
+
+def test_a_series_in_another_order_gets_a_note(profits):
+    X, shuffled = profits.drop(columns="profit"), profits.sample(frac=1, random_state=0)
+    with pytest.warns(TalwegWarning, match="y has the index of X in another order"):
+        model = Regressor().fit(X, shuffled.profit)
+    with pytest.warns(TalwegWarning, match="sample_weight has the index of X in another order"):
+        model.score(X, profits.profit, shuffled.age)
+    Regressor().fit(X.loc[shuffled.index], shuffled.profit)
+
+
+@pytest.mark.filterwarnings("ignore::talweg.TalwegWarning")
+def test_a_pickle_and_a_model_file_hold_no_rows(profits, tmp_path):
+    frame = profits.assign(who="private", age=profits.age.astype(object))
+    frame.loc[0, "age"] = "private remark"
+    frame.loc[1, ["city", "profit"]] = "private town", np.nan
+    frame = frame.astype({"city": "category"})
+    earlier = Regressor(categorical="who").fit(frame.assign(who=["private", "b"] * 200), "profit")
+    held_out = frame.assign(plan="private plan")
+    model = Regressor(validation=held_out, warm_start=earlier, ignore="who").fit(frame, "profit")
+    assert "private plan" in str(model.summary_["notes"])
+    model.save(tmp_path / "m")
+    for content in (pickle.dumps(model), pickle.dumps(clone(model)), (tmp_path / "m").read_bytes()):
+        assert b"private" not in content
+    assert copy(model).validation is held_out and deepcopy(model).validation.equals(held_out)
+    restored = pickle.loads(pickle.dumps(model))
+    assert np.array_equal(restored.predict(frame), model.predict(frame))
+    with pytest.warns(TalwegWarning, match="validation is unset"):
+        restored.fit(frame, "profit")
+
+
+def test_the_workers_of_a_grid_search_get_the_validation_rows(profits):
+    X, y = profits[["age", "city"]], profits.profit
+    model = Regressor(validation=(X, y))
+    search = GridSearchCV(
+        model, {"l2": [0.1]}, scoring=lambda m, *_: m.summary_["held_out_loss"], cv=2, n_jobs=2
+    )
+    assert search.fit(X, y).best_score_ > 0

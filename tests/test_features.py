@@ -94,8 +94,11 @@ def test_a_spline_is_the_natural_one_through_its_knots(random):
     np.testing.assert_allclose(model.predict(frame), best, atol=1e-7)
     assert np.std(best - frame.y) < 0.05 * np.std(frame.y)
     far = np.array([-50.0, 0.0, 1.0, 500.0])
-    from_effects = model.intercept_ + model.coefficients_["x"] * far + natural(bends, far)
-    np.testing.assert_allclose(model.predict(pd.DataFrame({"x": far})), from_effects, atol=1e-6)
+    held = far.clip(x.min(), x.max())
+    from_effects = model.intercept_ + model.coefficients_["x"] * held + natural(bends, held)
+    with pytest.warns(TalwegWarning, match="'x' has 3 cells outside the training range"):
+        predicted = model.predict(pd.DataFrame({"x": far}))
+    np.testing.assert_allclose(predicted, from_effects, atol=1e-6)
 
 
 def test_shifting_and_rescaling_changes_no_derived_feature(profits):
@@ -119,16 +122,6 @@ def test_crosses_are_the_interactions_of_least_squares(profits, tmp_path):
     assert set(model.coefficients_) == set(terms)
     by_effects = sum(model.coefficients_[name] * values for name, values in terms.items())
     np.testing.assert_allclose(model.intercept_ + by_effects, best, atol=1e-5)
-
-
-def test_an_unseen_level_or_pair_adds_nothing_to_a_cross(profits):
-    known = profits[(profits.city != "Oslo") | (profits.plan != "plus")]
-    model = Regressor(cross=["city:plan", "age:city"], l2=0.1).fit(known, "profit")
-    rows = pd.DataFrame({"price": 0, "change": 0, "age": 0, "city": ["Oslo", "?"], "plan": "plus"})
-    with pytest.warns(TalwegWarning) as caught:
-        predicted = model.predict(rows) - model.intercept_ - model.coefficients_["plan=plus"]
-    assert predicted == pytest.approx([model.coefficients_["city=Oslo"], 0], abs=1e-9)
-    assert "'city:plan' has 1 row" in str(caught[1].message)
 
 
 @pytest.mark.parametrize(
@@ -185,6 +178,7 @@ def test_an_index_numbers_keys_as_pandas_does(random):
     assert index.find(np.append(distinct[:2], np.uint64(1))).tolist() == [0, 1, -1]
 
 
+@pytest.mark.filterwarnings("ignore:the target 'y' is 100")
 @pytest.mark.parametrize("memory", [None, "200KB"])
 def test_rare_levels_and_pairs_share_coefficients(memory, random, monkeypatch, tmp_path):
     for module in (profile, crosses):

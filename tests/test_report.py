@@ -102,7 +102,8 @@ def test_a_constant_target_and_a_table_of_one_row(profits, churn, report):
 def test_effects_are_those_of_the_coefficients(profits):
     model = Regressor().fit(profits, "profit")
     found = {f"{x.column} {x.change}": x.value for x in largest_effects(model.model_, 99)}
-    assert found["city = Oslo"] == model.coefficients_["city=Oslo"]
+    above_average = model.coefficients_["city=Oslo"] - model.fallbacks_["city"]
+    assert found["city = Oslo"] == pytest.approx(above_average)
     deviation = profits.age.std(ddof=0)
     assert found[f"age up by {deviation:.3g}"] == pytest.approx(
         model.coefficients_["age"] * deviation
@@ -118,7 +119,7 @@ def test_an_fms_effects_are_changes_of_its_predictions(random):
         ["a", "b"],
         ["c", "shop"],
     ]
-    average = pd.DataFrame({**frame[list("abc")].mean(), "shop": ["x", "y"]})
+    average = pd.DataFrame({**frame[list("abc")].mean(), "shop": frame.shop})
     moved = average.assign(c=average.c + frame.c.std(ddof=0))
     [effect] = [x for x in largest_effects(model.model_, 9) if x.column == "c"]
     assert effect.value == pytest.approx(np.mean(model.predict(moved) - model.predict(average)))
@@ -128,6 +129,7 @@ def test_a_million_levels_make_a_small_page(profits, random):
     model = Regressor().fit(profits[["city", "profit"]], "profit").model_
     levels = pa.array(np.arange(1_000_000)).cast(pa.large_string())
     encoder = replace(model.encoder, columns=[replace(model.encoder.columns[0], levels=levels)])
+    encoder = replace(encoder, shares=np.full(len(levels), 1 / len(levels)))
     weights = random.normal(size=(1, encoder.width))
     weights[0, 1 + 765_432] = -99
     html = page(replace(model, encoder=encoder, weights=weights))

@@ -42,7 +42,7 @@ def test_a_fault_in_a_role_is_located(role, cell, problem, profits):
     profits.loc[2, ["profit", "r"]] = np.nan  # A row with no target needs no weight.
     profits.loc[6, "r"] = cell
     with pytest.raises(TalwegError, match=f"column 'r', row 7 of the table: {problem}"):
-        Regressor(**{role: "r"}).fit(profits, "profit")
+        Regressor(loss="squared", **{role: "r"}).fit(profits, "profit")
 
 
 @pytest.mark.parametrize(
@@ -140,3 +140,40 @@ def test_validation_rows_are_weighted_and_reported(memory, profits, random):
     with pytest.warns(TalwegWarning):
         expected = np.average((model.predict(later) - later.profit) ** 2, weights=later.w)
     assert model.summary_["held_out_loss"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("cells", "loss"), [([0, 1], "poisson"), ([0, 2, 7], "poisson"), ([0, 80.5, 9], "tweedie")]
+)
+@pytest.mark.parametrize("memory", [None, "20KB"])
+def test_an_exposure_means_a_log_link(cells, loss, memory, random, tmp_path):
+    frame = pd.DataFrame({"x": random.random(900), "years": random.uniform(0.5, 1, 900)})
+    frame.assign(y=np.repeat(cells, 900 // len(cells))).to_csv(path := tmp_path / "t.csv", index=0)
+    options = {"exposure": "years", "memory": memory}
+    assert fit_files(str(path), "y", Options(**options)).target.loss.name == loss
+    assert Regressor(**options).fit(path, "y").summary_["loss_function"] == loss
+
+
+def test_a_negative_target_with_an_exposure_needs_its_loss_named(profits):
+    with pytest.raises(TalwegError, match=r"unless a loss is named.*the squared loss takes"):
+        Regressor(exposure="age").fit(profits, "profit")
+
+
+@pytest.mark.parametrize("memory", [None, "20KB"])
+@pytest.mark.parametrize(("code", "scale"), [(-200, 1), (-200, 900), (9999, 1)])
+def test_a_target_that_may_mean_missing_is_named(code, scale, memory, random):
+    frame = pd.DataFrame({"x": random.random(1000), "y": random.exponential(scale, 1000)})
+    frame.loc[400:579, "y"] = code
+    with pytest.warns(TalwegWarning, match=f"'y' is {code} in 180 rows, .* --null={code}"):
+        Regressor(memory=memory).fit(frame, "y")
+    claims = frame.assign(y=np.where(frame.y == code, 0, 5000 + frame.y))
+    assert Regressor(memory=memory).fit(claims, "y").summary_["notes"] == []
+
+
+def test_labels_are_not_merged_in_silence(random):
+    frame = pd.DataFrame({"x": random.random(400), "y": ["yes", "no"] * 200})
+    untidy = frame.assign(y=["YES", *frame.y[1:]])
+    with pytest.warns(TalwegWarning, match="read 'YES' as 'yes'"):
+        assert Classifier().fit(untidy, "y").classes_.tolist() == ["no", "yes"]
+    with pytest.warns(TalwegWarning, match="read 'YES' as 'yes'"):
+        Classifier().fit(frame, "y").evaluate(untidy)

@@ -70,7 +70,7 @@ def by_hand(model, frame, means):
             own = effects[name] * cells.astype(float)
         else:
             spelled = cells.astype(str).replace({"True": "true", "False": "false"})
-            own = (f"{name}=" + spelled).map(effects).astype(float).fillna(0)
+            own = (f"{name}=" + spelled).map(effects).astype(float).fillna(model.fallbacks_[name])
         total += np.where(cells.isna(), missing, own)
     return total
 

@@ -1,7 +1,7 @@
 """scikit-learn estimators over paths, data frames and arrays."""
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -12,21 +12,34 @@ from sklearn.utils.validation import check_is_fitted
 from talweg.arrays import Floats
 from talweg.errors import TalwegError, TalwegWarning, quoted
 from talweg.files import PathLike
-from talweg.fitting import fit_prepared
-from talweg.inputs import column_of, dataset_of, has_names, validation_pair, width_of
+from talweg.fitting import concluded, fit_prepared
+from talweg.inputs import (
+    column_of,
+    dataset_of,
+    has_names,
+    index_notes,
+    is_array,
+    opened,
+    validation_pair,
+    width_of,
+)
 from talweg.models.losses import LOSSES
 from talweg.models.metrics import likeliest
 from talweg.models.model import Model
+from talweg.models.pickling import Withheld
 from talweg.models.storage import load_model, save_model
 from talweg.models.verdict import shortfall
 from talweg.preparing import prepare
 from talweg.progress import no_progress
 from talweg.scoring import Scored, measured, scored_parts
+from talweg.tables.encoding.columns import NumberColumn
+from talweg.tables.encoding.effects import in_own_units
 from talweg.tables.encoding.encoder import Findings
 from talweg.tables.sources.location import Location, is_location
 from talweg.tables.sources.parts import Dataset
 from talweg.tables.table import Column
-from talweg.training.options import Options, Settings
+from talweg.training.options import OF_THE_LOSSES, Options, Settings, is_spark_frame
+from talweg.uris import Uri, place_of
 
 Result = TypeVar("Result")
 
@@ -34,6 +47,23 @@ Result = TypeVar("Result")
 class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
     _headline: str
     model_: Model
+    _withheld: Sequence[str] = ()
+    """The parameters that the pickle which this came from did not keep."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        for name in ("validation", "warm_start"):
+            if not (isinstance(state[name], bool | None) or _is_plain_path(state[name])):
+                state[name] = Withheld(state[name])
+        if "model_" in state:
+            state["model_"] = self.model_.without_cells()
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        kept = {name: x.value for name, x in state.items() if isinstance(x, Withheld)}
+        super().__setstate__(state | kept)
+        if lost := [name for name, value in kept.items() if value is None]:
+            self._withheld = lost
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -50,14 +80,22 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
         if y is None:
             raise TalwegError("fit requires y to be passed, but the target y is None")
         options, classify = self._options(sample_weight), isinstance(self, Classifier)
+        lost = (name for name in self._withheld if getattr(self, name) is None)
+        _warn(f"{name} is unset, as a pickle keeps it only as a plain path" for name in lost)
         if options.runs_on_spark(X):
             from talweg.cluster.fitting import fit_on_spark
 
             if not (sample_weight is None or isinstance(sample_weight, str)):
                 raise TalwegError("on Spark the weights must be the name of a column")
-            self.model_ = fit_on_spark(X, y, options, classify=classify)
+            model = fit_on_spark(X, y, options, classify=classify)
+            named = is_location(X) or "x0" in X.columns  # A vector's elements have no names.
         else:
-            self.model_ = self._fit_here(X, y, sample_weight, options, classify)
+            _warn(index_notes(X, y=y, sample_weight=sample_weight))
+            X = opened(X, type(self).__name__)
+            model, named = self._fit_here(X, y, sample_weight, options, classify), not is_array(X)
+        if classify:
+            vars(options).update({name: getattr(self, name) for name in OF_THE_LOSSES})
+        self.model_ = concluded(model, options, X, named)
         _warn(self.model_.summary["notes"])
         if not self.converged_:
             warnings.warn(shortfall(self.summary_), ConvergenceWarning, stacklevel=2)
@@ -74,7 +112,9 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
         weights = _weights(sample_weight, dataset)
         validation = None
         if (held_out := options.validation) is not None:
-            validation = self._with_target(*validation_pair(held_out, X, y), options)
+            features, outcomes = validation_pair(held_out, X, y)
+            _warn(index_notes(features, y=outcomes), stacklevel=4)
+            validation = self._with_target(features, outcomes, options)
         preparing = prepare(
             dataset,
             target,
@@ -100,8 +140,11 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
                     "the estimator to start from is not fitted; a clone of one never is"
                 )
         classifies = isinstance(self, Classifier)
-        given["loss"] = self.loss or (None if classifies else "squared")
+        if classifies:  # They would name a loss that does not classify.
+            given |= dict.fromkeys(OF_THE_LOSSES)
         options = Options(**given)
+        if not (options.loss or classifies or options.exposure is not None):
+            options.loss = "squared"
         if options.loss and LOSSES[options.loss].classifies != classifies:
             raise TalwegError(f"a {type(self).__name__} cannot use the {options.loss} loss")
         return options
@@ -166,6 +209,11 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
         return self.model_.named_coefficients()[1]
 
     @property
+    def fallbacks_(self) -> dict[str, Any]:
+        """From each column or cross that has levels to the coefficient of an unseen one."""
+        return self.model_.fallbacks()
+
+    @property
     def n_features_in_(self) -> int:
         return width_of(self.model_.encoder)
 
@@ -185,7 +233,13 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
         """What `take` makes of each part of `X`, once it is scored."""
         self._check_fitted()
         findings = Findings()
-        results = list(map(take, self._scored(findings, X, y, sample_weight)))
+        if is_spark_frame(X) or (self.spark is not None and is_location(X)):
+            from talweg.cluster.scoring import score_on_spark
+
+            where = self._located(X), self.spark
+            results = score_on_spark(self.model_, *where, findings, take, y, sample_weight)
+        else:
+            results = list(map(take, self._scored(findings, X, y, sample_weight)))
         _warn(findings.notes, stacklevel=4)
         return results
 
@@ -193,6 +247,7 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
         self, findings: Findings, X: Any, y: Any, sample_weight: Any = None
     ) -> Iterable[Scored]:
         model = self.model_
+        findings.notes += index_notes(X, y=y, sample_weight=sample_weight)
         X = self._located(X)
         dataset = dataset_of(X, y, model.encoder.nulls, type(self).__name__, model.encoder)
         target = None if y is None else column_of(y, dataset, "y")
@@ -206,18 +261,27 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
         return parts[0] if len(parts) == 1 else np.hstack(parts)
 
     @property
-    def _linear(self) -> tuple[Floats, Floats]:
-        """The intercepts, and the coefficients with a line for each."""
+    def _intercepts(self) -> Floats:
         model = self.model_
-        if (matrix := model.encoder.matrix) and not model.encoder.columns:  # They need no names.
-            lines, coefficients = (
-                model.weights[: model.form.outputs],
-                np.zeros((model.form.outputs, matrix.width)),
+        lines = model.weights[: model.form.outputs]
+        return np.array([in_own_units(model.encoder, line)[0] for line in lines])
+
+    @property
+    def _slopes(self) -> Floats:
+        """A line for each output, with 0 for a column that was left out."""
+        encoder, lines = self.model_.encoder, self.model_.weights[: self.model_.form.outputs]
+        if encoder.coded or encoder.derived:
+            raise AttributeError(
+                "coef_ has one value for each column, but some of these have several; "
+                "use coefficients_"
             )
-            coefficients[:, matrix.columns] = lines[:, 1:]
-            return lines[:, 0], coefficients
-        intercepts, named = zip(*map(model.coefficients, range(model.form.outputs)), strict=True)
-        return np.array(intercepts), np.array([list(line.values()) for line in named])
+        slopes = np.zeros((len(lines), width_of(encoder)))
+        for at, column in enumerate(encoder.columns):
+            if isinstance(column, NumberColumn):
+                slopes[:, at] = lines[:, encoder.features_of[column].start] / column.scale
+        if matrix := encoder.matrix:
+            slopes[:, len(encoder.columns) + matrix.columns] = lines[:, encoder.features_of[matrix]]
+        return slopes
 
 
 class Regressor(_Estimator, RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -236,12 +300,12 @@ class Regressor(_Estimator, RegressorMixin, BaseEstimator):  # type: ignore[misc
 
     @property
     def coef_(self) -> Floats:
-        """The values of `coefficients_`."""
-        return self._linear[1][0]
+        """One for each input column. It is absent unless all that are used are plain numbers."""
+        return self._slopes[0]
 
     @property
     def intercept_(self) -> float:
-        return float(self._linear[0][0])
+        return float(self._intercepts[0])
 
 
 class Classifier(_Estimator, ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -277,12 +341,12 @@ class Classifier(_Estimator, ClassifierMixin, BaseEstimator):  # type: ignore[mi
 
     @property
     def coef_(self) -> Floats:
-        """The values of `coefficients_`, as one row, or under softmax one for each class."""
-        return self._linear[1]
+        """As a `Regressor`'s, in one row, or under softmax in one for each class."""
+        return self._slopes
 
     @property
     def intercept_(self) -> Floats:
-        return self._linear[0]
+        return self._intercepts
 
 
 def load(path: PathLike) -> Regressor | Classifier:
@@ -292,6 +356,12 @@ def load(path: PathLike) -> Regressor | Classifier:
     estimator.set_params(**model.options)
     estimator.model_ = model
     return estimator
+
+
+def _is_plain_path(given: Any) -> bool:
+    """A URI that holds keys is none."""
+    places = map(place_of, Location.of(given).patterns) if is_location(given) else None
+    return places is not None and not any(isinstance(x, Uri) and x.login + x.query for x in places)
 
 
 def _weights(given: Any, dataset: Dataset) -> Column | None:

@@ -1,12 +1,14 @@
 """From a table to a model on this machine: read, encode, shuffle, train."""
 
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from time import perf_counter
 
 from talweg.engines.blas import serial_blas
 from talweg.models.model import Model
 from talweg.models.warm_start import carried, earlier_model
 from talweg.preparing import Prepared, prepare
+from talweg.preparing.unused_options import unused_options
 from talweg.progress import Progress, no_progress
 from talweg.tables.encoding.columns import LeftOut
 from talweg.tables.encoding.encoder import Encoder
@@ -17,8 +19,10 @@ from talweg.training.options import Options
 from talweg.training.train import Task, train
 
 
-def fit_files(data: str, target: str, options: Options, progress: Progress = no_progress) -> Model:
-    def opened(given: str) -> Dataset:
+def fit_files(
+    data: str | list[str], target: str, options: Options, progress: Progress = no_progress
+) -> Model:
+    def opened(given: str | list[str]) -> Dataset:
         return open_dataset(
             Location.of(given, options.read_options()), [target], list(options.null)
         )
@@ -27,6 +31,13 @@ def fit_files(data: str, target: str, options: Options, progress: Progress = no_
     validation = None if options.validation is None else (opened(options.validation), target)
     preparing = prepare(dataset, target, options, progress, validation=validation)
     return fit_prepared(preparing, options, progress)
+
+
+def concluded(model: Model, options: Options, data: object, named: bool = True) -> Model:
+    """With what only the caller of a fit knows: what kind of `data` it was given."""
+    unused = unused_options(options, model, data)
+    summary = {**model.summary, "notes": [*model.summary["notes"], *unused]}
+    return replace(model, encoder=replace(model.encoder, named=named), summary=summary)
 
 
 def fit_prepared(
@@ -42,6 +53,10 @@ def fit_prepared(
         facts = prepared.features, target.loss, len(target.labels or ()), prepared.small
         trained = train(Task(prepared.engine, *facts, validation, warm), options, notes, progress)
         rows = sum(prepared.engine.shard_sizes)
+    if earlier and trained.facts["rank"] and not earlier.form.rank:
+        notes.append("warm_start had no effect on the fit, as its model has no factors")
+    if not (trained.facts["rank"] or validation):  # Validation has judged it with the clipping.
+        encoder = replace(encoder, clips_all=False)
     ended = perf_counter()
     summary = {
         "rows": rows,

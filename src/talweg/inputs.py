@@ -1,6 +1,6 @@
 """What the estimators are given, as datasets and columns."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import narwhals as nw
@@ -10,8 +10,9 @@ from sklearn.utils.validation import check_array, column_or_1d
 
 from talweg.errors import TalwegError, counted
 from talweg.tables.encoding.encoder import Encoder
-from talweg.tables.names import are_elements, element_names
-from talweg.tables.sources.frames import as_frame, cells_of, frame_source
+from talweg.tables.encoding.matrix import Matrix
+from talweg.tables.names import Names, are_elements, element_names
+from talweg.tables.sources.frames import Frame, as_frame, cells_of, frame_source
 from talweg.tables.sources.location import is_location
 from talweg.tables.sources.matrices import matrix_source, sparse_source
 from talweg.tables.sources.parts import Dataset, open_dataset
@@ -23,7 +24,7 @@ _USUAL = np.ndarray, sparse.csr_array, sparse.csr_matrix
 
 def has_names(encoder: Encoder) -> bool:
     """False if it was fitted on an array."""
-    return not are_elements(encoder.names)
+    return bool(encoder.named and encoder.names) or not are_elements(encoder.names)
 
 
 def width_of(encoder: Encoder) -> int:
@@ -41,15 +42,15 @@ def dataset_of(
 
 
 def _source(X: Any, owner: str, fitted: Encoder | None) -> Source:
-    is_matrix = isinstance(X, np.ndarray) or sparse.issparse(X)
-    if not is_matrix and (records := records_source(X)):
-        return records
-    frame = None if is_matrix else as_frame(X)
-    if frame is None:
-        X = _checked(X, owner)
-    elif fitted and fitted.matrix:
-        X, frame = nw.from_native(frame.native).to_numpy(), None
-    elif not fitted or has_names(fitted) or set(fitted.used_names) <= set(frame.names):
+    if isinstance(X := opened(X, owner), Source):
+        return X
+    frame = X if isinstance(X, Frame) else None
+    if frame and fitted and fitted.matrix:
+        X = nw.from_native(frame.native).to_numpy()
+        if set(frame.names) == set(names := element_names(X.shape[1])):
+            X = X[:, list(map(Names.of(frame.names).position, names))]
+        frame = None
+    elif frame and (not fitted or _goes_by_name(frame, fitted)):
         return frame_source(frame)
     width = X.shape[1] if frame is None else len(frame.names)
     # A LIBSVM file does not say how wide it is.
@@ -60,9 +61,59 @@ def _source(X: Any, owner: str, fitted: Encoder | None) -> Source:
     if frame is not None:
         return frame_source(frame, fitted.names if fitted else None)
     if fitted.matrix if fitted else sparse.issparse(X):
-        return sparse_source(X if sparse.issparse(X) else sparse.csr_array(X, dtype=np.float64))
+        X = X if sparse.issparse(X) else sparse.csr_array(X, dtype=np.float64)
+        return sparse_source(_by_index(X, fitted.matrix) if fitted and fitted.matrix else X)
     names = fitted.names if fitted else element_names(width)
     return matrix_source(X.toarray() if sparse.issparse(X) else X, names)
+
+
+def _goes_by_name(frame: Frame, fitted: Encoder) -> bool:
+    return has_names(fitted) or not fitted.used or not set(fitted.names).isdisjoint(frame.names)
+
+
+def _by_index(X: Any, known: Matrix) -> Any:
+    """With a LIBSVM file's index `j` in column `j`. `load_svmlight_file` moves 1 to column 0."""
+    if known.prefix or known.uses_zero:
+        return X
+    if X.shape[1] < known.width or (X.indices == 0).any():
+        return sparse.csr_array((X.data, X.indices + 1, X.indptr), (X.shape[0], X.shape[1] + 1))
+    if X.shape[1] == known.width and (X.indices == known.width - 1).any():
+        return X
+    raise TalwegError(
+        "the model's LIBSVM file counts from 1, and X does not show whether its column 0 is that "
+        "index; give the file itself, or load it with "
+        f"zero_based=False and n_features={known.width - 1}"
+    )
+
+
+def is_array(X: Any) -> bool:
+    return isinstance(X, np.ndarray) or sparse.issparse(X)
+
+
+def opened(X: Any, owner: str) -> Any:
+    """A location, a `Source`, a `Frame` or an array. A lazy frame is collected only once."""
+    if is_array(X):
+        return _checked(X, owner)
+    if is_location(X) or isinstance(X, Source | Frame):
+        return X
+    return records_source(X) or as_frame(X) or _checked(X, owner)
+
+
+def index_notes(X: Any, **vectors: Any) -> Iterator[str]:
+    """Rows are paired by position, as in scikit-learn, where pandas would pair them by label."""
+    for name, vector in vectors.items():
+        if vector is None or not (_is_pandas(vector) and _is_pandas(X)):
+            continue
+        own, other = vector.index, X.index
+        if len(own) == len(other) and not own.equals(other) and own.isin(other).all():
+            yield (
+                f"{name} has the index of X in another order, and rows are paired by position; "
+                f"to pair them by label, pass {name}.loc[X.index]"
+            )
+
+
+def _is_pandas(given: Any) -> bool:
+    return nw.dependencies.is_pandas_series(given) or nw.dependencies.is_pandas_dataframe(given)
 
 
 def _checked(X: Any, owner: str) -> Any:
@@ -82,8 +133,8 @@ def validation_pair(given: Any, X: Any, y: Any) -> tuple[Any, Any]:
             "validation must be a pair (X, y) or, if y is a column's name, a table that has it"
         )
     features, target = given if is_pair else (given, y)
-    shapes = [getattr(each, "shape", ()) for each in (features, X)]
-    if as_frame(features) is None and all(shapes) and shapes[0][1:] != shapes[1][1:]:
+    shapes = [getattr(each, "shape", ()) for each in (features, getattr(X, "native", X))]
+    if is_array(features) and all(shapes) and shapes[0][1:] != shapes[1][1:]:
         raise TalwegError(f"the validation X has the shape {shapes[0]}, but X has {shapes[1]}")
     return features, target
 

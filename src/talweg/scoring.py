@@ -73,6 +73,7 @@ def score_part(
     target: Column | None = None,
     sample_weight: Column | None = None,
 ) -> Scored:
+    model.check_columns(part)
     outcomes = read_outcomes(
         model.target, part, target, model.encoder, findings.notes, sample_weight
     )
@@ -100,7 +101,8 @@ def scored_parts(
     progress: Progress = no_progress,
 ) -> Iterator[Scored]:
     """The target and the weights are columns of the dataset by name, or else from outside."""
-    target = dataset.resolve_target(target) if isinstance(target, str) else target
+    if isinstance(target, str) and not dataset.names.find(target):
+        target = dataset.resolve_target(target)
     columns = len(dataset.names) + 4
     # Each thread sums its own scores, and they are copied a few times on their way out.
     lines = (core_count() + 2) * model.form.outputs
@@ -110,7 +112,7 @@ def scored_parts(
         room = min(room, footprint(_CACHED_ROWS, len(dataset.names), 0))
     for part in dataset.parts(room):
         own = (
-            part.column(part.resolve(x)) if isinstance(x, str) else x and x.within(part)
+            part.column(x) if isinstance(x, str) else x and x.within(part)
             for x in (target, sample_weight)
         )
         yield score_part(model, part, findings, *own)

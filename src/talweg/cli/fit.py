@@ -1,6 +1,5 @@
 """`talweg fit`. Each of its options is a field of `Settings`."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -15,6 +14,7 @@ from talweg.cli.arguments import (
     Encoding,
     HeaderRow,
     Memory,
+    ModelOut,
     Number,
     Separator,
     Sheet,
@@ -42,12 +42,12 @@ def fit(
     context: typer.Context,
     data: Data,
     target: Annotated[str, Option(metavar="COL", help="The column to predict, or first or last.")],
-    out: Annotated[Path, Option(metavar="MODEL", help="Where to write the model.")],
+    out: ModelOut,
     loss: Annotated[
         Text,
         _model(
             "squared, logistic, softmax, poisson, gamma, tweedie, huber or quantile. "
-            "Default: by the target."
+            "Default: by the target and the exposure."
         ),
     ] = None,
     model: Annotated[Text, _model("linear, or fm for a factorization machine.")] = None,
@@ -98,7 +98,7 @@ def fit(
     as_json: AsJson = False,
 ) -> None:
     """Fit a model to a table."""
-    from talweg.fitting import fit_files
+    from talweg.fitting import concluded, fit_files
     from talweg.models.storage import save_model
     from talweg.training.options import Options, Settings
 
@@ -111,6 +111,7 @@ def fit(
             fitted = fit_on_spark(data, target, options, progress)
         else:
             fitted = fit_files(data, target, options, progress)
+    fitted = concluded(fitted, options, data)
     save_model(fitted, out)
     terminal.print_notes(fitted.summary["notes"])
     terminal.show(fitted.summary if as_json else terminal.fit_summary(fitted.summary, out))

@@ -1,6 +1,6 @@
 """A fitted model: its encoder, its weights, and what it says about a table."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -15,10 +15,10 @@ from talweg.models.metrics import likeliest
 from talweg.models.sums import Effects, Sums
 from talweg.models.target import Target
 from talweg.tables.encoding.applying import Applier
-from talweg.tables.encoding.effects import coefficients
+from talweg.tables.encoding.effects import coefficients, fallbacks
 from talweg.tables.encoding.encoder import Encoder, Findings
 from talweg.tables.levels import as_text
-from talweg.tables.notes import add_notes
+from talweg.tables.notes import CountingNote, add_notes
 from talweg.tables.rows import Rows
 from talweg.tables.table import Table
 from talweg.threads import Threads
@@ -38,6 +38,16 @@ class Model:
         """Without what scoring has cached, which is several times as large."""
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
+    def without_cells(self) -> "Model":
+        """As it is stored: its notes count cells, but do not quote them."""
+        notes = [
+            CountingNote(x.about[0], x.total, x.about[1], x.about[2].rstrip(": "))
+            if isinstance(x, CountingNote)
+            else x
+            for x in self.summary["notes"]
+        ]
+        return replace(self, summary={**self.summary, "notes": list(map(str, notes))})
+
     @cached_property
     def form(self) -> Form:
         outputs = len(self.target.labels or ()) if self.target.loss.link == "softmax" else 1
@@ -45,7 +55,7 @@ class Model:
 
     @cached_property
     def _applier(self) -> Applier:
-        return Applier(self.encoder)
+        return Applier(self.encoder, self.target.name)
 
     @cached_property
     def _effects(self) -> Effects:
@@ -56,6 +66,9 @@ class Model:
         lines = self.encoder.with_spare_levels(self.weights)
         form = replace(self.form, features=lines.shape[1])
         return form, form.flat(lines)
+
+    def check_columns(self, table: Table) -> None:
+        self._applier.locate(table)
 
     def scores(self, table: Table, findings: Findings) -> Floats:
         """One line an output, without any offset."""
@@ -94,11 +107,16 @@ class Model:
 
     def named_coefficients(self) -> tuple[Any, dict[str, Any]]:
         """Likewise, but under softmax each value is a mapping from the labels."""
-        if self.target.labels is None or self.form.outputs == 1:
-            return self.coefficients()
+        intercepts, lines = zip(*map(self.coefficients, range(self.form.outputs)), strict=True)
+        return self._by_label([{"": x} for x in intercepts])[""], self._by_label(lines)
+
+    def fallbacks(self) -> dict[str, Any]:
+        """From each column or cross that has levels to the coefficient of an unseen one."""
+        lines = self.weights[: self.form.outputs]
+        return self._by_label([fallbacks(self.encoder, line) for line in lines])
+
+    def _by_label(self, lines: Sequence[dict[str, float]]) -> dict[str, Any]:
+        if self.target.labels is None or len(lines) == 1:
+            return lines[0]
         labels = self.target.labels.to_pylist()
-        intercepts, lines = zip(*map(self.coefficients, range(len(labels))), strict=True)
-        by_name = {
-            name: dict(zip(labels, (x[name] for x in lines), strict=True)) for name in lines[0]
-        }
-        return dict(zip(labels, intercepts, strict=True)), by_name
+        return {name: dict(zip(labels, (x[name] for x in lines), strict=True)) for name in lines[0]}

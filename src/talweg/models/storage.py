@@ -14,7 +14,7 @@ from talweg.models.target import Target
 from talweg.tables.encoding.stored import restore_encoder, store_encoder
 from talweg.tables.levels import TEXT
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _FIRST_SUMMARY = {
     "model": "linear",
     "rank": 0,
@@ -39,7 +39,7 @@ def save_model(model: Model, path: PathLike) -> None:
         "shape": model.shape,
         **columns,
         "options": model.options,
-        "summary": model.summary,
+        "summary": model.without_cells().summary,
     }
     arrays = {
         "weights": pa.array(model.weights.ravel()),

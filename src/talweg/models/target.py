@@ -1,5 +1,6 @@
 """What a model predicts, and the columns that say how much each row counts."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from talweg.tables.cells.spellings import match_levels
 from talweg.tables.cells.storage_types import families
 from talweg.tables.cells.values import read_numbers
 from talweg.tables.encoding.encoder import Encoder
+from talweg.tables.encoding.lookup import find_columns
 from talweg.tables.levels import Levels, as_text, is_null_marker, read_levels
 from talweg.tables.notes import add_notes
 from talweg.tables.table import Column, Table
@@ -80,6 +82,8 @@ def read_outcomes(
     targets: Floats = np.empty(0)
     weight = None
     if column is not None:
+        if own := [x.name for x in (column, sample_weight) if x and x.table is table]:
+            find_columns(table.names, own, [target.name, *encoder.names], table.label)
         targets, weight = _read_target(target, column, own_notes), sample_weight
         if weight is None and target.weight and (found := table.names.find(target.weight)):
             # Training may have had another column of that name, as `W` beside `w`.
@@ -143,7 +147,7 @@ def _read_target(target: Target, column: Column, notes: list[str]) -> Floats:
         return within_range(column, read_quantities(column, notes).values, target.loss)
     levels = read_levels(column)
     levels = levels.without(missing_labels(column, levels, target.labels))
-    positions = match_levels(levels.text, as_text(target.labels))
+    positions = match_levels(levels.text, known := as_text(target.labels))
     if (positions < 0).any():
         level = int(np.argmin(positions))
         raise column.error(
@@ -151,13 +155,27 @@ def _read_target(target: Target, column: Column, notes: list[str]) -> Floats:
             f"the model's labels are {listed(target.labels.to_pylist())}",
             levels.first_row(level),
         )
+    pairs = zip(levels.text.to_pylist(), known.take(positions).to_pylist(), strict=True)
+    # `7.0` for `7` is a matter of storage, but `Aaa` may be another class than `AAA`.
+    notes += merged_labels(column.name, [x for x in pairs if _differ_in_case(*x)])
     return levels.per_row(np.append(positions, np.nan))
 
 
-def within_range(column: Column, values: Floats, loss: Loss | None) -> Floats:
+def _differ_in_case(found: str, known: str) -> bool:
+    is_boolean = known.lower() in ("true", "false")
+    return found != known and found.casefold() == known.casefold() and not is_boolean
+
+
+def merged_labels(name: str, pairs: Sequence[tuple[str, str]]) -> list[str]:
+    """A note on each spelling that was read as another, if there are any."""
+    read = ", ".join(f"{quoted(found)} as {quoted(known)}" for found, known in pairs[:3])
+    return [f"the target {quoted(name)} spells some labels in two ways; read {read}"] * bool(pairs)
+
+
+def within_range(column: Column, values: Floats, loss: Loss | None, preface: str = "") -> Floats:
     if loss and loss.targets != "any" and (refused := loss.refuses(values)).any():
         row = int(np.argmax(refused))
-        raise column.error(loss.refusal(values[row]), row)
+        raise column.error(preface + loss.refusal(values[row]), row)
     return values
 
 

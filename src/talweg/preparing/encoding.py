@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,7 @@ from talweg.tables.encoding.matrix import MatrixProfile
 from talweg.tables.encoding.profile import Learnt, Spellings
 from talweg.tables.encoding.splines import learn_spline
 from talweg.tables.rows import Shard
+from talweg.training.curvature import add_powers
 from talweg.training.shards import Engine
 
 SMALL_CELLS = 10_000_000
@@ -61,21 +61,25 @@ class Encoding:
 
     def prepared(self, engine: Engine, validation: Engine | None = None) -> Prepared:
         """`engine` holds the shards of all the table's rows."""
-        features, target = self.features, self.target
+        encoder, features, target = self.encoder, self.features, self.target
+        bounds, squares = features.level_bounds, features.squares.copy()
+        levels = slice(bounds[0], bounds[-1])
         if self.forgot_levels:
-            bounds, squares = features.level_bounds, features.squares.copy()
-            squares[bounds[0] : bounds[-1]] = engine.total(partial(_level_counts, bounds))
-            features = replace(features, squares=squares)
+            squares[levels] = engine.total(partial(_totals, len(squares), False))[levels]
+        if encoder.coded:
+            is_weighted = target.is_weighted
+            totals = engine.total(partial(_totals, len(squares), True)) if is_weighted else squares
+            encoder = replace(encoder, shares=totals[levels] / totals[0])
         facts = target.target, target.without_target, self.small, list(self.notes)
-        return Prepared(engine, self.encoder, features, *facts, validation)
+        return Prepared(engine, encoder, replace(features, squares=squares), *facts, validation)
 
 
-def _level_counts(bounds: list[int], shard: Shard) -> Floats:
-    counts = [
-        np.bincount(shard.rows.codes(index)[shard.start : shard.stop], minlength=stop - start)
-        for index, (start, stop) in enumerate(pairwise(bounds))
-    ]
-    return np.concatenate(counts, dtype=np.float64)
+def _totals(features: int, weighted: bool, shard: Shard) -> Floats:
+    """Each feature's sum over the rows."""
+    totals, rows = np.zeros(features), slice(shard.start, shard.stop)
+    weights = shard.weights[rows] if weighted else np.ones(shard.stop - shard.start)
+    add_powers(shard.rows, shard.start, weights, totals, 1.0)
+    return totals
 
 
 def is_small(rows: int, request: Request, matrix: MatrixProfile | None) -> bool:
@@ -103,8 +107,9 @@ def encoding_of(
         *_splines([by_name[name] for name in request.splines], notes),
         *_crosses(request, by_name, pairs, spellings, notes),
     ]
-    known = matrix.matrix() if matrix else None
-    encoder = Encoder(columns, request.nulls, [term for term, _, _ in derived], known)
+    known = matrix.matrix(with_reach=request.has_factors) if matrix else None
+    terms = [term for term, _, _ in derived]
+    encoder = Encoder(columns, request.nulls, terms, known, clips_all=request.has_factors)
 
     sized: list[tuple[Term, Any, Any]] = [*derived]
     sized += [(x.column, x.squares, x.reach) for x in learnt if not isinstance(x.column, LeftOut)]

@@ -14,7 +14,7 @@ from talweg.preparing.encoding import Encoding, Prepared
 from talweg.preparing.parts import Parts
 from talweg.preparing.request import Request
 from talweg.preparing.targets import Outside
-from talweg.preparing.validation import held_out_shard
+from talweg.preparing.validation import held_out_notes, held_out_shard
 from talweg.preparing.whole import encode_whole
 from talweg.progress import Progress
 from talweg.tables.encoding.encoder import Findings
@@ -106,13 +106,15 @@ def _held_out(
     threads: Threads,
     stack: ExitStack,
 ) -> Engine:
+    if isinstance(target, str) and not dataset.names.find(target):
+        target = dataset.resolve_target(target)
     parts = Parts(dataset, Outside(None if isinstance(target, str) else target), room // 2)
     findings = Findings()
 
     def shards() -> Iterator[Shard]:
         rows = 0
         for part, (column, _) in parts:
-            column = column or part.column(dataset.resolve_target(str(target)))
+            column = column or part.column(str(target))
             if (shard := held_out_shard(encoding, part, column, threads, findings)).stop:
                 rows += shard.stop
                 yield shard
@@ -120,5 +122,5 @@ def _held_out(
             raise TalwegError(f"{dataset.label} has no row with a target to validate on")
 
     engine = _engine(shards(), parts.whole() is None, encoding, options, stack)
-    encoding.notes.extend(f"in the validation data, {note}" for note in findings.notes)
+    encoding.notes.extend(held_out_notes(findings))
     return engine

@@ -31,6 +31,7 @@ class Request:
     crosses: list[tuple[str, str]]
     time_zone: str | None
     nulls: list[str]
+    has_factors: bool
     readings: Mapping[str, Reading] = field(default_factory=dict)
     """The verdicts on columns that the parts have read in different ways."""
 
@@ -67,20 +68,23 @@ class Request:
                 raise TalwegError(f"{quoted(name)} is {unused[name]}, so it has no spline or cross")
         check_zone(options.time_zone)
         categorical = frozenset(map(resolve, options.categorical))
-        loss = LOSSES.get(options.loss or "")
+        classify = classify or own_target in categorical
+        is_rate = not (options.loss or classify or roles["exposure"] is None)
+        loss = LOSSES.get("poisson" if is_rate else options.loss or "")
         wanted = TargetRequest(
             resolve(target) if isinstance(target, str) else target.name,
             label,
             loss,
-            loss.classifies if loss else classify or own_target in categorical,
+            loss.classifies if loss else classify,
             roles["weight"],
             roles["exposure"],
             roles["offset"],
             options.class_weight,
+            is_rate,
         )
         inputs = [name for name in names if name != own_target]
-        zone, nulls = options.time_zone, list(options.null)
-        return cls(wanted, inputs, unused, categorical, splines, crosses, zone, nulls)
+        zone, nulls, has_factors = options.time_zone, list(options.null), options.model == "fm"
+        return cls(wanted, inputs, unused, categorical, splines, crosses, zone, nulls, has_factors)
 
     @cached_property
     def features(self) -> list[str]:

@@ -1,5 +1,6 @@
 """The targets and weights of a training table: read part by part, and settled from all parts."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
@@ -15,6 +16,7 @@ from talweg.models.target import (
     NO_TARGETS,
     Target,
     check_type,
+    merged_labels,
     missing_labels,
     read_quantities,
     read_role,
@@ -22,6 +24,7 @@ from talweg.models.target import (
     within_range,
 )
 from talweg.preparing.classes import MAX_CLASSES, classifying_loss, sorted_labels, weigh_classes
+from talweg.preparing.sentinels import extremes, sentinel_notes
 from talweg.tables.cells.readings import Numbers, Reading
 from talweg.tables.cells.spellings import match_levels, merge_spellings
 from talweg.tables.cells.storage_types import Storage, column_error
@@ -58,6 +61,8 @@ class TargetRequest:
     exposure: str | None
     offset: str | None
     class_weight: str | Mapping[Any, float] | None
+    is_rate: bool = False
+    """Whether the loss is only that which an exposure implies."""
     # The rest is what earlier readings have found.
     reading: Reading | None = None
     labels: pa.Array | None = None
@@ -84,6 +89,10 @@ class TargetProfile:
     """The total weight of each."""
     markers: LevelCounts
     """The texts, such as `NA`, that were taken for missing labels."""
+    is_weighted: bool
+    extremes: Counter[float]
+    has_fractions: bool
+    """Only looked for if the target `is_rate`."""
 
     @classmethod
     def merged(cls, parts: Sequence[Self]) -> Self:
@@ -95,6 +104,9 @@ class TargetProfile:
             any(part.has_quantities for part in parts),
             merge_counts([part.labels for part in parts], MAX_CLASSES),
             merge_counts([part.markers for part in parts]),
+            any(part.is_weighted for part in parts),
+            sum((part.extremes for part in parts), Counter()),
+            any(part.has_fractions for part in parts),
         )
 
 
@@ -112,6 +124,7 @@ class SettledTarget:
     target: Target
     rows: int
     without_target: int
+    is_weighted: bool
     notes: list[str]
     spellings: Spellings | None = None
     class_weights: Floats | None = None
@@ -149,7 +162,8 @@ def read_targets(
             positions = match_levels(cells.text, as_text(request.labels))
             factors = cells.per_row(np.append(request.class_weights[positions], 1.0))
     else:
-        values = within_range(column, cells.values, request.loss)
+        advice = "an exposure means a log link unless a loss is named, and " * request.is_rate
+        values = within_range(column, cells.values, request.loss, advice)
     # Labels may yet turn out to be counts, which will then be read again with their exposure.
     exposure = request.exposure if isinstance(cells, Numbers) else None
     outcomes = with_roles(values, table, weight, exposure, request.offset, request.loss)
@@ -167,8 +181,11 @@ def read_targets(
     without_target = 0 if len(targets) == len(values) else int(np.isnan(values).sum())
     without_weight = part.rows - table.rows - without_target
     has_quantities = isinstance(cells, Numbers)
+    ends = extremes(outcomes.targets) if has_quantities else Counter[float]()
+    has_fractions = request.is_rate and bool((outcomes.targets != outcomes.targets.round()).any())
+    counts = table.rows, without_target, without_weight
     profile = TargetProfile(
-        survey, table.rows, without_target, without_weight, has_quantities, labels, markers
+        survey, *counts, has_quantities, labels, markers, len(weights) > 0, ends, has_fractions
     )
     return Targets(packed, weights, outcomes.offsets, profile), table
 
@@ -216,9 +233,9 @@ def settle_target(profile: TargetProfile, request: TargetRequest) -> SettledTarg
         return replace(request, labels=merge_counts([found, profile.markers]).values)
     if not profile.rows:
         raise _no_rows(profile, request)
-    levels = found.as_levels()
+    levels, merged = found.as_levels(), list[tuple[str, str]]()
     if len(found.values) > 1:
-        levels, _ = merge_spellings(levels, by_value=survey.storage.is_mixed)
+        levels, merged = merge_spellings(levels, by_value=survey.storage.is_mixed)
     loss, notes = request.loss, list(survey.notes)
     if not (loss or request.classify):
         reading = verdict(survey, Wish(request.reading), notes := [])
@@ -231,10 +248,15 @@ def settle_target(profile: TargetProfile, request: TargetRequest) -> SettledTarg
     if missing := profile.without_target:
         notes.append(f"left out {counted(missing, 'row')} with no {quoted(request.name)}")
     if loss is None or loss.classifies:
+        notes += merged_labels(request.name, merged)
         return _settle_classes(profile, request, levels, notes)
     if request.class_weight is not None:
         raise TalwegError(f"class_weight needs a loss that classifies, not {loss.name}")
-    return SettledTarget(request.target(loss, None), profile.rows, missing, notes)
+    if profile.has_fractions:  # Amounts, not counts. Gamma would refuse a later amount of 0.
+        loss = LOSSES["tweedie"]
+    notes += sentinel_notes(request.name, profile.extremes)
+    target = request.target(loss, None)
+    return SettledTarget(target, profile.rows, missing, profile.is_weighted, notes)
 
 
 def _settle_classes(
@@ -256,7 +278,7 @@ def _settle_classes(
     if kept is not None:  # A class with no weight has dropped out.
         kept = kept[match_levels(as_text(labels), as_text(request.labels))]
     spellings = Spellings(profile.labels.keys, np.append(positions, 0)[levels.level_of])
-    rows = profile.rows, profile.without_target
+    rows = profile.rows, profile.without_target, profile.is_weighted
     return SettledTarget(request.target(loss, labels), *rows, notes, spellings, kept)
 
 

@@ -55,16 +55,18 @@ def largest_effects(model: Model, count: int) -> list[Effect]:
 
 def _at_average_row(model: Model) -> Floats:
     """Each feature's slope. A row has a level of each category, so an FM's factors add to it."""
-    lines, factors = model.weights[: model.form.outputs], _factors(model)
-    if not model.form.rank:
-        return lines
-    spans = [model.encoder.features_of[term] for term in model.encoder.coded]
-    means = [factors[:, :, at].mean(axis=2) for at in spans]
+    encoder, factors = model.encoder, _factors(model)
+    spans = [encoder.features_of[term] for term in encoder.coded]
+    shares = [
+        np.full(term.size, 1 / term.size) if encoder.shares is None else encoder.shares_of(term)
+        for term in encoder.coded
+    ]
+    means = [factors[:, :, at] @ own for at, own in zip(spans, shares, strict=True)]
     everything = sum(means, np.zeros(factors.shape[:2]))
-    lines = lines + np.einsum("or,orf->of", everything, factors)
-    for at, own in zip(spans, means, strict=True):
-        lines[:, at] -= np.einsum("or,orf->of", own, factors[:, :, at])
-        lines[:, at] -= lines[:, at].mean(axis=1, keepdims=True)
+    lines = model.weights[: model.form.outputs] + np.einsum("or,orf->of", everything, factors)
+    for at, mean, own in zip(spans, means, shares, strict=True):
+        lines[:, at] -= np.einsum("or,orf->of", mean, factors[:, :, at])
+        lines[:, at] -= (lines[:, at] @ own)[:, None]
     return lines
 
 

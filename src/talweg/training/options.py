@@ -15,6 +15,8 @@ from talweg.tables.sources.read_options import ReadOptions
 MAX_WORKERS = 1024
 MAX_RANK = 256
 MODELS = ("linear", "fm")
+OF_THE_LOSSES = {"quantile": 0.5, "huber_delta": 1.35, "tweedie_power": 1.5}
+"""With their defaults."""
 _OF_THE_FILES = tuple(ReadOptions.__annotations__)
 _OF_THE_RUN = ("checkpoint", "memory", "warm_start", "validation", "spark", "exchange")
 
@@ -48,9 +50,9 @@ class Settings:
     """`balanced`, or from a label to its weight."""
     exposure: str | None = None
     offset: str | None = None
-    quantile: float = 0.5
-    huber_delta: float = 1.35
-    tweedie_power: float = 1.5
+    quantile: float | None = None
+    huber_delta: float | None = None
+    tweedie_power: float | None = None
     ignore: Collection[str] = ()
     categorical: Collection[str] = ()
     null: Collection[str] = ()
@@ -127,8 +129,19 @@ class Options(Settings):
         self._number("seed", int, 0, 2**64)
         self.class_weight = _class_weight_from_text(self.class_weight)
         self._check_together()
+        self._settle_loss()
+
+    def _settle_loss(self) -> None:
+        """Without a loss, a loss's own option names it."""
+        given = [name for name in OF_THE_LOSSES if getattr(self, name) is not None]
+        if len(given) == len(OF_THE_LOSSES):  # As they are stored.
+            given = [name for name in given if getattr(self, name) != OF_THE_LOSSES[name]]
+        if self.loss is None and given:  # Any others get a note.
+            self.loss = next(x.name for x in LOSSES.values() if x.option == given[0])
+        for name, default in OF_THE_LOSSES.items():
+            setattr(self, name, getattr(self, name) or default)
         if self.loss == "tweedie":  # At its ends the family has other formulas.
-            self.loss = {1.0: "poisson", 2.0: "gamma"}.get(self.tweedie_power, self.loss)
+            self.loss = {1.0: "poisson", 2.0: "gamma"}.get(self.tweedie_power or 0, self.loss)
 
     def _check_together(self) -> None:
         if self.method == "sync-sgd" and self.tau not in (None, 1):
@@ -147,7 +160,7 @@ class Options(Settings):
         return any(x is not None for x in own) or max(self.batch_growth, self.workers or 1) > 1
 
     def runs_on_spark(self, data: object) -> bool:
-        if self.spark is not None or type(data).__module__.startswith("pyspark.sql"):
+        if self.spark is not None or is_spark_frame(data):
             return True
         if self.exchange == "server":
             raise TalwegError("the server exchange is for Spark; give a master with --spark")
@@ -186,6 +199,10 @@ class Options(Settings):
                 f"{name} must be {noun} from {low:g} to {high:g}, not {quoted(value)}"
             )
         setattr(self, name, kind(value))
+
+
+def is_spark_frame(data: object) -> bool:
+    return type(data).__module__.startswith("pyspark.sql")
 
 
 def _l2_from_text(given: Any) -> Any:

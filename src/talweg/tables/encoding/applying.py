@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from talweg.arrays import Integers
+from talweg.arrays import Floats, Integers
+from talweg.compiling.kernels import kernel
+from talweg.errors import TalwegError
 from talweg.tables.buffers import number_runs
 from talweg.tables.bulk import Block, Bulk
 from talweg.tables.cells.checks import without_markers
@@ -24,7 +26,8 @@ from talweg.tables.encoding.columns import CategoryColumn, NumberColumn
 from talweg.tables.encoding.crosses import Pairs, Product, Slopes
 from talweg.tables.encoding.encoder import Encoder, Findings
 from talweg.tables.encoding.layout import Layout, RowSink, Sink
-from talweg.tables.encoding.matrix import Matrix, check_entries, read_matrix, stacked
+from talweg.tables.encoding.lookup import find_columns
+from talweg.tables.encoding.matrix import Matrix, check_entries, clipped, read_matrix, stacked
 from talweg.tables.encoding.splines import Spline
 from talweg.tables.encoding.surprises import Surprises, report_derived
 from talweg.tables.hashing import JointIndex, text_keys
@@ -56,11 +59,13 @@ class _Places(NamedTuple):
 class Applier:
     """All that can be worked out from an encoder before a table comes."""
 
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, encoder: Encoder, target: str) -> None:
+        self.target = target
         self.encoder, self.layout = encoder, Layout(encoder)
         self.slots = {term: at.start - 1 for term, at in encoder.features_of.items()}
         self.slots |= {term: index for index, term in enumerate(encoder.coded)}
         self.inputs = {source.name for term in encoder.derived for source in term.sources}
+        self.clips = bool(self.layout.is_clipped.any())
         self._last: _Places | None = None
 
     @cached_property
@@ -75,10 +80,14 @@ class Applier:
         numbers = len(encoder.numbers) * (0.004 if table.bulk else 0.1)
         return int(table.rows * min(numbers + 0.2 * len(encoder.coded + encoder.sparse), 1))
 
-    def apply(self, table: Table, sink: Sink, threads: Threads, findings: Findings) -> None:
+    def locate(self, table: Table) -> _Places:
+        """Raises one error for all the columns that the table lacks."""
         if (places := self._last) is None or places.names is not table.names:
             places = self._last = self._find(table.names, table.label)
-        _Reading(self, table, sink, threads, findings).run(places)
+        return places
+
+    def apply(self, table: Table, sink: Sink, threads: Threads, findings: Findings) -> None:
+        _Reading(self, table, sink, threads, findings).run(self.locate(table))
 
     def rows(self, table: Table, threads: Threads, findings: Findings) -> Rows:
         """In the table's own order and in full precision, with spare levels."""
@@ -87,12 +96,8 @@ class Applier:
 
     def _find(self, names: Names, label: str) -> _Places:
         encoder = self.encoder
-        roles = filter(names.find, encoder.needed_roles)
-        if absent := [name for name in (*encoder.used_names, *roles) if name not in names]:
-            # An absent column must not be mistaken for another whose name differs only in case.
-            unclaimed = Names(name for name in names if name not in encoder.used_names)
-            for name in absent:
-                unclaimed.require(name, label)
+        wanted = [*encoder.used_names, *encoder.needed_roles]
+        find_columns(names, wanted, [*encoder.names, self.target], label)
         slot_at, used_at = np.zeros((2, len(names)), np.int64)
         kinds = np.full(len(names), "", "U8")
         for index, column in enumerate(encoder.used):
@@ -114,6 +119,9 @@ class _Reading:
         self._sink, self._threads, self._findings = sink, threads, findings
         self._is_left = np.ones(len(applier.encoder.used), bool)
         self._inputs: dict[str, np.ndarray] = {}
+        """As splines and crosses see them: clipped, if their columns are."""
+        self._dates: dict[str, np.ndarray] = {}
+        """As they are: a later date still has its own weekday."""
         self._surprises = Surprises()
 
     def run(self, places: _Places) -> None:
@@ -133,10 +141,13 @@ class _Reading:
 
     def _sparse(self, term: Slopes | Matrix) -> Any:
         if isinstance(term, Slopes):
-            return term.matrix(self._inputs)
+            return term.matrix(self._inputs, spare=True)
         matrix = read_matrix(self._table, term, notes := list[str]())
         add_notes(self._findings.notes, notes)
-        return stacked([matrix], term)
+        matrix = stacked([matrix], term)
+        if term.reach is None or not self._encoder.clips_all:
+            return matrix
+        return clipped(matrix, term.reach)
 
     def _objects(self, bulk: Bulk, places: _Places) -> bool:
         """Says whether it tried the numbers too."""
@@ -205,39 +216,59 @@ class _Reading:
         names, lanes = [column.name for column in columns], min(self._threads.count, len(columns))
         known = {column.name: (column, at % lanes) for at, column in enumerate(columns)}
 
+        faults: dict[str, TalwegError] = {}
+
         def put(column: Column, notes: list[str]) -> None:
             trained, lane = known[column.name]
-            if isinstance(trained, CategoryColumn):
-                self._category(trained, column, lane)
-            else:
-                self._number(trained, column, lane, notes)
-                self._surprises.add_notes(column.name, notes)
+            try:
+                if isinstance(trained, CategoryColumn):
+                    self._category(trained, column, lane)
+                else:
+                    self._number(trained, column, lane, notes)
+                    self._surprises.add_notes(column.name, notes)
+            except TalwegError as error:
+                faults[column.name] = error
 
         batches = [names[lane::lanes] for lane in range(lanes)]
         each_column(self._table, names, put, self._threads, [], batches=batches)
+        if faults:
+            raise TalwegError(". ".join(str(faults[name]) for name in names if name in faults))
 
     def _number(self, known: NumberColumn, column: Column, lane: int, notes: list[str]) -> None:
         line, is_input = np.array([self._applier.slots[known]]), known.name in self._applier.inputs
         if known.kind == "number" and families(column) == {"number"} and not is_input:
             runs = number_runs(column.chunks())
         else:
-            values = read_as_trained(column, known.reading, notes, self._findings.notes)
-            runs = iter([(0, values)])
-            if is_input:
-                self._inputs[known.name] = values
+            runs = iter([(0, read_as_trained(column, known.reading, notes, self._findings.notes))])
         for start, values in runs:
-            self._put_numbers(lane, line, start, values[:, None])
+            taken = self._put_numbers(lane, line, start, values[:, None])
+            if is_input:
+                self._dates[known.name], self._inputs[known.name] = values, taken[:, 0]
 
-    def _put_numbers(self, lane: int, lines: Integers, start: int, values: np.ndarray) -> None:
+    def _put_numbers(self, lane: int, lines: Integers, start: int, values: np.ndarray) -> Floats:
+        """Returns the values as the model takes them."""
         values = without_markers(values, self._table.nulls)
-        if self._sink.put_numbers(lane, lines, start, values):
-            return
-        if (absurd := np.abs(values) > np.float64(LARGEST)).any():
-            known = self._encoder.numbers[lines[absurd.any(axis=0).argmax()]]
-            read_as_trained(self._table.column(known.name), known.reading, [], ())  # It raises.
-        counts = np.isnan(values).sum(axis=0) * (self._applier.layout.gaps[lines] == 0)
-        for at in counts.nonzero()[0]:
-            self._surprises.add_gaps(self._encoder.numbers[lines[at]], int(counts[at]))
+        if self._applier.clips and self._applier.layout.is_clipped[lines].any():
+            self._sink.put_numbers(lane, lines, start, values := self._inspected(lines, values))
+        elif not self._sink.put_numbers(lane, lines, start, values):
+            self._inspected(lines, values)
+        return values
+
+    def _inspected(self, lines: Integers, values: np.ndarray) -> Floats:
+        """A copy, clipped where the model is flat. Unusual cells are counted or refused."""
+        layout, numbers = self._applier.layout, self._encoder.numbers
+        cells, counts = np.array(values.T, np.float64, order="C"), np.empty((3, len(lines)), int)
+        _inspect(cells, layout.limits.take(lines, axis=1), counts)
+        counts[0] *= layout.gaps[lines] == 0
+        for at in np.flatnonzero(counts.any(axis=0)):
+            known, (missing, beyond, absurd) = numbers[lines[at]], counts[:, at].tolist()
+            if absurd:
+                read_as_trained(self._table.column(known.name), known.reading, [], ())  # It raises.
+            if missing:
+                self._surprises.add_gaps(known, missing)
+            if beyond:
+                self._surprises.add_outliers(known, beyond, self._encoder)
+        return cells.T
 
     def _category(self, known: CategoryColumn, column: Column, lane: int) -> None:
         cells = read_levels(column)
@@ -255,6 +286,25 @@ class _Reading:
             for line, values in enumerate(term.values(self._inputs), slot):
                 self._sink.put_numbers(0, np.array([line]), 0, values[:, None])
             return
-        codes, level_of = term.codes(self._inputs)
+        codes, level_of = term.codes(self._dates if isinstance(term, Calendar) else self._inputs)
+        unseen = (level_of == term.size)[codes]
+        if isinstance(term, Pairs) and unseen.any():
+            codes = term.with_spares(level_of[codes], self._inputs).astype(codes.dtype)
+            level_of = np.arange(term.size + term.spares)
         self._sink.put_codes(0, slot, codes, level_of)
-        report_derived(term, (level_of == term.size)[codes], self._inputs, self._findings)
+        report_derived(term, unseen, self._inputs, self._findings)
+
+
+@kernel
+def _inspect(lines: Floats, limits: Floats, counts: Integers) -> None:
+    """Count each line's cells that are missing, beyond their limits, and absurd. Then clip it."""
+    for line in range(len(lines)):
+        values, missing, beyond, absurd = lines[line], 0, 0, 0
+        least, most, low, high = limits[0, line], limits[1, line], limits[2, line], limits[3, line]
+        for at in range(len(values)):
+            value = values[at]
+            missing += np.isnan(value)
+            beyond += (value < least) | (value > most)
+            absurd += abs(value) > LARGEST
+            values[at] = low if value < low else high if value > high else value
+        counts[0, line], counts[1, line], counts[2, line] = missing, beyond, absurd

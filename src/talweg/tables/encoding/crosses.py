@@ -58,13 +58,13 @@ class Slopes(_Cross):
     def size(self) -> int:
         return self.second.size
 
-    def matrix(self, inputs: Inputs) -> Any:
+    def matrix(self, inputs: Inputs, spare: bool = False) -> Any:
+        """For scoring, a `spare` last feature takes the unseen levels."""
         from scipy import sparse
 
         values, levels = self.first.standardised(inputs[self.first.name]), inputs[self.second.name]
-        known = levels < self.size
-        starts = np.append(0, np.cumsum(known))
-        return sparse.csr_array((values[known], levels[known], starts), (len(known), self.size))
+        starts = np.arange(len(levels) + 1)
+        return sparse.csr_array((values, levels.copy(), starts), (len(levels), self.size + spare))
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +98,32 @@ class Pairs(_Cross):
         """One code a row, and the level of each code."""
         found = self._index.find(pair_of(inputs[self.first.name], inputs[self.second.name]))
         return (found + 1).view(np.uint32), np.append(len(self.pairs), np.arange(len(self.pairs)))
+
+    @property
+    def spares(self) -> int:
+        """One for any unseen pair, and one for each level that may meet an unseen partner."""
+        return 1 + self.first.size + self.second.size
+
+    def with_spares(self, levels: Integers, inputs: Inputs) -> Integers:
+        """Each row's level, given that by `codes`, which knows only the first spare."""
+        first, second = inputs[self.first.name], inputs[self.second.name]
+        is_first_known = first < self.first.size
+        is_half_known = (is_first_known != (second < self.second.size)) & (levels == self.size)
+        known = np.where(is_first_known, first, self.first.size + second)
+        return np.where(is_half_known, self.size + 1 + known, levels)
+
+    def means_by_level(self, weights: Floats, shares: Floats) -> Floats:
+        """For each level of either column, the weighted mean of its pairs' weights.
+
+        A penalty spreads a level's own effect over its pairs, and an unseen partner must keep it.
+        """
+        first, second = self.halves()
+        levels, count = np.append(first, self.first.size + second), len(self.pairs)
+
+        def totals(values: Floats) -> np.ndarray:
+            return np.bincount(levels, np.tile(values[:count], 2), self.spares - 1)
+
+        return np.array([totals(line * shares) for line in weights]) / totals(shares).clip(1e-300)
 
 
 def pair_of(first: Integers, second: Integers) -> Integers:

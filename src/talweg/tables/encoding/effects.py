@@ -21,7 +21,7 @@ def coefficients(encoder: Encoder, weights: Floats) -> tuple[float, dict[str, fl
     coefficient of each `column=level` that it has, `column=(missing)` among them.
     docs/columns.md explains those of derived features.
     """
-    intercept, effects = _in_own_units(encoder, weights)
+    intercept, effects = in_own_units(encoder, weights)
     derived_from = defaultdict(list)
     for term in encoder.derived:
         derived_from[term.sources[0].name].append(term)
@@ -48,7 +48,13 @@ def coefficients(encoder: Encoder, weights: Floats) -> tuple[float, dict[str, fl
     return intercept, named
 
 
-def _in_own_units(encoder: Encoder, weights: Floats) -> tuple[float, dict[Term, Floats]]:
+def fallbacks(encoder: Encoder, weights: Floats) -> dict[str, float]:
+    """For each term with levels, the coefficient of one that training never saw."""
+    _, effects = in_own_units(encoder, weights)
+    return {x.name: float(effects[x] @ encoder.shares_of(x)) for x in encoder.with_levels}
+
+
+def in_own_units(encoder: Encoder, weights: Floats) -> tuple[float, dict[Term, Floats]]:
     effects = {term: np.array(weights[at], float) for term, at in encoder.features_of.items()}
     intercept = float(weights[0])
     for number in encoder.numbers:

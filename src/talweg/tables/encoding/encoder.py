@@ -34,6 +34,15 @@ class Encoder:
     nulls: Sequence[str] = ()
     derived: Sequence[Derived] = ()
     matrix: Matrix | None = None
+    shares: Floats | None = None
+    """For each level of the `coded` terms, its share of the training rows' weight.
+
+    Without them, as before model format 3, an unseen level has a weight of zero.
+    """
+    clips_all: bool = False
+    """Whether every number is clipped to its training range, and not only those with a curve."""
+    named: bool = False
+    """True if the table had names of its own, even such as an array's columns get."""
 
     @cached_property
     def used(self) -> list[Encoded]:
@@ -60,6 +69,12 @@ class Encoder:
     @cached_property
     def categories(self) -> list[CategoryColumn]:
         return [term for term in self.coded if isinstance(term, CategoryColumn)]
+
+    @cached_property
+    def curved(self) -> set[NumberColumn]:
+        """The numbers that have a spline, or are crossed with themselves."""
+        squares = (x.first for x in self.derived if isinstance(x, Product) and x.first is x.second)
+        return {*squares, *(x.number for x in self.derived if isinstance(x, Spline))}
 
     @cached_property
     def dense(self) -> list[NumberColumn | Spline | Product]:
@@ -101,12 +116,30 @@ class Encoder:
         """The number of all features."""
         return self.level_bounds[-1] + sum(term.size for term in self.sparse)
 
-    def with_spare_levels(self, weights: Floats) -> Floats:
-        """The weights for rows from an `Applier`, where an unseen level has a weight of zero.
+    @cached_property
+    def with_levels(self) -> list[CategoryColumn | Calendar | Pairs | Slopes]:
+        return [*self.coded, *(term for term in self.sparse if isinstance(term, Slopes))]
 
-        The features run along the last axis.
+    def shares_of(self, term: CategoryColumn | Calendar | Pairs | Slopes) -> Floats:
+        if self.shares is None:
+            return np.zeros(term.size)
+        at = self.features_of[term.second if isinstance(term, Slopes) else term]
+        return self.shares[at.start - self.level_bounds[0] : at.stop - self.level_bounds[0]]
+
+    def with_spare_levels(self, weights: Floats) -> Floats:
+        """The weights for rows from an `Applier`, which gives what is unseen a spare level.
+
+        That has the weighted mean of its term's weights. `weights` has the features along each
+        line. A score is linear in one term's weights and factors, so it is the mean score too.
         """
-        return np.insert(weights, self.level_bounds[1:], 0.0, axis=-1)
+        pieces, done = [], 0
+        for term in self.with_levels:
+            at, shares = self.features_of[term], self.shares_of(term)
+            pieces += [weights[:, done : at.stop], (weights[:, at] @ shares)[:, None]]
+            if isinstance(term, Pairs):
+                pieces.append(term.means_by_level(weights[:, at], shares))
+            done = at.stop
+        return np.hstack([*pieces, weights[:, done:]])
 
     def filling(self, rows: int, order: Order, precise: bool) -> "Filling":
         few = sum(term.size <= BYTE_LEVELS for term in self.coded)

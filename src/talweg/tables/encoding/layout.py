@@ -1,5 +1,6 @@
 """Where a table's cells go when it is scored, and the rows that they make there."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Protocol
@@ -7,13 +8,15 @@ from typing import Any, Protocol
 import numpy as np
 
 from talweg.arrays import Floats, Integers
+from talweg.tables.cells.readings import LARGEST
+from talweg.tables.encoding.crosses import Pairs
 from talweg.tables.encoding.encoder import Encoder
 from talweg.tables.encoding.matrix import sparse_entries
 from talweg.tables.rows import BYTE_LEVELS, Rows, padded
 
 
 class Layout:
-    """An encoder's features as arrays, with a spare level after each coded term's own.
+    """An encoder's features as arrays, with spare levels after each coded term's own.
 
     A `line` is a dense feature's index less 1, and a `term` is an index into `encoder.coded`.
     """
@@ -26,13 +29,26 @@ class Layout:
         self.means[: len(numbers)] = [number.mean for number in numbers]
         self.factors[: len(numbers)] = [1 / number.scale for number in numbers]
         self.gaps[: len(numbers)] = [encoder.gap_features.get(x.name, 0) for x in numbers]
-        self.starts = np.array(encoder.level_bounds) + np.arange(len(encoder.level_bounds))
+        self.is_clipped = np.zeros(count, bool)
+        self.is_clipped[: len(numbers)] = [
+            encoder.clips_all or x in encoder.curved for x in numbers
+        ]
+        self.limits = np.tile([[-LARGEST], [LARGEST]], (2, count))
+        """For each line, the lowest and highest cell that needs no note; then its clipping."""
+        for line, x in enumerate(numbers):
+            if math.isfinite(x.scale):  # A constant has no effect to extrapolate.
+                margin = 0.0 if x in encoder.curved else x.high - x.low
+                self.limits[:, line] = x.low - margin, x.high + margin, x.low, x.high
+        self.limits = self.limits.clip(-LARGEST, LARGEST)
+        self.limits[2:, ~self.is_clipped] = [-math.inf], [math.inf]
+        spares = [term.spares if isinstance(term, Pairs) else 1 for term in encoder.coded]
+        self.starts = np.array(encoder.level_bounds) + np.cumsum([0, *spares])
         """The first feature of each term, and then that of the sparse features."""
 
     @cached_property
     def row_columns(self) -> tuple[Integers, Integers, Integers]:
         """The three `*_columns` of `Rows`."""
-        few = np.count_nonzero(np.diff(self.starts) <= BYTE_LEVELS)
+        few = np.count_nonzero(np.maximum.accumulate(np.diff(self.starts)) <= BYTE_LEVELS)
         numbers, small, large = (
             np.column_stack([np.arange(len(features)), features])
             for features in (self.gaps, self.starts[:few], self.starts[few:-1])
@@ -46,7 +62,7 @@ class Sink(Protocol):
     def put_numbers(self, lane: int, lines: Integers, start: int, values: np.ndarray) -> bool:
         """`values` has a column for each line, in the data's own units, from row `start` on.
 
-        True if it saw that none is absurd, and that any NaN has a feature for being missing.
+        True if it saw that each is within its line's limits, or NaN with a feature for that.
         """
 
     def put_codes(self, lane: int, term: int, codes: Integers, level_of: Integers) -> None: ...

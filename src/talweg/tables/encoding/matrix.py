@@ -28,6 +28,10 @@ class Matrix:
     width: int
     used: Integers | None = None
     """The columns that are features, in order. None means all."""
+    reach: Floats | None = None
+    """Each feature's largest magnitude in training, if its values may have to be clipped."""
+    uses_zero: bool = True
+    """Whether training had a value in column 0. A LIBSVM file that counts from 1 has none."""
 
     @property
     def size(self) -> int:
@@ -61,11 +65,13 @@ class MatrixProfile:
         _measure(read_only(matrix.indices[: matrix.nnz]), read_only(matrix.data), squares, reach)
         return cls(table.sparse_prefix, squares, reach, matrix.nnz)
 
-    def matrix(self) -> Matrix:
+    def matrix(self, with_reach: bool) -> Matrix:
         """Hashing leaves most of a wide matrix's columns empty, and those need no weight."""
         width, count = len(self.squares), np.count_nonzero(self.reach)
         is_hollow = width > _WIDE and 0 < count < width / 2
-        return Matrix(self.prefix, width, np.flatnonzero(self.reach) if is_hollow else None)
+        used = np.flatnonzero(self.reach) if is_hollow else None
+        reach = self.reach[self.reach > 0] if is_hollow else self.reach
+        return Matrix(self.prefix, width, used, reach if with_reach else None, self.reach[0] > 0)
 
     @classmethod
     def merged(cls, profiles: Sequence[Self | None]) -> Self | None:
@@ -105,6 +111,14 @@ def read_matrix(table: Table, known: Matrix, notes: list[str]) -> Any:
     """The sparse features of a table to be scored, up to the width that training met."""
     if (matrix := table.sparse) is None:
         raise TalwegError(f"the model needs sparse features, and {table.label} has none")
+    if known.prefix and not table.sparse_prefix and known.uses_zero and matrix.indices.all():
+        if matrix.shape[1] == known.width + 1:
+            raise TalwegError(
+                f"{table.label} counts from 1, and the model's matrix from 0; "
+                "score the matrix that load_svmlight_file makes of it"
+            )
+        if table.is_whole:
+            notes.append(f"{table.label} has no index 0, but was read as counting from 0")
     if matrix.shape[1] > known.width or known.used is not None:
         check_entries(table)  # Some will not be scored, which is when the others are checked.
     if matrix.shape[1] > known.width:
@@ -115,6 +129,12 @@ def read_matrix(table: Table, known: Matrix, notes: list[str]) -> Any:
             )
         matrix = inside
     return matrix
+
+
+def clipped(matrix: Any, reach: Floats) -> Any:
+    limits = reach[matrix.indices]
+    arrays = matrix.data.clip(-limits, limits), matrix.indices, matrix.indptr
+    return type(matrix)(arrays, matrix.shape)
 
 
 def stacked(matrices: Sequence[Any], known: Matrix | None) -> Any:

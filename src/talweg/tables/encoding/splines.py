@@ -1,4 +1,7 @@
-"""Curved effects: a natural cubic spline, which goes on straight beyond its outer knots."""
+"""Curved effects: a natural cubic spline, which goes on straight beyond its outer knots.
+
+Scoring clips its number to the training range, so from there on the whole curve is flat.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

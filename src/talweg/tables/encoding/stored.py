@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from talweg.arrays import Integers
+from talweg.arrays import Floats, Integers
 from talweg.tables.buffers import values_of
 from talweg.tables.cells.readings import Habits
 from talweg.tables.encoding.calendar import PARTS, Calendar
@@ -33,9 +33,14 @@ def store_encoder(encoder: Encoder) -> tuple[dict[str, Any], dict[str, pa.Array]
         "columns": list(map(_describe, encoder.columns)),
         "nulls": list(encoder.nulls),
         "derived": list(map(_describe_derived, encoder.derived)),
-        "matrix": matrix and {"prefix": matrix.prefix, "size": matrix.width},
+        "matrix": matrix
+        and {"prefix": matrix.prefix, "size": matrix.width, "uses_zero": bool(matrix.uses_zero)},
+        "clips_all": encoder.clips_all,
+        "named": encoder.named,
     }
     arrays = {"levels": [pa.array([], TEXT), *levels], "pairs": [_NO_PAIRS, *pairs], "used": [used]}
+    for name, values in (("shares", encoder.shares), ("reach", matrix and matrix.reach)):
+        arrays[name] = [pa.array([] if values is None else values, pa.float64())]
     return description, {name: pa.concat_arrays(parts) for name, parts in arrays.items()}
 
 
@@ -60,16 +65,27 @@ def restore_encoder(description: Mapping[str, Any], arrays: Mapping[str, pa.Arra
         count = _count(entry.get("pairs", 0))
         derived.append(_restore_derived(entry, [columns[x] for x in entry["of"]], pairs[:count]))
         pairs = pairs[count:]
+    shares, reach = (
+        np.array(arrays[name], np.float64) if len(arrays.get(name, ())) else None
+        for name in ("shares", "reach")
+    )
     matrix = description.get("matrix")
-    matrix = matrix and _restore_matrix(matrix, np.array(arrays["used"], np.int64))
-    return Encoder(list(columns.values()), description["nulls"], derived, matrix)
+    matrix = matrix and _restore_matrix(matrix, np.array(arrays["used"], np.int64), reach)
+    flags = (bool(description.get(name)) for name in ("clips_all", "named"))
+    encoder = Encoder(list(columns.values()), description["nulls"], derived, matrix, shares, *flags)
+    if shares is not None and len(shares) != sum(term.size for term in encoder.coded):
+        raise ValueError("its shares do not match its levels")
+    return encoder
 
 
-def _restore_matrix(entry: Mapping[str, Any], used: Integers) -> Matrix:
+def _restore_matrix(entry: Mapping[str, Any], used: Integers, reach: Floats | None) -> Matrix:
     width = _count(entry["size"])
     if (np.diff(used, prepend=-1, append=width) <= 0).any():
         raise ValueError("its sparse features are out of order")
-    return Matrix(entry["prefix"], width, used if len(used) else None)
+    if reach is not None and len(reach) != (len(used) or width):
+        raise ValueError("its ranges do not match its sparse features")
+    uses_zero = entry.get("uses_zero", True)
+    return Matrix(entry["prefix"], width, used if len(used) else None, reach, uses_zero)
 
 
 def _count(value: object) -> int:
@@ -91,6 +107,7 @@ def _describe(column: AnyColumn) -> dict[str, Any]:
         "scale": column.scale if math.isfinite(column.scale) else None,
         "has_missing": column.has_missing,
         "habits": vars(column.habits),
+        **({"low": column.low, "high": column.high} if math.isfinite(column.low) else {}),
     }
 
 

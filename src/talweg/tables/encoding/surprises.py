@@ -29,12 +29,21 @@ class Surprises:
         """Missing cells in a column that had none in training."""
         self._unseen.append((known.name, count))
 
+    def add_outliers(self, known: NumberColumn, count: int, encoder: Encoder) -> None:
+        """Cells beyond the `limits` of their line."""
+        is_curved = known in encoder.curved
+        ends = " to ".join(_shown(known, end) for end in (known.low, known.high))
+        outcome = "scored as its nearer end" if is_curved or encoder.clips_all else "extrapolated"
+        after = f" {'' if is_curved else 'far '}outside the training range ({ends}), {outcome}"
+        note = CountingNote(f"column {quoted(known.name)} has ", count, "cell", after)
+        self.add_notes(known.name, [note])
+
     def add_levels(
         self, known: CategoryColumn, texts: pa.Array, levels: Integers, counts: Integers
     ) -> None:
         """Of distinct texts, given the level and the number of cells of each."""
         unseen = levels == known.size
-        outcomes = [(" with a level unseen in training, scored as the average level: ", unseen)]
+        outcomes = [(" with a level unseen in training, scored as the average row: ", unseen)]
         if known.buckets:
             outcome = " with a level that was rare or unseen in training, scored as its bucket: "
             outcomes.append((outcome, (levels >= len(known.levels)) & ~unseen))
@@ -66,6 +75,10 @@ class Surprises:
         findings.add(found)
 
 
+def _shown(known: NumberColumn, value: float) -> str:
+    return str(np.datetime64(int(value // 1), "D")) if known.kind == "date" else f"{value:.10g}"
+
+
 def report_derived(
     term: Calendar | Pairs, unseen: Flags, inputs: Inputs, findings: Findings
 ) -> None:
@@ -74,6 +87,6 @@ def report_derived(
         cells = inputs[source.name]
         unseen &= cells < source.size if isinstance(source, CategoryColumn) else ~np.isnan(cells)
     if count := int(np.count_nonzero(unseen)):
-        outcome = " with a level unseen in training, which adds nothing to the score"
+        outcome = " with a level unseen in training, scored as the average row"
         note = CountingNote(f"{quoted(term.name)} has ", count, "row", outcome)
         findings.add(Findings([note], {term.name: count}))
