@@ -34,7 +34,7 @@ _NAMINGS: dict[Naming | None, str] = {
     "weekday": r"(.*_)?(week_?day|wday|dow|day_?of_?(the_)?week)",
     None: (  # Statistics of ids, indexes of time, and words that happen to end in `id`.
         r"(.*_)?(n|count|cnt|sum|total|mean|avg|min|max|per|of|has|is|same)_.*|num(ber)?_.*"
-        r"|.*_(count|cnt|freq|sum|mean|avg|min|max|len|length|size|age)|.*[^su]s_number"
+        r"|.*_(count|cnt|freq|sum|mean|avg|min|max|len|length|size|age)|.*[^su]s_(no|number)"
         r"|(.*_)?(date|time|day|week|month|quarter|year|period|step|epoch|atomic|mass|reynolds)"
         r"_?(id|key|code|no|nr|nbr|number|index)"
         r"|.*(paid|caid|acid|valid|solid|humid|fluid|liquid|lipid|rapid|grid|hybrid|ovid"
@@ -58,6 +58,8 @@ _PATTERN = re.compile("|".join(f"(?P<{kind or 'no'}>{form})" for kind, form in _
 @lru_cache(maxsize=1 << 12)
 def naming(name: str) -> Naming | None:
     """What a column's name says of its whole numbers."""
+    if name[-1:].isdigit() and not re.search("(?i)id|code|zip|level", name):
+        return None  # The many columns of a wide table are spared the long pattern.
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=^ID)(?=[a-z]{2})", "_", name.replace("#", "_no"))
     found = _PATTERN.fullmatch("_".join(re.findall(r"[^\W_]+", spaced.lower())))
     return next((kind for kind in _NAMINGS if kind and found and found[kind]), None)

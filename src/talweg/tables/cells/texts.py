@@ -147,7 +147,8 @@ class Texts:
         """Such as `V57` beside `250.83`, and too many to be slips among measurements."""
         codes = self._matches(_CODE)
         cells = self.counts[codes].sum()
-        return bool(cells > 1 and max(codes.mean(), cells / self.counts.sum()) >= 0.01)
+        least = 0.002 if cells >= _SOME_VALUES else 0.01
+        return bool(cells > 1 and (codes.mean() >= least or cells >= 0.01 * self.counts.sum()))
 
     def looks_like(self, kind: Kind) -> bool:
         share = self.share_of(kind)
