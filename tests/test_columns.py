@@ -156,7 +156,8 @@ def test_a_marker_of_the_users_counts_as_missing_at_scoring_too(profits):
 def test_markers_and_masks_in_arrays():
     x = np.float32([[1], [2], [-999.9]])
     for X, null in [(x, "-999.9"), (np.ma.masked_less(x, 0), ())]:
-        assert Regressor(l2=0, null=null).fit(X, [1, 2, 9]).coef_ == pytest.approx([1, 9])
+        model = Regressor(l2=0, null=null).fit(X, [1, 2, 9])
+        assert model.coefficients_ == pytest.approx({"x0": 1, "x0=(missing)": 9})
 
 
 def test_an_empty_column_of_another_type_is_missing_at_scoring():
@@ -182,7 +183,8 @@ def test_the_unseen_falls_back_and_is_reported(profits):
     )
     with pytest.warns(TalwegWarning) as caught:
         predicted = model.predict(rows)
-    assert predicted[4:] == pytest.approx([predicted[:4].mean()] * 2 + [predicted[0]])
+    average = predicted[:4] @ profits.city.value_counts(normalize=True)[rows.city[:4]]
+    assert predicted[4:] == pytest.approx([average, average, predicted[0]])
     age, city = (str(warning.message) for warning in caught)
     assert "'age'" in age and "1 missing cell" in age
     assert "'city' has 2 cells" in city and "'Quito'" in city
@@ -333,7 +335,7 @@ def test_a_row_major_array_is_read_as_its_columns(random):
     X = random.normal(size=(40_000, 19))
     y = X @ np.arange(19.0)
     model = Regressor(l2=0, ignore=["x0"]).fit(X, y)
-    assert model.coef_ == pytest.approx(np.arange(1, 19))
+    assert model.coef_ == pytest.approx(np.arange(19))
     np.testing.assert_allclose(model.predict(X), model.predict(np.asfortranarray(X)), atol=1e-11)
 
 
@@ -383,6 +385,7 @@ def test_a_later_part_settles_the_order_of_day_and_month(tmp_path):
     ],
     ids=["strings", "mixed"],
 )
+@pytest.mark.filterwarnings("ignore:.*outside the training range")
 def test_json_lines_keep_one_decimal_mark_in_all_parts(trained, cells, tmp_path):
     training, path = tmp_path / "t.csv", tmp_path / "t.jsonl"
     training.write_text("x;y\n" + "".join(f"{x};{y}\n" for y, x in enumerate(trained)))
@@ -443,7 +446,7 @@ def test_a_few_numbers_with_one_unit_get_a_note():
 
 
 def test_a_first_missing_level_is_called_missing():
-    with pytest.warns(TalwegWarning, match=r"average level: '\(missing\)'"):
+    with pytest.warns(TalwegWarning, match=r"average row: '\(missing\)'"):
         fit(["a", "b"] * 30).predict({"x": None})
 
 

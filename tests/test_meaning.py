@@ -241,7 +241,7 @@ def test_one_error_names_every_column_at_fault(read, typed):
 
 def test_one_error_at_scoring_too():
     model = Regressor().fit({f"c{at}": ROWS % (at + 2) for at in range(25)}, ROWS / 2)
-    with pytest.raises(TalwegError, match=r"'c0'.*'c19'.*Also at fault: 'c20'.*'c24'"):
+    with pytest.raises(TalwegError, match=r"'c0'.*--null.*'c19'.*--null.*'c24'"):
         model.predict({f"c{at}": ["7 or so"] for at in range(25)})
 
 
