@@ -92,6 +92,7 @@ EXPORTS = {
     "a spreadsheet": (f"Depths,,\n,,\n{CSV},,\nAll are in metres,,\n* estimate,,\n", 3),
     "some trailing separators": (HEADER + BODY.replace("\n", ",,\n", 7), 0),
     "joined files": (HEADER + "".join(LINES[:20]) + HEADER + "".join(LINES[20:]), 0),
+    "a chat": (f"```csv\n{CSV}```\n", 2),
     "DOS's end of file": (CSV + "\x1a", 0),
 }  # fmt: skip
 
@@ -139,6 +140,17 @@ def test_short_rows_keep_their_places(read, widths, most_bytes):
 )
 def test_a_last_row_is_predicted(last, read):
     assert len(read(f"{CSV}{last}\n", to_predict=True)[0]["y"]) == 61
+
+
+def test_free_text_is_never_a_remark(read):
+    texts = ["it came on time and works well"] * 9 + ["# one of the best", "Note: it is " * 9]
+    assert read("\n".join(["text,y", *(f"{x}," for x in texts)]), to_predict=True)[0]["text"] == [
+        text.strip() for text in texts
+    ]
+
+
+def test_a_stray_word_in_the_first_row_makes_it_no_header(read):
+    assert read("a,b,c\n1,none,3\n" + "4,5,6\n" * 9, "last")[0]["a"][0] == "1"
 
 
 def test_a_fit_leaves_out_a_total_unless_it_is_a_level(read):

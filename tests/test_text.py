@@ -17,6 +17,7 @@ from scipy import sparse
 from sklearn.datasets import dump_svmlight_file
 
 from talweg import Classifier, Regressor, TalwegError
+from talweg.tables.buffers import copy_decimals
 from talweg.tables.sources.parts import open_dataset
 
 WHOLE = 1 << 30
@@ -66,6 +67,20 @@ def test_stray_quotes_beside_line_breaks_as_the_csv_module_reads_them(opened, ce
     text = "y,word\n" + "".join(f"{at},{cell}\n" for at, cell in enumerate(cells))
     expected = [row["word"] for row in csv.DictReader(io.StringIO(text))]
     assert columns(opened(text), most_bytes)["word"] == expected
+
+
+@given(
+    st.lists(
+        st.none() | st.from_regex(r"-?[0-9]{0,9}\.?[0-9]{0,9}[.e-]?", fullmatch=True), max_size=3
+    )
+)
+def test_plain_decimals_are_exact_or_left_to_arrow(cells):
+    out = np.empty(len(cells))
+    if copy_decimals(pa.array(["7", *cells])[1:], out):
+        np.testing.assert_array_equal(out, [float(cell or "nan") for cell in cells])
+    assert copy_decimals(pa.array(["-0.3", "1234567.8901234", None]), out := np.empty(3))
+    np.testing.assert_array_equal(out, [-0.3, 1234567.8901234, np.nan])
+    assert not copy_decimals(pa.array(["007"]), out[:1])
 
 
 def test_a_backslash_may_end_a_standard_cell(opened):

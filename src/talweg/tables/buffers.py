@@ -13,6 +13,8 @@ from talweg.compiling.kernels import kernel
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 SECONDS_A_DAY = 86_400
 _IN_CACHE = 1 << 17
+_POWERS_OF_TEN = 10.0 ** np.arange(16)  # Up to 15 digits are exact in a float.
+_MINUS, _POINT, _ZERO = b"-.0"
 
 
 def values_of(chunk: pa.Array, dtype: Any, words: int = 1) -> np.ndarray:
@@ -78,6 +80,22 @@ def copy_numbers(chunk: pa.Array, out: Floats) -> None:
         _blank_nulls(validity(chunk), out)
 
 
+def copy_decimals(text: pa.Array, out: Floats) -> bool:
+    """False unless each cell is null or as plain as `-12.5`: few digits, and no leading zero.
+
+    This is Clinger's fast path, which is exact, and several times as quick as Arrow's cast.
+    """
+    _, offsets, data = text.buffers()
+    if not (types.is_string(text.type) and data):
+        return False
+    ends = read_only(np.frombuffer(offsets, np.int32, len(text) + 1, 4 * text.offset))
+    if not _parse_decimals(read_only(np.frombuffer(data, np.uint8)), ends, _POWERS_OF_TEN, out):
+        return False
+    if text.null_count:
+        _blank_nulls(validity(text), out)
+    return True
+
+
 def copy_codes(indices: pa.Array, recoding: Integers, out: Integers, counts: Integers) -> None:
     """Write `recoding[index]`, or `recoding[-1]` for a null, and add to each code's count."""
     indices = indices if indices.type == pa.int32() else indices.cast(pa.int32())
@@ -91,6 +109,34 @@ def validity(chunk: pa.Array) -> Integers:
     first, skipped = divmod(chunk.offset, 8)
     bits = np.frombuffer(chunk.buffers()[0], np.uint8)[first:]
     return np.unpackbits(bits, count=skipped + len(chunk), bitorder="little")[skipped:]
+
+
+@kernel
+def _parse_decimals(text: Integers, ends: Integers, powers: Floats, out: Floats) -> bool:
+    one = np.uint64(1)  # Unsigned positions need no check for wrapping around.
+    for row in range(len(out)):
+        start, stop = np.uint64(ends[row]), np.uint64(ends[row + 1])
+        if start == stop:
+            out[row] = np.nan
+            continue
+        is_negative = text[start] == _MINUS
+        start += np.uint64(is_negative)
+        if not 0 < stop - start < len(powers) or text[start] == _POINT:
+            return False
+        if text[start] == _ZERO and start + one < stop and text[start + one] != _POINT:
+            return False
+        whole, last = 0, stop - one
+        point = stop
+        for at in range(start, stop):
+            if _ZERO <= text[at] <= _ZERO + 9:
+                whole = 10 * whole + (text[at] - _ZERO)
+            elif text[at] == _POINT and point == stop:
+                point = np.uint64(at)
+            else:
+                return False
+        value = whole / powers[last - min(point, last)]
+        out[row] = -value if is_negative else value
+    return True
 
 
 @kernel

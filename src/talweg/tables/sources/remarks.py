@@ -10,10 +10,11 @@ NUMBER = re.compile(r"[-+(\N{MINUS SIGN}]?[$€£]?[.,]?\d([\d.,']|\s\d{3})*([eE
 RULE = re.compile(r"(?=.*(---|===|___))[-=_+|:\s]+")
 
 _MARKED = re.compile(
-    r"#(?!N/A|[A-Z/0]+[!?])|// |% |\*+ ?\w|©|\(c\) |\(?\d+ rows?\b|\[\d+ rows x"
+    r"#(?!N/A|[A-Z/0]+[!?])|// |% |```|\*+ ?\w|©|\(c\) |\(?\d+ rows?\b|\[\d+ rows x"
     r"|(sources?|quelle|notes?|footnotes?)\s?:|copyright\b",
     re.IGNORECASE,
 )
+_FREE_TEXT = 5  # With so many words in some cell, no number of words is too many.
 _WORD = re.compile(r"[^\W\d_]{2,}")
 
 
@@ -52,18 +53,25 @@ class Sample:
     def is_remark(self, row: Sequence[str]) -> bool:
         """Whether a line that is not empty is plainly no row. In doubt it is one."""
         line, is_whole = " ".join(row).strip(), len(row) == self.width
-        filled = {at: cell for at, cell in enumerate(row) if cell}
-        if _MARKED.match(line) and not self._has_marks:
-            is_sentence = " " in next(iter(filled.values())) and not self.has_numbers(row)
-            return not is_whole or is_sentence or bool(self.misfits(row))
         if RULE.fullmatch(line):
             return True
+        if _MARKED.match(line) and not self._has_marks:
+            is_sentence = " " in row[0] and self._most_words[0] < _FREE_TEXT
+            return (
+                not is_whole
+                or bool(self.misfits(row))
+                or (is_sentence and not self.has_numbers(row))
+            )
         if len(row) > self.width and self.numeric and not any(map(NUMBER.fullmatch, row[1:])):
             return len(_WORD.findall(line)) >= 2 + sum(self._most_words)
-        return len(filled) <= min(2, self.width - 1) and any(
-            len(_WORD.findall(cell)) >= 2 + self._most_words[at] or cell.endswith(":")
-            for at, cell in filled.items()
-            if at < min(2, self.width)
+        if len(row) == 1 and line.isalpha():
+            return bool(self.misfits(row))
+        is_sparse = not any(row[min(2, self.width - 1) :])
+        if not is_sparse or (self.has_numbers(row) and not self.misfits(row)):
+            return False
+        return any(
+            most < _FREE_TEXT and (len(_WORD.findall(cell)) >= most + 2 or cell.endswith(":"))
+            for cell, most in zip(row, self._most_words, strict=False)
         )
 
     @cached_property
@@ -75,7 +83,7 @@ class Sample:
     @cached_property
     def _most_words(self) -> list[int]:
         """In a cell of each column, in the rows that are more than a padded remark."""
-        rows = [row for row in self.rows if any(row[1:])]
+        rows = [row for row in self.rows if any(row[1:])] or self.rows[:-3]
         return [
             0 if at in self.numeric else max((len(_WORD.findall(x[at])) for x in rows), default=0)
             for at in range(self.width)

@@ -82,7 +82,7 @@ def _layout(
         if any(row := list(map(str.strip, row))) or (header_row and not rows):
             rows.append(row or [""])
             ends.append(above + end)
-            if (cells := cells + len(row)) > _SAMPLE_CELLS and len(rows) > 30:
+            if (cells := cells + len(row)) > _SAMPLE_CELLS and len(rows) > 10:
                 break
     if not rows:
         return None
@@ -134,7 +134,7 @@ def _layout(
 
 
 def _is_named(row: list[str], wanted: set[str]) -> bool:
-    return not wanted.isdisjoint(map(names.loose, row))
+    return not (wanted.isdisjoint(row) and wanted.isdisjoint(map(names.loose, row)))
 
 
 def _uncomment_header(rows: list[list[str]], sample: Sample, wanted: set[str]) -> None:
@@ -153,10 +153,9 @@ def _header_row(rows: list[list[str]], sample: Sample, wanted: set[str]) -> int:
     """The fullest row with a wanted name, or else the fullest above the data."""
     width, filled = sample.width, [len(row) - row.count("") for row in rows]
     wide = [at for at, row in enumerate(rows[:_MOST_TITLE_ROWS]) if len(row) >= width - 1]
-    is_comment = [row[0][:2] in ("# ", "##") or RULE.fullmatch(" ".join(row)) for row in rows]
-    full = [at for at in wide if len(rows[at]) >= width and not is_comment[at]]
+    plain = (at for at in wide if len(rows[at]) >= width and not _is_comment(rows[at]))
     usual = sorted(filled)[len(filled) // 2]
-    top = next((at for at in full if 2 * filled[at] > usual and not sample.misfits(rows[at])), 0)
+    top = next((at for at in plain if 2 * filled[at] > usual and not sample.misfits(rows[at])), 0)
 
     def is_its_own(row: list[str]) -> bool:
         """Unlike data that happens to hold a name, as a column of `y` and `n` does."""
@@ -164,12 +163,25 @@ def _header_row(rows: list[list[str]], sample: Sample, wanted: set[str]) -> int:
         recurs = any(a and a == b for x in others for a, b in zip(row, x, strict=False))
         return not recurs and bool(sample.misfits(row) if sample.numeric else rows.count(row) == 1)
 
-    named = (at for at in wide if filled[at] >= min(2, width - 1) and _is_named(rows[at], wanted))
-    if headers := [at for at in named if at <= top or is_its_own(rows[at])]:
-        return max(headers, key=lambda at: (not is_comment[at], filled[at]))
-    above = [at for at in wide if at < top and filled[at] >= filled[top] - 1 and not is_comment[at]]
-    above = [at for at in above if sample.misfits(rows[at]) and filled[at] >= min(2, width)]
-    return max(above, key=lambda at: (filled[at] <= width, filled[at], at), default=top)
+    wide = [at for at in wide if filled[at] >= min(2, width - 1)]
+    named = [at for at in wide if at <= top and _is_named(rows[at], wanted)] or [
+        at for at in wide if _is_named(rows[at], wanted) and is_its_own(rows[at])
+    ]
+    if named:
+        return max(named, key=lambda at: (not _is_comment(rows[at]), filled[at]))
+    merits = [
+        (filled[at] <= width, len(words), filled[at], at)
+        for at in wide
+        if at < top
+        and filled[at] >= max(min(2, width), filled[top] - 1)
+        and not _is_comment(rows[at])
+        if (words := sample.misfits(rows[at]))
+    ]
+    return max(merits)[-1] if merits else top
+
+
+def _is_comment(row: list[str]) -> bool:
+    return row[0][:2] in ("# ", "##") or bool(RULE.fullmatch(" ".join(row)))
 
 
 def _is_data(row: list[str], sample: Sample) -> bool:
@@ -180,15 +192,16 @@ def _is_data(row: list[str], sample: Sample) -> bool:
     if sample.has_numbers(row) and not (numbers and is_series and min(steps, default=1) > 0):
         return not sample.misfits(row)
     recur = [
-        cell in cells
-        or (
-            cell.translate(_ZEROS).count("0") > 3
-            and cell.translate(_ZEROS) in (x.translate(_ZEROS) for x in cells)
-        )
+        _shape(cell) in map(_shape, cells)
         for cell, cells in zip(row, sample.columns, strict=False)
         if is_word(cell)
     ]
     return any(recur) and recur.count(False) <= len(row) / 4 and not sample.misfits(row)
+
+
+def _shape(cell: str) -> str:
+    """The same for dates and long codes that differ only in their digits."""
+    return shape if (shape := cell.translate(_ZEROS)).count("0") > 3 else cell
 
 
 def _is_headings(row: list[str], sample: Sample) -> bool:
