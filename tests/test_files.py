@@ -354,7 +354,7 @@ def test_months_are_dates_and_seasons_are_not(write):
 
 
 @pytest.mark.parametrize(
-    ("spelling", "note"), [("Jan 20{:02}", "looks like dates"), ("{}K", "text attached")]
+    ("spelling", "note"), [("week 2 of Jan 20{:02}", "looks like dates"), ("{}K", "text attached")]
 )
 def test_what_is_nearly_a_number_is_no_category_in_silence(spelling, note, write):
     with pytest.warns(TalwegWarning, match=f"{note}.* 15 levels"):

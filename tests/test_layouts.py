@@ -159,9 +159,19 @@ def test_a_fit_leaves_out_a_total_unless_it_is_a_level(read):
     assert len(read(f"{HEADER}total,3,4\n{BODY}Total,1,2\n")[0]["y"]) == 62
 
 
+@pytest.mark.parametrize("index", [False, True])
+def test_aligned_cells_may_be_empty_or_hold_a_time(index, read):
+    times = [f"2020-01-{day} 10:00" for day in range(10, 30)]
+    frame = pd.DataFrame({"when": times, "x": ["1.5", ""] * 10, "y": ["7"] * 20})
+    cells, _ = read(frame.to_string(index=index))
+    assert (cells["when"], cells["x"]) == (times, ["1.5", None] * 10)
+    assert read(frame.drop(columns="x").to_string(index=index))[0]["when"] == times
+
+
 def test_one_column_may_hold_spaces_and_remarks(read):
     cells = ["west end", "# of 3", "Source: a long way off", "a b"]
     assert read("\n".join(["y", *cells])) == ({"y": cells}, [])
+    assert read("y\n1 234\n2 345\n") == ({"y": ["1 234", "2 345"]}, [])
 
 
 def test_repeated_headings_are_numbered(read):

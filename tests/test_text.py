@@ -78,7 +78,8 @@ def test_plain_decimals_are_exact_or_left_to_arrow(cells):
     out = np.empty(len(cells))
     if copy_decimals(pa.array(["7", *cells])[1:], out):
         np.testing.assert_array_equal(out, [float(cell or "nan") for cell in cells])
-    assert copy_decimals(pa.array(["-0.3", "1234567.8901234", None]), out := np.empty(3))
+    out = np.empty(3)
+    assert copy_decimals(pa.array(["-0.3", "1234567.8901234", None]), out)
     np.testing.assert_array_equal(out, [-0.3, 1234567.8901234, np.nan])
     assert not copy_decimals(pa.array(["007"]), out[:1])
 

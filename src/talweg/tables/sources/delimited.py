@@ -23,7 +23,9 @@ from talweg.tables.table import Cells, Origin, Source, check_names, place_in
 
 _ANY_BLOCK = 1 << 30  # So that Arrow does not cut a block again.
 _FOOTER_ROWS = 50
+_CHECKED_ROWS = 100  # After so many short rows in a block, they are how the file is written.
 _TOTAL = r"(?i)^\s*(grand )?(totals?|sum|summe|gesamt)( \d{4})?:?\s*$"
+_COMMENT = r"^#([ #]|[\d.]*$)|^-{3,}$"
 _FLAGS = "check the file, or give --separator or --header-row"
 
 
@@ -191,7 +193,7 @@ class _Reader:
                     block, ragged = _Block(raw, pa.table(list(bare), self._names)), []
         if ragged:
             self._add_ragged(block, ragged)
-        self._drop_others(block, b"#" in text)
+        self._drop_others(block, b"#" in text or (delimiter == " " and b"---" in text))
         return block
 
     def _arrow(self, text: bytes | bytearray, has_quotes: bool) -> tuple[pa.Table, list[Any]]:
@@ -225,41 +227,43 @@ class _Reader:
 
     def _add_ragged(self, block: _Block, ragged: list[Any]) -> None:
         """Each such line is blank, a remark, a row whose last cells are missing, or a fault."""
-        width, sample = len(self._names), self._sample
+        width, sample, delimiter = len(self._names), self._sample, self._dialect.delimiter
         # Spaces do not show which cell is missing. Nor may padding take far more room than text.
         may_pad = self._dialect.separator != " " and len(ragged) * width < 100 * len(block.text)
-        places, rows, remarks, short = list[int](), list[Any](), [], 0
-        for count, line in enumerate(ragged):
-            _, cells = next(self._dialect.rows([line.text]), (0, ["?"] * (width + 1)))
-            cells, place = [cell.strip() for cell in cells], line.number - 1 - count
-            if not any(cells) and len(cells) < width:
-                continue
-            if any(cells) and sample.is_remark(cells):
-                remarks.append(line.text.strip())
-            elif any(cells[width:]) or not may_pad or (cells[1:] and sample.misfits(cells)):
-                has = f"has {counted(len(cells), 'cell')}, but the table has {width}"
-                block.fault = place + len(rows), f"{has}: {quoted(line.text)}; {_FLAGS}"
-                return
-            else:
-                short += len(cells) < width
-                places.append(place)
-                rows.append(
-                    [cell or None for cell in cells[:width]] + [None] * (width - len(cells))
-                )
+        places, rows, remarks, short = list[int](), list[str](), [], 0
+        for count, (_, found, number, text) in enumerate(ragged):
+            place = number - 1 - count
+            if short < _CHECKED_ROWS or not 2 < found < width or text[0] in "#%/*" + delimiter:
+                cells = [cell.strip() for _, row in self._dialect.rows([text]) for cell in row]
+                if not any(cells) and len(cells) == found < width:
+                    continue
+                if any(cells) and sample.is_remark(cells):
+                    remarks.append(text.strip())
+                    continue
+                is_shifted = cells[1:] and sample.misfits(cells)
+                if any(cells[width:]) or is_shifted or not (cells and may_pad):
+                    has = f"has {counted(found, 'cell')}, but the table has {width}: {quoted(text)}"
+                    block.fault = place + len(rows), f"{has}; {_FLAGS}"
+                    return
+            short += found < width
+            places.append(place)
+            rows.append(
+                text.rsplit(delimiter, max(0, found - width))[0] + delimiter * (width - found)
+            )
         if rows:
-            table, added = block.table, pa.table(list(zip(*rows, strict=True)), schema=self._schema)
+            table, (added, _) = block.table, self._arrow("\n".join([*rows, ""]).encode(), True)
             order = np.insert(np.arange(len(table)), places, len(table) + np.arange(len(rows)))
             block.table = pa.concat_tables([table, added]).take(order)
         block.notes += _remarks_note(remarks)
         if short:
-            before = "took the last cells for missing in "
-            block.notes.append(CountingNote(before, short, "row", " with too few"))
+            before = "took the last cells as missing in "
+            block.notes.append(CountingNote(before, short, "row", " shorter than the table"))
 
-    def _drop_others(self, block: _Block, has_hash: bool) -> None:
+    def _drop_others(self, block: _Block, may_remark: bool) -> None:
         """Comments that happen to be as wide as a row, and the headers of joined files."""
         table, comments, headers = block.table, {}, np.empty(0, int)
-        if has_hash and len(self._names) > 1:
-            suspects = _rows_where(pc.match_substring_regex(table[0], "^#([ #]|[\\d.]*$)"))
+        if may_remark and len(self._names) > 1:
+            suspects = _rows_where(pc.match_substring_regex(table[0], _COMMENT))
             cells = zip(*(x.fill_null("").to_pylist() for x in table.take(suspects)), strict=True)
             for row, line in zip(suspects, cells, strict=True):
                 if self._sample.is_remark([cell.strip() for cell in line]):

@@ -80,9 +80,12 @@ def fixed_width(lines: Sequence[str]) -> Dialect | None:
     places = zip(*(line.ljust(width) for line in lines), strict=True)
     inked = "".join(" #"[bool("".join(place).strip())] for place in places)
     runs = [run.span() for run in re.finditer("#+", inked)]
-    gaps = [
-        (before[1], run[0])
-        for before, run in pairwise(runs)
-        if lines[0][slice(*run)].strip() and any(x[slice(*run)].strip() for x in lines[1:])
-    ]
-    return Dialect(" ", gaps=gaps) if gaps else None
+    gaps = {at: (before[1], run[0]) for at, (before, run) in enumerate(pairwise(runs), 1)}
+    widths = {at: stop - start for at, (start, stop) in gaps.items()}
+    for at, run in enumerate(runs):
+        heading, *cells = (line[slice(*run)].strip() for line in lines)
+        is_index = at == 0 and (cells[0].isdigit() or widths.get(1, 0) > 1)
+        if not ((heading or is_index) and any(cells)):  # A word of its nearer neighbour.
+            sides = (at + 1, at) if lines[0].startswith(" ") else (at, at + 1)
+            gaps.pop(min(sides, key=lambda side: widths.get(side, width)), None)
+    return Dialect(" ", gaps=list(gaps.values())) if gaps else None

@@ -26,10 +26,12 @@ from talweg.tables.table import Origin
 
 _CSV_SUFFIXES = {".csv", ".tsv"}
 _TEXT_SUFFIXES = _CSV_SUFFIXES | JSON_SUFFIXES | LIBSVM_SUFFIXES
-TABLE_SUFFIXES = _TEXT_SUFFIXES | PARQUET_SUFFIXES | {".xlsx", ".feather", ".arrow", ".ipc"}
+TABLE_SUFFIXES = _TEXT_SUFFIXES | PARQUET_SUFFIXES
 """Of the files that count in a folder."""
+LESSER_SUFFIXES = ".json", ".feather", ".arrow", ".xlsx", ".zip"
+"""Of those that count if there are no others. Beside others, they are copies or descriptions."""
 
-_PACKED_SUFFIXES = {".gz", ".bz2", ".zst", ".xz", ".zip"}
+_PACKED_SUFFIXES = {".gz", ".bz2", ".zst", ".xz"}
 _CODECS = {"gzip": rb"\x1f\x8b", "bz2": rb"BZh\d(1AY|\x17rE)", "zstd": rb"\(\xb5/\xfd"}
 _MOST_INFLATION = 300  # Tables shrink by 3 to 100 times, and deflate's best is 1,030.
 _SMALL_MEMBER = 32 << 20

@@ -11,7 +11,7 @@ RULE = re.compile(r"(?=.*(---|===|___))[-=_+|:\s]+")
 
 _MARKED = re.compile(
     r"#(?!N/A|[A-Z/0]+[!?])|// |% |```|\*+ ?\w|©|\(c\) |\(?\d+ rows?\b|\[\d+ rows x"
-    r"|(sources?|quelle|notes?|footnotes?)\s?:|copyright\b",
+    r"|[^\W\d]+ ?:( |$)|copyright\b",
     re.IGNORECASE,
 )
 _FREE_TEXT = 5  # With so many words in some cell, no number of words is too many.

@@ -109,7 +109,10 @@ def _layout(
         while start < min(len(rows) - 1, at + 4) and _is_subheading(rows[start], sample):
             start += 1
         firsts = [row[0] for row in rows[start:] if len(row) == width and row[-1]]
-        if len(header) == width - 1 and len(set(firsts)) == len(firsts) > 0.9 * len(rows[start:]):
+        are_keys = len(set(firsts)) == len(firsts) > 0.9 * len(rows[start:])
+        if dialect.separator == " ":  # Which may also be inside a number, or before a time.
+            are_keys = are_keys and width > 2 and ":" not in sample.columns[1][-1]
+        if len(header) == width - 1 and are_keys:
             header = ["", *header]  # R and pandas give the rows' names no heading.
         # Rows may leave their last cells out, and any line may end in a separator.
         if any(header[width:]) or any(any(row[len(header) : width]) for row in rows[start:]):
