@@ -17,6 +17,8 @@ import pytest
 
 from talweg import Classifier, Regressor, TalwegError, TalwegWarning, load
 
+pytestmark = pytest.mark.filterwarnings("ignore:.* far outside the training range")
+
 
 @pytest.fixture
 def write(tmp_path):
@@ -164,7 +166,7 @@ def test_a_stray_word_among_numbers_is_missing_and_reported(column, word, profit
      (["0.0", "1.0"], [0.0, 1.0]),
      (["-1", "+1"], ["-1", "+1"]), (["No", "Yes", "YES", "Yes"], ["No", "Yes"])],
 )  # fmt: skip
-@pytest.mark.filterwarnings("ignore:left out")
+@pytest.mark.filterwarnings("ignore:left out|the target .* in two ways")
 def test_the_labels_of_a_text_file(labels, classes, write):
     path = write("x,y\n" + "".join(f"{int(at > 0)},{y}\n" for at, y in enumerate(labels)) * 9)
     model = Classifier().fit(path, "y")

@@ -54,14 +54,14 @@ def find_layout(
     if not best or b" " not in text or (given != " " and (given or all(best.merit))):
         return best
     spaces = layout(Dialect(" ")) or best
-    if spaces.evenness < 1:
+    if spaces.evenness < 1 or not spaces.is_named:
         words = (map(names.loose, line.decode().split()) for line in lines)
         title = max((at + 1 for at, line in enumerate(lines[:10]) if line.isspace()), default=0)
         top = next((at for at, each in enumerate(words) if not wanted.isdisjoint(each)), title)
         aligned = layout(
             fixed_width([x.decode() for x in lines[(options.header_row or top + 1) - 1 :]])
         )
-        spaces = aligned if aligned and aligned.evenness > spaces.evenness else spaces
+        spaces = max(spaces, aligned or spaces, key=lambda x: (x.is_named, x.evenness))
     # Spaces are also inside cells, so they separate columns only on good evidence.
     more_numbers = len(spaces.sample.numeric) > 2 * len(best.sample.numeric) + 1
     is_better = (spaces.is_named, best.sample.width == 1 or more_numbers) > (best.is_named, False)
