@@ -95,6 +95,8 @@ class Source:
     omits_nulls: bool = False
     """Whether a column that it lacks, and other files have, is one of missing cells."""
     bulk: Bulk | None = None
+    place: Callable[[int], str] | None = None
+    """Where a row is, counting those before `first_row`, if not simply in the file `label`."""
 
     def __post_init__(self) -> None:
         check_names(self.names, self.label)
@@ -278,7 +280,8 @@ class Table:
             if row < source.rows:
                 break
             row -= source.rows
-        return place_in(source.label, source.first_row + row)
+        row += source.first_row
+        return source.place(row) if source.place else place_in(source.label, row)
 
 
 def place_in(label: str, row: int) -> str:
