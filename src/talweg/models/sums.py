@@ -24,9 +24,9 @@ class Effects:
         self.starts, self.weights = layout.starts, weights
         slopes = weights[:, 1 : 1 + len(layout.gaps)] * layout.factors
         if_missing = np.where(layout.gaps, weights[:, layout.gaps], 0.0)
-        self.numbers = np.vstack(
-            [layout.means, layout.gaps == 0, layout.limits[:2], slopes, if_missing]
-        )
+        # The distance to the nearer limit. It is negative if missing cells are no fault.
+        radii = np.abs(layout.limits[:2] - layout.means).min(axis=0) * np.where(layout.gaps, -1, 1)
+        self.numbers = np.vstack([layout.means, radii, slopes, if_missing])
 
 
 class Sums:
@@ -77,10 +77,10 @@ class Sums:
 @kernel
 @reorders_sums
 def _add_numbers(cells: Floats, by_row: bool, terms: Floats, scores: Floats, start: int) -> int:
-    """Counts the cells that are beyond their limits, or missing where training had none."""
-    means, never_missing, lows, highs, faults = terms[0], terms[1], terms[2], terms[3], 0
+    """Counts the cells that may be beyond their limits, or are missing where training had none."""
+    means, radii, faults = terms[0], terms[1], 0
     for output in range(len(scores)):
-        slopes, if_missing = terms[4 + output], terms[4 + len(scores) + output]
+        slopes, if_missing = terms[2 + output], terms[2 + len(scores) + output]
         out = scores[output, start:]
         for outer in range(len(cells)):
             values = cells[outer]
@@ -88,14 +88,14 @@ def _add_numbers(cells: Floats, by_row: bool, terms: Floats, scores: Floats, sta
                 total = 0.0
                 for at in range(len(values)):
                     total += _effect(values[at], means[at], slopes[at], if_missing[at])
-                    faults += _is_fault(values[at], lows[at], highs[at], never_missing[at])
+                    faults += _is_fault(values[at], means[at], radii[at])
                 out[outer] += total
             else:
                 mean, slope, gap = means[outer], slopes[outer], if_missing[outer]
-                low, high, never = lows[outer], highs[outer], never_missing[outer]
+                radius = radii[outer]
                 for at in range(len(values)):
                     out[at] += _effect(values[at], mean, slope, gap)
-                    faults += _is_fault(values[at], low, high, never)
+                    faults += _is_fault(values[at], mean, radius)
     return faults
 
 
@@ -103,8 +103,8 @@ def _effect(value: float, mean: float, slope: float, if_missing: float) -> float
     return if_missing if np.isnan(value) else (value - mean) * slope
 
 
-def _is_fault(value: float, low: float, high: float, never_missing: float) -> bool:
-    return (value < low) | (value > high) | (np.isnan(value) & (never_missing > 0))
+def _is_fault(value: float, mean: float, radius: float) -> bool:
+    return (abs(value - mean) > abs(radius)) | (np.isnan(value) & (radius > 0))
 
 
 @kernel

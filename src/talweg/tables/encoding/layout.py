@@ -8,6 +8,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from talweg.arrays import Floats, Integers
+from talweg.compiling.kernels import kernel
+from talweg.tables.buffers import read_only
 from talweg.tables.cells.readings import LARGEST
 from talweg.tables.encoding.crosses import Pairs
 from talweg.tables.encoding.encoder import Encoder
@@ -85,9 +87,8 @@ class RowSink:
         )
 
     def put_numbers(self, lane: int, lines: Integers, start: int, values: np.ndarray) -> bool:
-        with np.errstate(all="ignore"):
-            standard: Floats = (values - self._layout.means[lines]) * self._layout.factors[lines]
-        self._doubles[lines, start : start + len(values)] = standard.T
+        cells = read_only(np.ascontiguousarray(values.T, np.float64))
+        _standardise(cells, lines, self._layout.means, self._layout.factors, self._doubles, start)
         return False
 
     def put_codes(self, lane: int, term: int, codes: Integers, level_of: Integers) -> None:
@@ -108,3 +109,14 @@ class RowSink:
         sparse = sparse_entries(self._matrices, None, self._layout.starts[-1])
         arrays = np.empty((0, 0), np.float32), self._doubles, self._bytes, self._words
         return Rows(True, *arrays, *self._layout.row_columns, sparse)
+
+
+@kernel
+def _standardise(
+    cells: Floats, lines: Integers, means: Floats, factors: Floats, doubles: Floats, start: int
+) -> None:
+    for at in range(len(lines)):
+        values, out = cells[at], doubles[lines[at], start:]
+        mean, factor = means[lines[at]], factors[lines[at]]
+        for row in range(len(values)):
+            out[row] = (values[row] - mean) * factor
