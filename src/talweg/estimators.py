@@ -26,7 +26,7 @@ from talweg.inputs import (
 from talweg.models.losses import LOSSES
 from talweg.models.metrics import likeliest
 from talweg.models.model import Model
-from talweg.models.pickling import Withheld
+from talweg.models.pickling import MAY_HOLD_ROWS, Withheld, withheld
 from talweg.models.storage import load_model, save_model
 from talweg.models.verdict import shortfall
 from talweg.preparing import prepare
@@ -39,7 +39,6 @@ from talweg.tables.sources.location import Location, is_location
 from talweg.tables.sources.parts import Dataset
 from talweg.tables.table import Column
 from talweg.training.options import OF_THE_LOSSES, Options, Settings, is_spark_frame
-from talweg.uris import Uri, place_of
 
 Result = TypeVar("Result")
 
@@ -52,9 +51,7 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
-        for name in ("validation", "warm_start"):
-            if not (isinstance(state[name], bool | None) or _is_plain_path(state[name])):
-                state[name] = Withheld(state[name])
+        state |= {name: withheld(state[name]) for name in MAY_HOLD_ROWS}
         if "model_" in state:
             state["model_"] = self.model_.without_cells()
         return state
@@ -356,12 +353,6 @@ def load(path: PathLike) -> Regressor | Classifier:
     estimator.set_params(**model.options)
     estimator.model_ = model
     return estimator
-
-
-def _is_plain_path(given: Any) -> bool:
-    """A URI that holds keys is none."""
-    places = map(place_of, Location.of(given).patterns) if is_location(given) else None
-    return places is not None and not any(isinstance(x, Uri) and x.login + x.query for x in places)
 
 
 def _weights(given: Any, dataset: Dataset) -> Column | None:

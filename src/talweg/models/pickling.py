@@ -6,6 +6,11 @@ from typing import Any
 
 from joblib.externals.loky.backend.reduction import register  # type: ignore[import-untyped]
 
+from talweg.tables.sources.location import Location, is_location
+from talweg.uris import Uri, place_of
+
+MAY_HOLD_ROWS = ("validation", "warm_start")
+
 
 @dataclass(frozen=True)
 class Withheld:
@@ -20,4 +25,13 @@ class Withheld:
         return Withheld(deepcopy(self.value, memo))
 
 
-register(Withheld, lambda withheld: (Withheld, (withheld.value,)))
+register(Withheld, lambda each: (Withheld, (each.value,)))
+
+
+def withheld(value: Any) -> Any:
+    """The value itself only if it is a flag, or a path or URI without keys."""
+    if is_location(value):
+        places = map(place_of, Location.of(value).patterns)
+        if not any(isinstance(x, Uri) and x.login + x.query for x in places):
+            return value
+    return value if isinstance(value, bool | None) else Withheld(value)
