@@ -47,6 +47,7 @@ def folder(tmp_path):
         rows.to_parquet(leaf / "0.parquet", row_group_size=4)
         rows.iloc[:, ::-1].to_csv(leaf / "1.csv.gz", index=False)
         (leaf / "_SUCCESS").touch()
+    rows[:0].to_parquet(leaf / "2.parquet")
     (tmp_path / "t" / "notes.txt").write_text("Exported on Monday")
     return tmp_path / "t"
 
@@ -75,7 +76,7 @@ def test_a_list_is_read_in_its_order(folder, uploaded):
 
 
 @pytest.mark.parametrize("most_bytes", [200_000, 2_000_000])
-def test_row_groups_come_in_ranges(most_bytes, bucket, monkeypatch):
+def test_a_table_comes_in_parts_and_in_ranges(most_bytes, bucket, monkeypatch):
     monkeypatch.setattr(transfers, "_RANGE_BYTES", 90_000)
     pq.write_table(pa.table(LONG), "t.parquet", filesystem=bucket, row_group_size=11_000)
     assert read(f"s3a://{bucket.base_path}t.parquet", most_bytes) == LONG.to_dict("list")

@@ -6,7 +6,6 @@ import shutil
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkstemp
 from threading import Lock
@@ -16,7 +15,7 @@ import pyarrow as pa
 
 from talweg import transfers
 from talweg.errors import TalwegError
-from talweg.uris import WEB, Uri, place_of
+from talweg.uris import S3, WEB, Uri, place_of
 from talweg.uris import PathLike as PathLike
 
 
@@ -31,6 +30,8 @@ class File:
         self.label, self.name = str(place), place.name
         self._path = place if isinstance(place, Path) and place.is_file() else None
         self._fetch, self._lock = fetch, Lock()
+        self._object: pa.NativeFile | None = None
+        self.is_in_bucket = isinstance(place, Uri) and place.scheme not in WEB and not fetch
 
     @property
     def path(self) -> Path:
@@ -45,8 +46,11 @@ class File:
         with os.fdopen(descriptor, "wb") as file:
             if self._fetch:
                 self._fetch(copy)
+            elif self.is_in_bucket:
+                with self.in_place() as source:
+                    transfers.download(source, copy)
             elif isinstance(self._place, Uri):
-                transfers.download(self._place, copy)
+                transfers.download_from_web(self._place, copy)
             else:
                 with self._place.open("rb") as pipe:
                     shutil.copyfileobj(pipe, file)
@@ -61,30 +65,19 @@ class File:
         return pa.OSFile(os.fsencode(self.path))
 
     @contextmanager
-    def peek(self) -> Iterator[pa.NativeFile]:
-        """As `open`, for a few small reads, which are not worth a copy."""
-        if not (uri := self._in_bucket):
+    def in_place(self) -> Iterator[pa.NativeFile]:
+        """As `open`, but an object in a bucket is not copied: each read is a request."""
+        if not self.is_in_bucket:
             with self.open() as stream:
                 yield stream
             return
-        with uri.reporting("read"), uri.filesystem().open_input_file(uri.path) as stream:
-            yield stream
-
-    def excerpt(self, span: Callable[[], range]) -> "File":
-        """A file that has at least these bytes in their places. Their transfer starts now."""
-        if not (uri := self._in_bucket):
-            return self
-        excerpt = File(uri, partial(transfers.download, uri, span=span()))
-        # If it fails here, the reader that needs it tries again and gets the error.
-        wanted = weakref.ref(excerpt)
-        transfers.pool("files").submit(lambda: getattr(wanted(), "path", None))
-        return excerpt
-
-    @property
-    def _in_bucket(self) -> Uri | None:
         uri = self._place
-        is_here = self._path or self._fetch
-        return uri if isinstance(uri, Uri) and uri.scheme not in WEB and not is_here else None
+        assert isinstance(uri, Uri)
+        with uri.reporting("read"):
+            stream = self._object or uri.filesystem().open_input_file(uri.path)
+            if uri.scheme in S3:  # Keeping it saves a request. Google's would hold a connection.
+                self._object = stream
+            yield stream
 
 
 def check_writable(path: PathLike) -> None:

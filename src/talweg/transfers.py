@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import TypeVar
 from urllib.parse import quote
 
 import pyarrow as pa
@@ -22,14 +22,14 @@ _RANGE_BYTES = 1 << 24
 _AS_THEY_ARE = "%/:=&?+,;@!$'()*[]"  # What a URL has already escaped, or needs to keep.
 
 
-def pool(work: Literal["files", "ranges"]) -> ThreadPoolExecutor:
-    """A file waits for its ranges, so they cannot share threads."""
-    return _pool(work, os.getpid())
+def pool() -> ThreadPoolExecutor:
+    """For transfers that wait for no other. A forked process gets its own."""
+    return _pool(os.getpid())
 
 
 @cache
-def _pool(work: str, process: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(pa.io_thread_count(), f"talweg-{work}")
+def _pool(process: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(pa.io_thread_count(), "talweg-transfer")
 
 
 def overlapped(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
@@ -40,35 +40,25 @@ def overlapped(function: Callable[[Item], Result], items: Iterable[Item]) -> lis
 
 def cancel_transfers() -> None:
     """Python would finish those that are queued before it exits."""
-    for work in ("files", "ranges"):
-        pool(work).shutdown(wait=False, cancel_futures=True)
+    pool().shutdown(wait=False, cancel_futures=True)
     _pool.cache_clear()
 
 
-def download(uri: Uri, copy: Path, span: range | None = None) -> None:
-    """With a `span`, only those bytes are written, each in its own place."""
-    with uri.reporting("read"):
-        if uri.scheme in uris.WEB:
-            _get(uri, copy)
-            return
-        with uri.filesystem().open_input_file(uri.path) as source:
-            if uri.size not in (None, size := source.size()):
-                raise OSError("it has changed since it was listed")
-            os.truncate(copy, size)
-            span = range(size) if span is None else range(span.start, min(span.stop, size))
+def download(source: pa.NativeFile, copy: Path) -> None:
+    """An object of a bucket, in several ranges at once."""
 
-            def fetch(start: int) -> None:
-                wanted = min(_RANGE_BYTES, span.stop - start)
-                if len(content := source.read_at(wanted, start)) < wanted:
-                    raise OSError("the transfer was cut off")
-                with copy.open("r+b") as file:
-                    file.seek(start)
-                    file.write(content)
+    def fetch(start: int) -> None:
+        wanted = min(_RANGE_BYTES, source.size() - start)
+        if len(content := source.read_at(wanted, start)) < wanted:
+            raise OSError("the transfer was cut off")
+        with copy.open("r+b") as file:
+            file.seek(start)
+            file.write(content)
 
-            list(pool("ranges").map(fetch, span[::_RANGE_BYTES]))
+    list(pool().map(fetch, range(0, source.size(), _RANGE_BYTES)))
 
 
-def _get(uri: Uri, copy: Path) -> None:
+def download_from_web(uri: Uri, copy: Path) -> None:
     from urllib.request import Request, urlopen
 
     request = Request(quote(f"{uri}?{uri.query}" if uri.query else str(uri), _AS_THEY_ARE))
@@ -76,7 +66,11 @@ def _get(uri: Uri, copy: Path) -> None:
     if uri.login:  # A redirect may lead to a host that is not to see the password.
         token = base64.b64encode(":".join(uri.password).encode()).decode()
         request.add_unredirected_header("Authorization", f"Basic {token}")
-    with urlopen(request, timeout=uris.TIMEOUT_SECONDS) as reply, copy.open("wb") as file:
+    with (
+        uri.reporting("read"),
+        urlopen(request, timeout=uris.TIMEOUT_SECONDS) as reply,
+        copy.open("wb") as file,
+    ):
         shutil.copyfileobj(reply, file, 1 << 20)
         if reply.length:  # What is left of its Content-Length.
             raise OSError("the transfer was cut off")

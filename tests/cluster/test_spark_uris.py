@@ -10,7 +10,7 @@ from sklearn.datasets import dump_svmlight_file
 from talweg import Regressor, TalwegError
 from talweg.cluster import hadoop
 from talweg.cluster.files import open_input
-from talweg.cluster.scoring import score_on_spark
+from talweg.cluster.scoring import predict_files, score_on_spark
 from talweg.spark import load
 from talweg.tables.encoding.encoder import Findings
 from talweg.tables.sources.location import Location
@@ -69,8 +69,12 @@ def test_files_reach_talwegs_readers(spark, folder, far, uploaded, s3_endpoint):
 def test_large_files_go_through_sparks_readers(spark, folder, far, monkeypatch):
     monkeypatch.setattr(hadoop, "MOST_CARRIED_BYTES", 10)
     assert read(spark, f"{far(folder)}/*/*.parquet") == read(None, f"{folder}/*/*.parquet")
+    model, written = Regressor().fit(ROWS, "y").model_, []
+    data = Location.of(f"{far(folder)}/*/*.parquet")
+    predict_files(model, data, "auto", Findings(), written.append, ["n"])
+    assert pa.concat_tables(written)["n"].to_pylist() == ROWS.n.tolist()
     ROWS.assign(later=1).to_parquet(folder / "zip=2 0" / "1.parquet")
-    assert "later" in open_input(spark, Location.of(f"{far(folder)}/*/*.parquet"), [], []).names
+    assert "later" in open_input(spark, data, [], []).names
     with pytest.raises(TalwegError, match="header does not conform"):
         read(spark, f"{far(folder)}/*/*.csv")
 

@@ -81,7 +81,7 @@ def predict(
     from talweg.tables.writing.output import check_room, writer_for
 
     output, model, findings = writer_for(out), load_model(model_file), Findings()
-    location = location_of(data, context)
+    location = location_of(data, context).for_predictions()
     check_output(out, data, model_file)
     if spark is None:
         check_room(out, location)

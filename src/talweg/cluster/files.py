@@ -22,7 +22,7 @@ from talweg.tables.sources.data_files import DataFile, data_files, each_file
 from talweg.tables.sources.listing import size_of
 from talweg.tables.sources.location import Location
 from talweg.tables.sources.parts import Dataset
-from talweg.tables.sources.paths import origin_of, with_notes
+from talweg.tables.sources.paths import origin_of
 from talweg.tables.sources.splits import splits
 from talweg.tables.table import Origin, Source, Table
 from talweg.tables.writing.keys import Keys
@@ -114,7 +114,7 @@ def _opened(
                     "same on every machine, or else give a URI such as hdfs://... or s3a://..."
                 ) from error
             if origin:
-                yield with_notes(origin, () if int(number) or at else notes)
+                yield origin.with_notes(() if int(number) or at else notes)
 
 
 def _opened_contents(
@@ -122,7 +122,7 @@ def _opened_contents(
 ) -> Iterator[Origin]:
     for at, data, content in contents:
         if origin := opener(data, file=File(data.place, partial(Path.write_bytes, data=content))):
-            yield with_notes(origin, () if at else notes)
+            yield origin.with_notes(() if at else notes)
 
 
 def _parts(nulls: Sequence[str], origins: Iterator[Origin]) -> Iterator[Table]:

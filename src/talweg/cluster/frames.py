@@ -8,7 +8,6 @@ from itertools import chain
 
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame, functions
-from pyspark.sql.pandas.types import to_arrow_type
 from pyspark.sql.types import NumericType, StringType
 
 from talweg.cluster.bundles import bundled_numbers, bundled_texts, parted_numbers, parted_texts
@@ -133,7 +132,7 @@ class FrameInput:
 
     def keys(self, names: Collection[str]) -> Keys:
         def type_of(name: str) -> pa.DataType:
-            return to_arrow_type(self.frame.schema[name].dataType, timezone="UTC")
+            return self.frame.select(named(name)).limit(0).toArrow().schema.types[0]
 
         columns_only = Origin(self.label, self._plain, None, lambda _: iter(()), type_of)
         return Keys(Dataset([columns_only]), names)

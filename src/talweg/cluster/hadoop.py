@@ -101,8 +101,8 @@ class Listed:
         options = {"format": "parquet", "mergeSchema": "true"}
         options |= {"header": "true", "enforceSchema": "false", "escape": '"', "mode": "FAILFAST"}
         options |= _TEXT_FORMATS.get(suffix_of(self.files[0].place.name), {})
-        if separator := given.pop("separator", None):
-            options["sep"] = {"tab": "\t", "space": " "}.get(separator, separator)
+        if given.pop("separator", None):
+            options["sep"] = str(location.options.delimiter)
         if encoding := given.pop("encoding", None):
             options["encoding"] = encoding
         if given:

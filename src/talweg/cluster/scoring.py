@@ -144,7 +144,8 @@ def score_on_spark(
         if isinstance(data, Location):
             spark = stack.enter_context(open_session(master or CONFIGURED))
             expected = [*filter(None, [target]), *encoder.used_names]
-            table = open_input(spark, data, expected, encoder.nulls, in_order=target is None)
+            data = data if target else data.for_predictions()
+            table = open_input(spark, data, expected, encoder.nulls, in_order=not target)
         else:
             is_read = encoder.matrix or "x0" in set(encoder.used_names) - set(data.columns)
             others = set(data.columns) - set(model.options.get("ignore", ())) if is_read else ()

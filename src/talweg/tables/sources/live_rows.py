@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from talweg.arrays import Integers
-from talweg.tables.table import Cells, Origin, Source, footprint, place_in
+from talweg.tables.table import Cells, Origin, Source, footprint
 
 
 class Field(NamedTuple):
@@ -51,11 +51,8 @@ class LiveRows:
                 cells = source.read(stored_name)
                 return replace(cells, chunks=lambda: _without(deleted, cells))
 
-            def place(row: int) -> str:
-                kept = np.delete(np.arange(source.rows), deleted)
-                return place_in(source.label, source.first_row + kept[row - source.first_row])
-
-            return replace(source, names=names, rows=count, read=read, place=place)
+            first_row = source.first_row - len(self._among(0, source.first_row))
+            return replace(source, names=names, rows=count, read=read, first_row=first_row)
 
         def sources(most_bytes: int) -> Iterator[Source]:
             own_share = footprint(1, len(stored.names), 0) / footprint(1, len(names), 0)

@@ -1,7 +1,7 @@
 """Where a table's files are, and how to read them."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from talweg.tables.sources.read_options import ReadOptions
@@ -21,6 +21,9 @@ class Location:
             return given
         several = given if isinstance(given, list) else [given]
         return cls(tuple(map(os.fspath, several)), options or ReadOptions())
+
+    def for_predictions(self) -> Self:
+        return replace(self, options=self.options.for_predictions())
 
     @property
     def label(self) -> str:

@@ -5,7 +5,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache, partial
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from threading import Lock
@@ -13,6 +13,7 @@ from threading import Lock
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from talweg import transfers
 from talweg.errors import TalwegError, quoted
 from talweg.files import File
 from talweg.tables.arrow_types import family
@@ -25,7 +26,6 @@ _BATCH_ROWS = 1 << 16  # Decoded numbers are still in cache when they are conver
 _FEW_ROWS = 1 << 10  # In a row group: too few to make up for the cost of a dictionary.
 _BUFFER_BYTES = 1 << 16
 _DECODED_BYTES = 8
-_PADDING_BYTES = 100  # Arrow reads so far past a column, as old writers gave too small a size.
 
 # Spark's timestamps would wrap around after the year 2262 as nanoseconds.
 _open_reader = partial(pq.ParquetFile, coerce_int96_timestamp_unit="us", pre_buffer=False)
@@ -34,13 +34,13 @@ _open_reader = partial(pq.ParquetFile, coerce_int96_timestamp_unit="us", pre_buf
 def is_parquet(file: File) -> bool:
     if Path(file.name).suffix.lower() in PARQUET_SUFFIXES:
         return True
-    with file.peek() as stream:
-        return stream.read(4) == b"PAR1"
+    with file.in_place() as stream:
+        return stream.read_at(4, 0) == b"PAR1"
 
 
 def open_parquet(file: File, groups: range | None = None, live: LiveRows | None = None) -> Origin:
     """The whole file, or only some of its row groups."""
-    opened = _File(file)
+    opened = (_BucketFile if file.is_in_bucket else _File)(file)
     wanted = range(len(opened.group_rows)) if groups is None else groups
 
     def sources(most_bytes: int) -> Iterator[Source]:
@@ -72,7 +72,7 @@ class _File:
 
     def __init__(self, file: File) -> None:
         self._file = file
-        with _reading(file), file.peek() as stream:
+        with _reading(file), file.in_place() as stream:
             reader = _open_reader(stream)
             self._metadata, schema = reader.metadata, reader.schema_arrow
             self.names, self._schema = schema.names, schema
@@ -98,46 +98,32 @@ class _File:
         numbers = {x.name: (x.metadata or {}).get(b"PARQUET:field_id") for x in self._schema}
         return {int(number): name for name, number in numbers.items() if number}
 
-    def _span(self, groups: range) -> range:
-        """The bytes that hold these row groups."""
-        starts, stops = [], []
-        for group in map(self._metadata.row_group, groups):
-            for column in map(group.column, range(group.num_columns)):
-                pages = column.dictionary_page_offset, column.data_page_offset
-                starts.append(min(filter(None, pages), default=0))
-                stops.append(starts[-1] + column.total_compressed_size + _PADDING_BYTES)
-        return range(min(starts, default=0), max(stops, default=0))
+    def _bytes(self, group: int) -> int:
+        return self._group_bytes[group]
 
     def footprint(self, group: int) -> int:
-        return footprint(self.group_rows[group], len(self.names), self._group_bytes[group])
+        return footprint(self.group_rows[group], len(self.names), self._bytes(group))
 
     def whole_groups(self, groups: range) -> Source:
         """Each source maps the file anew, so that the pages it has read leave with it."""
-        file, lock = self._file.excerpt(partial(self._span, groups)), Lock()
-
-        @cache
-        def mapped_reader() -> pq.ParquetFile:
-            path = os.fsencode(file.path)
-            with _reading(file), pa.memory_map(path) as mapped:
-                # The buffer outlives the descriptor, so a table may have any number of files.
-                return self._reader(pa.BufferReader(mapped.read_buffer()))
-
+        path = os.fsencode(self._file.path)
+        with _reading(self._file), pa.memory_map(path) as mapped:
+            # The buffer outlives the descriptor, so a table may have any number of files.
+            reader = self._reader(pa.BufferReader(mapped.read_buffer()))
         start, stop = self.starts[groups.start], self.starts[groups.stop]
         runs = list(self._runs(groups))
 
         def chunks(name: str) -> Iterator[pa.Array]:
-            with lock:
-                reader = mapped_reader()
             for run, rows in runs:
                 # Batches would each copy their row group's dictionary.
                 if rows > _BATCH_ROWS and name not in self._text:
                     yield from self._batches(reader, run, name, _BATCH_ROWS)
                     continue
-                with _reading(file):
+                with _reading(self._file):
                     table = reader.read_row_groups(run, [name], use_threads=False)
                 yield from table.column(name).chunks
 
-        return self._source(start, stop, chunks, sum(self._group_bytes[groups.start : groups.stop]))
+        return self._source(start, stop, chunks, sum(map(self._bytes, groups)))
 
     def _runs(self, groups: range) -> Iterator[tuple[list[int], int]]:
         """Row groups to read in one call, and their rows. Small ones are not worth a call each."""
@@ -154,9 +140,8 @@ class _File:
         rows, first = self.group_rows[group], self.starts[group]
         row_bytes = self._group_bytes[group] // max(rows, 1) + _DECODED_BYTES * len(self.names)
         step = max(1, most_bytes // footprint(1, len(self.names), row_bytes))
-        file = self._file.excerpt(partial(self._span, range(group, group + 1)))
-        with _reading(file):
-            reader = self._reader(file.open(), buffer_size=_BUFFER_BYTES)
+        with _reading(self._file):
+            reader = self._reader(self._file.open(), buffer_size=_BUFFER_BYTES)
         cursors = {
             name: _Cursor(partial(self._batches, reader, [group], name, min(step, _BATCH_ROWS)))
             for name in self.names
@@ -193,12 +178,12 @@ class _File:
                     "that are not UTF-8; ignore it, or store it as text"
                 ) from None
 
-    def _reader(self, stream: pa.NativeFile, buffer_size: int = 0) -> pq.ParquetFile:
+    def _reader(self, stream: pa.NativeFile, **how: int) -> pq.ParquetFile:
         return _open_reader(
             stream,
             metadata=self._metadata,
             read_dictionary=list(self._text),
-            buffer_size=buffer_size,
+            **how,
             page_checksum_verification=True,
         )
 
@@ -208,6 +193,22 @@ class _File:
         with _reading(self._file):
             for batch in reader.iter_batches(rows, groups, [name], use_threads=False):
                 yield batch.column(name)
+
+
+class _BucketFile(_File):
+    """A request for each column would be slow, so row groups are read whole, and ahead of use."""
+
+    def _bytes(self, group: int) -> int:
+        return super()._bytes(group) + _DECODED_BYTES * self.group_rows[group] * len(self.names)
+
+    def whole_groups(self, groups: range) -> Source:
+        def read() -> pa.Table:
+            with self._file.in_place() as stream:
+                return self._reader(stream, pre_buffer=True).read_row_groups(groups)
+
+        table, size = transfers.pool().submit(read), sum(map(self._bytes, groups))
+        start, stop = self.starts[groups.start], self.starts[groups.stop]
+        return self._source(start, stop, lambda name: table.result()[name].chunks, size)
 
 
 def _meant_types(

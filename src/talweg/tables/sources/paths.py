@@ -1,6 +1,6 @@
 """From paths and URIs to their files' rows."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +11,7 @@ from talweg.files import File
 from talweg.tables.sources.data_files import DataFile, Partitions, data_files, each_file
 from talweg.tables.sources.formats import open_file
 from talweg.tables.sources.location import Location
-from talweg.tables.sources.parquet import open_parquet
+from talweg.tables.sources.parquet import is_parquet, open_parquet
 from talweg.tables.sources.read_options import ReadOptions
 from talweg.tables.table import Cells, Origin, Source, footprint
 
@@ -24,7 +24,7 @@ def open_origins(location: Location, expected: Collection[str]) -> list[Origin]:
     )
     if not origins:
         raise TalwegError(f"{files[0].place} is empty")
-    return [with_notes(origins[0], notes), *origins[1:]]
+    return [origins[0].with_notes(notes), *origins[1:]]
 
 
 def origin_of(
@@ -32,8 +32,10 @@ def origin_of(
 ) -> Origin | None:
     """None if it is empty. `file` is for content that comes by other means."""
     file = file or File(data.place)
-    if data.live or data.groups is not None:
-        origin: Origin | None = open_parquet(file, data.groups, data.live)
+    origin: Origin | None
+    if data.live or is_parquet(file):
+        notes = [] if data.groups and data.groups.start else options.unused("Parquet")
+        origin = open_parquet(file, data.groups, data.live).with_notes(notes)
     else:
         origin = open_file(file, expected, options)
     return origin and with_partitions(origin, data.partitions)
@@ -65,11 +67,3 @@ def with_partitions(origin: Origin, partitions: Partitions) -> Origin:
         return pa.string() if name in values else origin.type_of(name)
 
     return replace(origin, names=names, sources=sources, type_of=type_of)
-
-
-def with_notes(origin: Origin, notes: Sequence[str]) -> Origin:
-    def sources(most_bytes: int) -> Iterator[Source]:
-        for at, source in enumerate(origin.sources(most_bytes)):
-            yield source if at else replace(source, notes=[*source.notes, *notes])
-
-    return replace(origin, sources=sources) if notes else origin
