@@ -65,7 +65,7 @@ SAVED = {
     "spreadsheet's title": lambda f: "profit,,,,,\nExported,2024-01-01,,,,\n,,,,,\n" + text(f),
     "details that name the target": lambda f: "target,profit,unit,EUR,2024\n" + text(f),
     "separator line": lambda f: "sep=;\n" + text(f, sep=";"),
-    "blank lines": lambda f: text(f).replace("\n", "\n\n  \n", 9) + ",,,,,\n,,,,,\n\n",
+    "blank lines": lambda f: text(f).replace("\n", "\n\n  \n", 9) + "\n\n",
     "trailing separators": lambda f: text(f, lineterminator=",\n"),
     "trailing separators below the header": lambda f: text(f, lineterminator=",\n").replace(
         ",\n", "\n", 1
@@ -75,7 +75,7 @@ SAVED = {
 
 
 @pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)
-@pytest.mark.filterwarnings("ignore:skipped . (rows of bare separators|lines? of remarks)")
+@pytest.mark.filterwarnings("ignore:skipped . lines? of remarks")
 def test_a_csv_file_gives_the_frames_model(save, profits, write):
     path, clean = write(save(profits)), Regressor().fit(profits, "profit")
     expected = clean.predict(profits)

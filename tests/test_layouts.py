@@ -142,6 +142,11 @@ def test_a_last_row_is_predicted(last, read):
     assert len(read(f"{CSV}{last}\n", to_predict=True)[0]["y"]) == 61
 
 
+def test_a_fit_skips_the_empty_rows_that_end_a_sheet(read):
+    cells, [note] = read("a,b,c,y\n1,2,3,4\n,,,\n,,,\n")
+    assert cells["y"] == ["4"] and "2 rows of bare separators" in note
+
+
 def test_free_text_is_never_a_remark(read):
     texts = ["it came on time and works well"] * 9 + ["# one of the best", "Note: it is " * 9]
     assert read("\n".join(["text,y", *(f"{x}," for x in texts)]), to_predict=True)[0]["text"] == [
