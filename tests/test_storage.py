@@ -184,7 +184,7 @@ def test_a_file_on_the_web(web, tmp_path):
 @pytest.mark.parametrize(
     ("given", "shown"),
     [
-        ("S3://id:a/b+c@bucket/a@b/day=?/?region=eu", "s3://bucket/a@b/day=?"),
+        ("S3://id:12/b+c@bucket/a@b/day=?/?region=eu", "s3://bucket/a@b/day=?"),
         ("https://me@work:pass@host.test:8443/t.csv?token", "https://host.test:8443/t.csv"),
         ("https://host.test:8443/a@b/t.csv?sig=a@b", "https://host.test:8443/a@b/t.csv"),
         ("file:///data/a%20b.csv", "/data/a b.csv"),

@@ -22,9 +22,11 @@ TIMEOUT_SECONDS = 30.0
 """The longest that a server may be silent."""
 _ATTEMPTS = 3
 
-# An AWS secret may hold a slash. In a bucket, a `?` that starts no options is a wildcard.
+# An AWS secret may hold a slash, as what follows a port does.
+# In a bucket, a `?` that starts no options is a wildcard.
 _URI = re.compile(
-    r"(?P<scheme>[a-z][\w+.-]+)://(?:(?P<login>[^/?]*|[^/?:@]*:(?!\d*/)[^@]*)@)?"
+    r"(?P<scheme>[a-z][\w+.-]+)://"
+    r"(?:(?P<login>[^/?]*|[^/?:@]*:(?!\d*/)[^@]*|(?:(?<=s3://)|(?<=s3.://))[^/:]*:[^@]*)@)?"
     r"(?P<path>.*?)(?:\?(?P<query>[\w.-]+=.*))?",
     re.IGNORECASE | re.DOTALL,
 )

@@ -149,7 +149,10 @@ class _Tables:
 
     def _root_of(self, folder: Place) -> Place | None:
         real = self._real(folder)
-        return next((each for each in (real, *real.parents) if self._format(each)), None)
+        above = [real, *real.parents]
+        if isinstance(real, Uri) and not self._format.cache_info().currsize:
+            overlapped(self._format, above)  # Those above the pattern cost requests.
+        return next(filter(self._format, above), None)
 
     def parted(self, found: Mapping[Place, DataFile]) -> tuple[list[DataFile], list[DataFile]]:
         """The files that are in no table, and those with live rows."""

@@ -9,7 +9,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from talweg.uris import WEB, Place, Uri
+from talweg.uris import GCS, WEB, Place, Uri
 
 Where = TypeVar("Where", bound=Place)
 
@@ -101,8 +101,10 @@ class Bucket:
         if not wild:
             yield at
         elif at.size is None:
-            if is_deep := wild[0] == "**":
+            is_deep = wild[0] == "**"
+            if is_deep or at.scheme in GCS:  # Arrow shows Google's folders only in a full listing.
                 self.files(at)
+            if is_deep:
                 yield from self._glob(at, wild[1:])
             for child in self.children(at) or ():
                 if fnmatchcase(child.name, wild[0]):
