@@ -7,7 +7,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-FIT = "fit train.parquet --target net_profit --out profit.talweg"
+FIT = "fit train.parquet --target net_profit --out profit.talweg --categorical shop"
 
 
 def run(*command, fails=False):
@@ -30,6 +30,7 @@ def write_sales():
     day = np.datetime64("2024-01-01") + random.integers(0, 700, rows)
     profit = price / 2 + 9 * (city == "Oslo") + random.normal(size=rows)
     sales = pa.table({"sales_price": price, "city": city, "day": day, "net_profit": profit})
+    sales = sales.append_column("shop", [random.integers(0, 9, rows)])
     pq.write_table(sales[:4_000], "train.parquet")
     pq.write_table(sales[4_000:], "test.parquet")
 
@@ -56,6 +57,11 @@ def tables():
     written = pyarrow.csv.read_csv("predictions.csv")["prediction"].to_numpy()
     assert abs(model.predict(later) - written).max() < 1e-6
     assert package.Regressor().fit(later, "net_profit").score(later, "net_profit") > 0.7
+
+    talweg("predict profit.talweg later.csv --out kept.xlsx --keep city --keep sales_price")
+    Path("later.jsonl").write_text("\n".join(json.dumps(x, default=str) for x in later.to_pylist()))
+    again = package.Regressor().fit("kept.xlsx", "prediction")
+    assert again.score("later.jsonl", later["net_profit"].to_pylist()) > 0.7
 
 
 def with_spark():
