@@ -10,7 +10,7 @@ from sklearn.datasets import dump_svmlight_file
 from talweg import Regressor, TalwegError
 from talweg.cluster import hadoop
 from talweg.cluster.files import open_input
-from talweg.cluster.scoring import predict_files, score_on_spark
+from talweg.cluster.scoring import predict_files
 from talweg.spark import load
 from talweg.tables.encoding.encoder import Findings
 from talweg.tables.sources.location import Location
@@ -91,12 +91,14 @@ def test_a_delta_table_gives_its_live_rows_or_a_refusal(spark, tmp_path, far):
 
 
 def test_an_estimators_scores_come_from_the_executors(spark, folder, far):
-    model = Regressor(l2=0.1).fit(ROWS, "y")
-    for data in (Location.of(f"{far(folder)}/*/*.csv"), spark.createDataFrame(pa.table(ROWS))):
-        parts = score_on_spark(model.model_, data, "auto", Findings(), lambda part: part.means)
-        assert np.hstack(parts)[0] == pytest.approx(model.predict(ROWS))
-    tallies = score_on_spark(model.model_, data, None, Findings(), lambda x: x.tally, "Y", "n")
-    assert sum(tally.weight for tally in tallies) == ROWS.n.sum()
+    model, frame = Regressor(l2=0.1).fit(ROWS, "y"), spark.createDataFrame(pa.table(ROWS))
+    expected, metrics = model.predict(ROWS), model.evaluate(ROWS, "y", "n")
+    assert model.evaluate(frame, "Y", "n") == pytest.approx(metrics)
+    for file in folder.rglob("*.csv"):
+        file.write_text(file.read_text().replace('"word"', '"wörd"'), "utf-16-le")
+    renamed = Regressor(l2=0.1).fit(ROWS.rename(columns={"word": "wörd"}), "y")
+    renamed.set_params(spark="auto", encoding="utf-16-le")
+    assert renamed.predict(f"{far(folder)}/*/*.csv") == pytest.approx(expected)
 
 
 def test_sparks_libsvm_reader_scores_as_the_file(spark, random, tmp_path):

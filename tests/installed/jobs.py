@@ -1,6 +1,7 @@
 """The main job of each part of talweg, for check.py to run where it installed the package."""
 
 import json
+import os
 import pickle
 import subprocess
 import sys
@@ -107,6 +108,7 @@ def with_reproduce():
 
 
 def without_reproduce():
+    os.environ["PATH"] = str(Path(sys.executable).parent)  # Another may lead to tpcgen-cli.
     for command in ("tpcds --out sales", "reproduce functions"):
         [line] = talweg(command, fails=True)
         assert "pip install" in line
@@ -116,6 +118,6 @@ if __name__ == "__main__":
     extras = sys.argv[1:]
     assert extras or not find_spec("pandas")
     tables()
-    (with_reproduce if "reproduce" in extras else without_reproduce)()
     (with_spark if "spark" in extras else without_spark)()
     (with_torch if "torch" in extras else without_torch)()
+    (with_reproduce if "reproduce" in extras else without_reproduce)()
