@@ -7,6 +7,7 @@ from talweg.errors import TalwegError
 REQUIREMENTS = {
     "cryptography": "cryptography>=43",
     "deltalake": "deltalake>=1.8",
+    "duckdb": "duckdb>=1.5",
     "huggingface_hub": "huggingface-hub>=0.30",
     "matplotlib": "matplotlib>=3.9",
     "PIL": "pillow>=10",

@@ -2,19 +2,16 @@
 
 import re
 import time
-from contextlib import suppress
 from functools import lru_cache
 from numbers import Integral
-from pathlib import Path
 
 import pyarrow as pa
 
+from talweg import cgroups
 from talweg.errors import TalwegError, quoted
 
 _SIZE = re.compile(r"\s*(\d+(?:\.\d*)?|\.\d+)\s*(?:([kmgt])(i)?)?b?\s*", re.IGNORECASE)
 _LIBRARIES = 320 << 20  # What the interpreter and the libraries take before any row is read.
-_CGROUPS = Path("/sys/fs/cgroup")
-_OWN_CGROUPS = Path("/proc/self/cgroup")
 
 
 def part_bytes(memory: int | str | None) -> int:
@@ -52,25 +49,4 @@ def _free_bytes(_second: int) -> int:
     """Asking takes longer than scoring a row, so an answer stands for a second."""
     import psutil
 
-    return min([psutil.virtual_memory().available, *_free_in_cgroups()])
-
-
-def _free_in_cgroups() -> list[int]:
-    """What each of this process's control groups, and their parents, still allow."""
-    versions = {
-        "": (_CGROUPS, "memory.max", "anon"),
-        "memory": (_CGROUPS / "memory", "memory.limit_in_bytes", "total_rss"),
-    }
-    free = []
-    with suppress(OSError):
-        for line in _OWN_CGROUPS.read_text().splitlines():
-            _, controller, group = line.split(":", 2)
-            if controller in versions:
-                root, limit_file, used_key = versions[controller]
-                own = Path(group.lstrip("/"))
-                for folder in (root / each for each in (own, *own.parents)):
-                    with suppress(OSError, ValueError):  # A group with no limit says `max`.
-                        words = (folder / "memory.stat").read_text().split()
-                        used = int(words[words.index(used_key) + 1])  # Cached files give way.
-                        free.append(int((folder / limit_file).read_text()) - used)
-    return free
+    return min([psutil.virtual_memory().available, *cgroups.free_bytes()])

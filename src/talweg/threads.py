@@ -6,15 +6,18 @@ from typing import Self, TypeVar
 
 import pyarrow as pa
 
+from talweg.cgroups import core_quotas
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_QUOTAS = list(core_quotas())
 _ROWS_A_THREAD = 5_000  # With fewer, handing work over costs more than doing it.
 
 
 def core_count() -> int:
     # Arrow's count obeys OMP_NUM_THREADS, which joblib sets in a parallel grid search.
-    return pa.cpu_count()
+    return min([pa.cpu_count(), *_QUOTAS])
 
 
 class Threads:

@@ -5,6 +5,7 @@ million rows. Skipping that leans on its internals, so pyproject.toml bounds num
 """
 
 import hashlib
+import pickle
 from contextlib import suppress
 from typing import Any
 
@@ -23,13 +24,18 @@ def enable_caching(dispatcher: Any) -> None:
 
 class _Files(IndexDataCacheFile):  # type: ignore[misc]
     """Each is named for its key. With numba's numbered ones, processes that compile at once, as
-    Spark's workers do, can file one signature's code under another."""
+    Spark's workers do, can file one signature's code under another.
+
+    Each has a checksum, since machine code with zeroed bytes, as a crash leaves them, still loads.
+    """
 
     def save(self, key: Any, data: Any) -> None:
-        self._save_data(self._name(key), data)
+        content = self._dump(data)
+        self._save_data(self._name(key), (hashlib.sha256(content).digest(), content))
 
     def load(self, key: Any) -> Any:
-        return self._load_data(self._name(key))
+        digest, content = self._load_data(self._name(key))
+        return pickle.loads(content) if hashlib.sha256(content).digest() == digest else None
 
     def _name(self, key: Any) -> str:
         digest = hashlib.sha256(repr((self._version, self._source_stamp, key)).encode())
