@@ -176,7 +176,12 @@ def test_the_labels_of_a_text_file(labels, classes, write):
 
 @pytest.mark.parametrize(
     "content",
-    ["c,x\na,1\nb,2\n,\n", "c,x\n,\na,1\nb,2\n"],
+    [
+        "c,x\na,1\nb,2\nTotal,7\n",
+        "c,x,u,v\na,1,,\nb,2,,\n,,,\n",
+        "c,x\na,1\nb,2\n,\n",
+        "c,x\n,\na,1\nb,2\n",
+    ],
 )
 @pytest.mark.filterwarnings("ignore::talweg.TalwegWarning")
 def test_rows_that_only_look_like_padding_are_scored(content, write):

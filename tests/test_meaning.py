@@ -13,8 +13,6 @@ from hypothesis import strategies as st
 from test_packs import assert_same, at_once, cut, in_parts
 
 from talweg import Regressor, TalwegError, TalwegWarning, load
-from talweg.preparing.request import Request
-from talweg.tables.cells.readings import DECLARED_NUMBER
 from talweg.tables.cells.spelled_dates import parse_dates
 from talweg.tables.encoding.columns import CategoryColumn, LeftOut
 from talweg.tables.table import Mark
@@ -220,6 +218,8 @@ def test_a_bare_number_among_percentages_is_refused(tmp_path):
     assert model.predict({"x": ["35%", "0"]}) == pytest.approx([35, 0], abs=1e-6)
     with pytest.raises(TalwegError, match="'35' has no % sign"):
         model.predict({"x": ["35"]})
+    with pytest.raises(TalwegError, match="held percentages in training"):
+        model.predict({"x": [350]})
 
 
 FLAGGED = [f"{row * 137}{('', ' e', ' bp')[row % 3]}" for row in ROWS]
@@ -241,17 +241,15 @@ def test_one_error_names_every_column_at_fault(read, typed):
 
 def test_one_error_at_scoring_too():
     model = Regressor().fit({f"c{at}": ROWS % (at + 2) for at in range(25)}, ROWS / 2)
-    with pytest.raises(TalwegError, match=r"'c0'.*--null.*'c19'.*--null.*'c24'"):
+    with pytest.raises(TalwegError, match=r"'c0'.*'c19'.*Also at fault: 'c20'.*'c24'"):
         model.predict({f"c{at}": ["7 or so"] for at in range(25)})
 
 
-def test_a_declared_number_is_one_whatever_its_name_or_flags(monkeypatch):
-    wish = Request.wish
-    monkeypatch.setattr(Request, "wish", lambda *x: wish(*x)._replace(reading=DECLARED_NUMBER))
+def test_a_declared_number_is_one_whatever_its_name_or_flags():
     columns = {"id": ROWS, "zip": [f"{row % 9:03}" for row in ROWS], "flagged": FLAGGED}
     columns["share"] = [f"{row}%" for row in ROWS]
-    assert set(kinds(columns).values()) == {"number"}
+    assert set(kinds(columns, numeric=list(columns)).values()) == {"number"}
     with pytest.warns(TalwegWarning, match="400 cells lost the text beside the number: '137 e'"):
-        model = Regressor(l2=0).fit({"x": FLAGGED}, ROWS * 137.0)
+        model = Regressor(l2=0, numeric="x").fit({"x": FLAGGED}, ROWS * 137.0)
     with pytest.warns(TalwegWarning, match="2 cells lost"):
         assert model.predict({"x": ["12.5 p", "EUR 7"]}) == pytest.approx([12.5, 7])

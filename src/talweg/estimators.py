@@ -230,6 +230,8 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
         """What `take` makes of each part of `X`, once it is scored."""
         self._check_fitted()
         findings = Findings()
+        if y is None and is_location(X):
+            X = self._located(X).for_predictions()
         if is_spark_frame(X) or (self.spark is not None and is_location(X)):
             from talweg.cluster.scoring import score_on_spark
 

@@ -129,6 +129,7 @@ def predict_files(
     progress: Progress,
 ) -> int:
     """Write the predictions beside the columns to `keep`. Returns the rows."""
+    data = data.for_predictions()
     dataset = open_dataset(data, [*model.encoder.used_names, *keep], model.encoder.nulls)
     keys, rows = Keys(dataset, keep), 0
     for scored in scored_parts(model, dataset, findings, memory=memory, progress=progress):

@@ -160,7 +160,7 @@ def test_both_exchanges_take_the_same_steps(spark):
         for exchange in ("jobs", "server")
     )
     assert by_jobs.summary_["consensus_rounds"] > 2
-    assert served.coef_ == pytest.approx(by_jobs.coef_, rel=1e-9)
+    assert served.model_.weights == pytest.approx(by_jobs.model_.weights, rel=1e-9)
 
 
 def test_failed_tasks_count_once(spark, local, monkeypatch, tmp_path):

@@ -144,6 +144,7 @@ def show(model_file: ModelFile, as_json: AsJson = False) -> None:
         "rank": model.form.rank,
         "intercept": intercept,
         "coefficients": coefficients,
+        "fallbacks": model.fallbacks(),
         "left_out": model.summary["left_out"],
     }
     terminal.show(report if as_json else terminal.coefficient_lines(report, model.target.loss.link))

@@ -67,6 +67,7 @@ def fit(
     offset: Annotated[Text, _columns("Added to each row's score.")] = None,
     ignore: Annotated[Texts, _columns("Leave a column out. Repeatable.")] = None,
     categorical: Annotated[Texts, _columns("Read a column as a category. Repeatable.")] = None,
+    numeric: Annotated[Texts, _columns("Read a column as a number. Repeatable.")] = None,
     null: Annotated[Texts, _columns("Count this as a missing cell. Repeatable.", "TEXT")] = None,
     spline: Annotated[Texts, _columns("Give a column a curved effect. Repeatable.")] = None,
     cross: Annotated[Texts, _columns("Let two columns interact. Repeatable.", "A:B")] = None,

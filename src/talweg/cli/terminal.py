@@ -119,6 +119,7 @@ def metric_lines(metrics: Mapping[str, Any], target: "Target") -> list[str]:
 def coefficient_lines(report: Mapping[str, Any], link: str) -> list[str]:
     labels, target = report["labels"], report["target"]
     values = [("(intercept)", report["intercept"]), *report["coefficients"].items()]
+    values += [(f"{name}=(unseen)", value) for name, value in report["fallbacks"].items()]
     if link == "softmax":
         subject, width = f"the score of each {target}", max(13, *(len(str(x)) + 2 for x in labels))
         rows = [("", "".join(f"{label!s:>{width}}" for label in labels))]

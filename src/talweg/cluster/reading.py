@@ -14,7 +14,7 @@ from talweg.errors import TalwegError
 from talweg.preparing.encoding import Encoding
 from talweg.preparing.packing import Profile, merge_profiles, read_part, settle
 from talweg.preparing.request import Request
-from talweg.preparing.validation import held_out_shard
+from talweg.preparing.validation import held_out_notes, held_out_shard
 from talweg.tables.encoding.encoder import Findings
 from talweg.tables.encoding.packs import Pack
 from talweg.tables.rows import Shard
@@ -97,7 +97,7 @@ def _read_validation(table: Input, encoding: Encoding, caches: ExitStack) -> tup
     rows, findings = gather(shards, _merge_held_out, "read the validation rows") or (0, Findings())
     if not rows:
         raise TalwegError(f"{table.label} has no row with a target to validate on")
-    encoding.notes.extend(f"in the validation data, {note}" for note in findings.notes)
+    encoding.notes.extend(held_out_notes(findings))
     return rows, shards.without_summaries()
 
 

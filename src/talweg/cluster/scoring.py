@@ -24,6 +24,7 @@ from talweg.models.model import Model
 from talweg.models.target import Target
 from talweg.scoring import Scored, measured, score_part
 from talweg.tables.encoding.encoder import Encoder, Findings
+from talweg.tables.encoding.lookup import find_columns
 from talweg.tables.names import element_names
 from talweg.tables.sources.location import Location
 from talweg.tables.table import Table
@@ -36,7 +37,8 @@ Evaluation = tuple[Tally, Findings]
 def scored_columns(table: Input, encoder: Encoder, target: Target, with_target: bool) -> list[str]:
     """The table's own names for the columns that scoring reads."""
     needed = [*encoder.used_names, target.exposure, target.offset, with_target and target.name]
-    names = [table.names.require(name, table.label) for name in needed if isinstance(name, str)]
+    wanted = [name for name in needed if isinstance(name, str)]
+    names = find_columns(table.names, wanted, encoder.names, table.label)
     weight = with_target and target.weight and table.names.find(target.weight)
     return [*names, weight] if weight else names
 
@@ -108,7 +110,7 @@ def predict_files(
     keep: Collection[str],
 ) -> int:
     """Score in parallel, then pass the partitions to `write` one by one. Returns the rows."""
-    encoder, counts = model.encoder, []
+    encoder, counts, data = model.encoder, [], data.for_predictions()
 
     def take(predictions: pa.Table) -> None:
         write(predictions)

@@ -8,7 +8,7 @@ from typing import Self
 from talweg.errors import TalwegError, quoted
 from talweg.models.losses import LOSSES
 from talweg.preparing.targets import TargetRequest
-from talweg.tables.cells.readings import Reading
+from talweg.tables.cells.readings import DECLARED_NUMBER, Reading
 from talweg.tables.cells.time_zones import check_zone
 from talweg.tables.encoding.columns import IGNORED
 from talweg.tables.encoding.survey import Wish
@@ -33,7 +33,7 @@ class Request:
     nulls: list[str]
     has_factors: bool
     readings: Mapping[str, Reading] = field(default_factory=dict)
-    """The verdicts on columns that the parts have read in different ways."""
+    """The declared numbers, and verdicts on columns that the parts have read in different ways."""
 
     @classmethod
     def of(
@@ -68,6 +68,9 @@ class Request:
                 raise TalwegError(f"{quoted(name)} is {unused[name]}, so it has no spline or cross")
         check_zone(options.time_zone)
         categorical = frozenset(map(resolve, options.categorical))
+        numeric = dict.fromkeys(map(resolve, options.numeric), DECLARED_NUMBER)
+        if both := sorted(categorical.intersection(numeric)):
+            raise TalwegError(f"{quoted(both[0])} cannot be both categorical and numeric")
         classify = classify or own_target in categorical
         is_rate = not (options.loss or classify or roles["exposure"] is None)
         loss = LOSSES.get("poisson" if is_rate else options.loss or "")
@@ -81,10 +84,13 @@ class Request:
             roles["offset"],
             options.class_weight,
             is_rate,
+            numeric.get(own_target or ""),
         )
         inputs = [name for name in names if name != own_target]
         zone, nulls, has_factors = options.time_zone, list(options.null), options.model == "fm"
-        return cls(wanted, inputs, unused, categorical, splines, crosses, zone, nulls, has_factors)
+        return cls(
+            wanted, inputs, unused, categorical, splines, crosses, zone, nulls, has_factors, numeric
+        )
 
     @cached_property
     def features(self) -> list[str]:

@@ -10,6 +10,7 @@ import numpy as np
 from pyspark.ml.param import Param, Params
 
 from talweg.errors import TalwegError, quoted
+from talweg.models.pickling import MAY_HOLD_ROWS, Withheld, withheld
 from talweg.training.options import Settings
 
 SPARK_NAMES = {"weight": "weightCol", "exposure": "exposureCol", "offset": "offsetCol"}
@@ -57,6 +58,16 @@ class Stage(Params):
         super().__init__()
         self._setDefault(**self._defaults)
         self.setParams(**values)
+
+    def __getstate__(self) -> dict[str, Any]:
+        given = self._paramMap.items()
+        kept = {x: withheld(value) if x.name in MAY_HOLD_ROWS else value for x, value in given}
+        return vars(self) | {"_paramMap": kept}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        given = state["_paramMap"].items()
+        kept = {x: value.value if isinstance(value, Withheld) else value for x, value in given}
+        vars(self).update(state, _paramMap=kept)
 
     def setParams(self, **values: Any) -> Self:
         for given, value in values.items():

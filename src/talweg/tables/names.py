@@ -93,7 +93,9 @@ class Names:
         else:
             hint = f"its other columns are {listed(self, 8) or 'none'}"
             if self.may_be_data:
-                hint += f" (if it has no header, call them column0 to {last})"
+                hint += (
+                    f" (if it has no header, call them column0 to {last}, or give --header-row 0)"
+                )
         raise TalwegError(f"{where} has no column {quoted(wanted)}; {hint}")
 
 

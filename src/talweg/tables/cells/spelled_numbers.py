@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from talweg.arrays import Floats
-from talweg.tables.buffers import copy_numbers, values_of
+from talweg.tables.buffers import copy_decimals, copy_numbers, values_of
 from talweg.tables.levels import NULL_MARKERS, flags, matches, rewritten
 from talweg.tables.table import Mark
 
@@ -58,6 +58,8 @@ def cast_numbers(
         is_null = pc.is_in(cells, pa.array([*_MARKERS, *nulls], cells.type))
         return pc.if_else(is_null, pa.scalar(None, cells.type), cells)
 
+    if copy_decimals(text, out):
+        return True
     ways: list[Callable[[pa.Array], pa.Array]] = [lambda cells: cells, cleaned]
     for prepared in ways:
         with suppress(pa.ArrowInvalid):

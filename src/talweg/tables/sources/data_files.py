@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from talweg.errors import TalwegError, counted, listed
 from talweg.files import File
-from talweg.tables.sources.formats import TABLE_SUFFIXES, suffix_of
+from talweg.tables.sources.formats import LESSER_SUFFIXES, TABLE_SUFFIXES, suffix_of
 from talweg.tables.sources.listing import (
     Bucket,
     Disk,
@@ -114,8 +114,8 @@ def chosen(
     kept |= {
         x for x in places if x not in kept and not PurePath(x.name).suffix and looks_like_data(x)
     }
-    if not (kept or has_others):  # Beside other tables, a .json file describes them.
-        kept = {place for place in places if suffix_of(place.name) == ".json"}
+    for suffix in () if has_others else LESSER_SUFFIXES:
+        kept = kept or {place for place in places if suffix_of(place.name) == suffix}
     if not (kept or has_others):
         raise TalwegError(f"there are no Parquet, CSV, JSON Lines or LIBSVM files in {label}")
     others = [place.name for place in places if place not in kept]

@@ -50,7 +50,7 @@ class Dataset:
         if len(self.names) == 1 and self.origins[0].is_delimited:
             raise TalwegError(
                 f"{self.label} has only one column, so there is nothing to predict a target from; "
-                "separate columns by commas, semicolons, tabs or bars"
+                "name what separates its columns with --separator"
             )
         if found := self.names.find(wanted) or self.origins[0].target:
             return found
