@@ -113,3 +113,15 @@ def test_a_target_without_noise_does_not_take_every_cycle(random):
     X = random.normal(size=(3000, 18))
     model = Regressor(model="fm").fit(X, X[:, 0] * X[:, 1])
     assert model.converged_ and model.summary_["loss"] < 1e-4 and model.summary_["epochs"] < 200
+
+
+@pytest.mark.filterwarnings("ignore::talweg.TalwegWarning")
+@pytest.mark.parametrize("seed", range(4))
+def test_long_tails_under_a_log_link_cost_nothing_against_the_linear_model(seed):
+    random = np.random.default_rng(seed)
+    X = random.lognormal(0, 1.5, (8000, 4))
+    y = random.poisson(5 * np.sqrt((1 + X[:, 0]) / (1 + X[:, 1])))
+    new = (X[:2000].max(axis=0) >= X).all(axis=1) & (np.arange(8000) >= 2000)
+    models = (Regressor(loss="poisson", model=x).fit(X[:2000], y[:2000]) for x in ("fm", "linear"))
+    fm, linear = (model.evaluate(X[new], y[new])["loss"] for model in models)
+    assert fm < 1.02 * linear

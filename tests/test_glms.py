@@ -73,7 +73,7 @@ def test_softmax_has_scikit_learns_optimum(tmp_path):
     found = ours.evaluate(X, labels)
     assert found["loss"] == pytest.approx(metrics.log_loss(labels, chances))
     assert found["f1"] == pytest.approx(metrics.f1_score(labels, ours.predict(X), average="macro"))
-    assert list(ours.coefficients_["size"].values()) == ours.coef_[:, 0].tolist()
+    assert list(ours.coefficients_["size"]) == ours.classes_.tolist()
 
 
 def test_huber_minimises_its_objective():
@@ -106,6 +106,7 @@ def test_quantile_reaches_the_linear_programs_optimum(quantile, l1, whole):
     assert whole or found["coverage"] == pytest.approx(quantile, abs=0.02)
 
 
+@pytest.mark.filterwarnings("ignore:the target 'y' is 1000000000")
 @pytest.mark.parametrize("loss", ["huber", "quantile"])
 def test_gross_outliers_do_not_move_a_robust_fit(loss, random):
     x = random.normal(size=(3000, 1))

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from oracle import Optimum
 
-from talweg import Classifier, Regressor, TalwegError, TalwegWarning, memory
+from talweg import Classifier, Regressor, TalwegError, TalwegWarning, cgroups, memory
 from talweg.engines import spill
 from talweg.engines.spill import Spill
 from talweg.engines.spilled import SpilledEngine
@@ -139,7 +139,25 @@ def test_the_default_heeds_a_control_group(line, folder, limit, used, monkeypatc
     (tmp_path / folder / limit).write_text(f"{200 << 20}\n")
     (tmp_path / folder / "memory.stat").write_text(f"file 999999999\n{used} {100 << 20}\n")
     (tmp_path / "own").write_text(f"3:cpu:/\n{line}\n")
-    monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
-    monkeypatch.setattr(memory, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(cgroups, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(cgroups, "_OWN_CGROUPS", tmp_path / "own")
     monkeypatch.setattr(memory, "_free_bytes", memory._free_bytes.__wrapped__)
     assert memory.part_bytes(None) == 32 << 20
+
+
+@pytest.mark.parametrize(
+    ("line", "files", "cores"),
+    [
+        ("0::/a/b", {"a/cpu.max": "150000 100000", "a/b/cpu.max": "max 100000"}, [2]),
+        ("2:cpu,cpuacct:/", {"cpu.cfs_quota_us": "50000", "cpu.cfs_period_us": "100000"}, [1]),
+        ("2:cpu,cpuacct:/", {"cpu.cfs_quota_us": "-1", "cpu.cfs_period_us": "100000"}, []),
+    ],
+)
+def test_a_containers_quota_counts_in_cores(line, files, cores, monkeypatch, tmp_path):
+    for name, content in files.items():
+        (file := tmp_path / line.split(":")[1] / name).parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(content + "\n")
+    (tmp_path / "own").write_text(line + "\n")
+    monkeypatch.setattr(cgroups, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(cgroups, "_OWN_CGROUPS", tmp_path / "own")
+    assert list(cgroups.core_quotas()) == cores

@@ -78,7 +78,9 @@ def test_a_checkpoint_of_format_1_resumes(tmp_path):
     copytree(Path(__file__).parent / "models" / "checkpoint-1", tmp_path / "state")
     with pytest.warns(TalwegWarning, match="resumed"):
         model = Regressor(checkpoint=tmp_path / "state", **options).fit(X, X.sum(axis=1))
-    assert model.coef_ == pytest.approx(Regressor(**options).fit(X, X.sum(axis=1)).coef_)
+    assert model.summary_["l2"] == 1 / 200  # As the checkpoint has it.
+    expected = Regressor(l2=1 / 200, **options).fit(X, X.sum(axis=1))
+    assert model.coef_ == pytest.approx(expected.coef_)
 
 
 @pytest.mark.parametrize("classes", [2, 3])

@@ -63,7 +63,7 @@ def test_lazy_steps_are_the_full_steps_of_sgd(random, monkeypatch):
             Regressor(**options).fit(X, y),
             Regressor(categorical="id", **options).fit(frame, y),
         )
-        return np.concatenate([model.coef_ for model in models])
+        return np.concatenate([list(model.coefficients_.values()) for model in models])
 
     lazy = fitted()
     monkeypatch.setattr("talweg.training.plan._LAZY_RATIO", 10**9)

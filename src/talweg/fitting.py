@@ -5,6 +5,7 @@ from dataclasses import replace
 from time import perf_counter
 
 from talweg.engines.blas import serial_blas
+from talweg.engines.local import LocalEngine
 from talweg.models.model import Model
 from talweg.models.warm_start import carried, earlier_model
 from talweg.preparing import Prepared, prepare
@@ -12,6 +13,7 @@ from talweg.preparing.unused_options import unused_options
 from talweg.progress import Progress, no_progress
 from talweg.tables.encoding.columns import LeftOut
 from talweg.tables.encoding.encoder import Encoder
+from talweg.tables.encoding.feature_names import FeatureNames
 from talweg.tables.sources.location import Location
 from talweg.tables.sources.parts import Dataset, open_dataset
 from talweg.training.holdout import Validation
@@ -51,7 +53,8 @@ def fit_prepared(
         validation = Validation(held_out, encoder.with_spare_levels) if held_out else None
         warm = None if earlier is None else carried(earlier, encoder, target)
         facts = prepared.features, target.loss, len(target.labels or ()), prepared.small
-        trained = train(Task(prepared.engine, *facts, validation, warm), options, notes, progress)
+        task = Task(prepared.engine, *facts, validation, warm, FeatureNames(encoder), LocalEngine)
+        trained = train(task, options, notes, progress)
         rows = sum(prepared.engine.shard_sizes)
     if earlier and trained.facts["rank"] and not earlier.form.rank:
         notes.append("warm_start had no effect on the fit, as its model has no factors")

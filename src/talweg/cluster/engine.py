@@ -14,7 +14,7 @@ from talweg.cluster.gathering import MOST_FETCHED
 from talweg.cluster.inputs import partition_id
 from talweg.engines.blocks import changed_rows, merge_by_rows, round_over, steps_of, total_over
 from talweg.tables.rows import Shard
-from talweg.training.shards import Learner, Steps
+from talweg.training.shards import Arrays, Learner, Steps
 
 Work = Callable[[int, Iterator[Shard]], Floats]
 """From a worker's position and its blocks to its result, whose last axis is the weights'."""
@@ -37,6 +37,9 @@ class JobsEngine:
 
     def total(self, function: Callable[[Shard], Floats]) -> Floats:
         return self._run(partial(_total, function), _added, "make a pass over the rows")
+
+    def collect(self, function: Callable[[Shard], Arrays]) -> list[Arrays]:
+        return self._blocks.map(partial(_each, function)).start("sample the rows").result()
 
     def run_rounds(self, learner: Learner, steps: Steps, server: Floats, workers: Floats) -> None:
         sizes = np.array(self.shard_sizes)
@@ -66,6 +69,10 @@ def _count_rows(blocks: Iterator[Block]) -> Iterator[tuple[int, int]]:
     for _, owner, shard in blocks:
         rows[owner] += shard.stop - shard.start
     return iter(rows.items())
+
+
+def _each(function: Callable[[Shard], Arrays], blocks: Iterator[Block]) -> Iterator[Arrays]:
+    return (function(block.shard) for block in blocks)
 
 
 def _sliced(

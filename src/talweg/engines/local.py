@@ -14,7 +14,7 @@ from talweg.engines.barrier import break_barrier, new_barrier, wait
 from talweg.tables.rows import Shard
 from talweg.threads import Threads
 from talweg.training.passes import Goal, Scratch
-from talweg.training.shards import Learner, Steps
+from talweg.training.shards import Arrays, Learner, Steps
 from talweg.training.worker import ingredients, local_steps
 
 
@@ -35,6 +35,9 @@ class LocalEngine:
         waves = (self._shards[at : at + at_once] for at in range(0, len(self._shards), at_once))
         parts = (part for wave in waves for part in self._threads.map(function, wave))
         return reduce(iadd, parts)
+
+    def collect(self, function: Callable[[Shard], Arrays]) -> list[Arrays]:
+        return list(self._threads.map(function, self._shards))
 
     def run_rounds(self, learner: Learner, steps: Steps, server: Floats, workers: Floats) -> None:
         run = specialise(_run_rounds, **ingredients(learner, steps))

@@ -12,7 +12,7 @@ from talweg.engines.local import LocalEngine
 from talweg.engines.spill import Spill
 from talweg.tables.rows import Shard
 from talweg.threads import Threads
-from talweg.training.shards import Learner, Steps
+from talweg.training.shards import Arrays, Learner, Steps
 
 
 class SpilledEngine:
@@ -33,6 +33,9 @@ class SpilledEngine:
 
     def total(self, function: Callable[[Shard], Floats]) -> Floats:
         return reduce(iadd, (self._engine(at).total(function) for at in range(len(self._blocks))))
+
+    def collect(self, function: Callable[[Shard], Arrays]) -> list[Arrays]:
+        return [x for at in range(len(self._blocks)) for x in self._engine(at).collect(function)]
 
     def run_rounds(self, learner: Learner, steps: Steps, server: Floats, workers: Floats) -> None:
         """Batches follow each other from the first one's place, so an epoch loads a block once."""

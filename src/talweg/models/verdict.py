@@ -17,7 +17,7 @@ def verdict(summary: Summary) -> str:
 def shortfall(summary: Summary) -> str:
     if summary["gap"] is None:
         return "the held-out loss was still falling when the fit stopped"
-    return f"the fit stopped an estimated {_percent(summary['gap'])} above the optimum"
+    return f"the fit stopped where it may still be {_percent(summary['gap'])} above the optimum"
 
 
 def _percent(fraction: float) -> str:

@@ -1,5 +1,6 @@
 """All that was learnt of a training table: from its columns' profiles to the model's features."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,7 +13,7 @@ from talweg.errors import TalwegError, listed, quoted
 from talweg.models.target import Target
 from talweg.preparing.request import Request
 from talweg.preparing.targets import SettledTarget
-from talweg.tables.encoding.calendar import learn_calendar
+from talweg.tables.encoding.calendar import learn_calendar, repeats
 from talweg.tables.encoding.columns import UNIQUE, CategoryColumn, LeftOut, NumberColumn
 from talweg.tables.encoding.crosses import Product, Slopes, learn_pairs
 from talweg.tables.encoding.encoder import Derived, Encoder, Features, Term
@@ -20,8 +21,7 @@ from talweg.tables.encoding.level_counts import LevelCounts
 from talweg.tables.encoding.matrix import MatrixProfile
 from talweg.tables.encoding.profile import Learnt, Spellings
 from talweg.tables.encoding.splines import learn_spline
-from talweg.tables.rows import Shard
-from talweg.training.curvature import add_powers
+from talweg.training.curvature import feature_totals
 from talweg.training.shards import Engine
 
 SMALL_CELLS = 10_000_000
@@ -65,21 +65,15 @@ class Encoding:
         bounds, squares = features.level_bounds, features.squares.copy()
         levels = slice(bounds[0], bounds[-1])
         if self.forgot_levels:
-            squares[levels] = engine.total(partial(_totals, len(squares), False))[levels]
+            squares[levels] = engine.total(partial(feature_totals, len(squares), weighted=False))[
+                levels
+            ]
         if encoder.coded:
-            is_weighted = target.is_weighted
-            totals = engine.total(partial(_totals, len(squares), True)) if is_weighted else squares
+            count = partial(feature_totals, len(squares))
+            totals = engine.total(count) if target.is_weighted else squares
             encoder = replace(encoder, shares=totals[levels] / totals[0])
         facts = target.target, target.without_target, self.small, list(self.notes)
         return Prepared(engine, encoder, replace(features, squares=squares), *facts, validation)
-
-
-def _totals(features: int, weighted: bool, shard: Shard) -> Floats:
-    """Each feature's sum over the rows."""
-    totals, rows = np.zeros(features), slice(shard.start, shard.stop)
-    weights = shard.weights[rows] if weighted else np.ones(shard.stop - shard.start)
-    add_powers(shard.rows, shard.start, weights, totals, 1.0)
-    return totals
 
 
 def is_small(rows: int, request: Request, matrix: MatrixProfile | None) -> bool:
@@ -100,7 +94,8 @@ def encoding_of(
         for name in request.inputs
     ]
     if ids := [c.name for c in columns if isinstance(c, LeftOut) and c.reason == UNIQUE]:
-        notes.append(f"left out as {UNIQUE}: {listed(ids, 20)}; --categorical keeps a column")
+        remedy = "--categorical or --numeric keeps a column"
+        notes.append(f"left out as {UNIQUE}: {listed(ids, 20)}; {remedy}")
     spellings = {name: each.spellings for name, each in by_name.items() if each.spellings}
     derived = [
         *_calendars(learnt),
@@ -135,13 +130,20 @@ def encoding_of(
     )
 
 
-def _calendars(learnt: Sequence[Learnt]) -> Iterator[_Sized]:
-    for each in learnt:
-        column, survey = each.column, each.survey
-        if isinstance(column, NumberColumn) and survey.calendar is not None and survey.moments:
-            span = survey.moments.high - survey.moments.low
-            for calendar, counts in learn_calendar(column, survey.calendar, span, survey.rows):
-                yield calendar, counts, 1.0
+def _calendars(learnt: Sequence[Learnt]) -> list[_Sized]:
+    """Where two columns have nearly the same part, the one with the earlier dates keeps it."""
+    dates = [(x.column, x.survey) for x in learnt if isinstance(x.column, NumberColumn)]
+    kept: dict[str, list[Floats]] = defaultdict(list)
+    found: dict[NumberColumn, list[_Sized]] = {column: [] for column, _ in dates}
+    for column, survey in sorted(dates, key=lambda date: date[0].mean):
+        if survey.calendar is None or survey.first_dates is None:
+            continue
+        span = column.high - column.low
+        for calendar, counts in learn_calendar(column, survey.calendar, span, survey.rows):
+            if not repeats(calendar, survey.first_dates, kept[calendar.part], survey.rows):
+                kept[calendar.part].append(survey.first_dates)
+                found[column].append((calendar, counts, 1.0))
+    return [sized for own in found.values() for sized in own]
 
 
 def _splines(learnt: Sequence[Learnt], notes: list[str]) -> Iterator[_Sized]:

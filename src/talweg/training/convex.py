@@ -2,16 +2,14 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import pairwise
 from time import perf_counter
 
 import numpy as np
 
 from talweg.arrays import Floats
-from talweg.tables.rows import Shard
-from talweg.training.curvature import add_powers
-from talweg.training.finish import Precision, finish
+from talweg.errors import listed
+from talweg.training.finish import Finished, Precision, finish
+from talweg.training.identification import identified
 from talweg.training.journal import Journal
 from talweg.training.objective import Objective, Point, Traffic
 from talweg.training.options import Options
@@ -19,7 +17,7 @@ from talweg.training.plan import Plan, make_plan
 from talweg.training.preconditioner import Preconditioner
 from talweg.training.rounds import State, run_consensus
 
-_CERTAIN_LOG_ODDS = 20
+_STEPS_TO_SATURATE = 80  # Each takes a separated row about one unit of its score further.
 _ROWS_FOR_ROUNDS = 100_000
 _MOST_CHEAP_STEPS = 20_000
 _SPARE_CELLS = 3e8  # About a third of a second, to spend on proof and on the last digits.
@@ -38,6 +36,10 @@ class Fitted:
     newton_steps: int = 0
     held_out: float | None = None
     """The mean loss on rows that were held back, before they too were trained on."""
+    is_unsettled: bool = False
+    """Whether the loss converged, while some weights were still moving."""
+    end: Finished | None = None
+    """Of the finish, which for the paper's methods only judges."""
 
 
 def fit_linear(
@@ -52,12 +54,15 @@ def fit_linear(
         plan, point = replace(plan, epochs=0), objective.at(state.server[0])
     journal.begin(point.mean_loss if warm is None and not plan.epochs else objective.baseline)
     fitted = Fitted(point, plan, state, point.value, perf_counter() - began, 1.0, False)
-    if plan.tuned:
-        fitted = _finished(fitted, objective, options.tol, small, journal)
-    else:
+    if kept := journal.checkpoint.recall("finish"):
+        point = objective.at(kept["weights"])
+    if not plan.tuned:
         fitted = _judged(fitted, objective, options.tol)
-    has_optimum = _check_separation(objective, fitted.point, journal.notes)
-    return replace(fitted, converged=bool(has_optimum and fitted.gap <= options.tol))
+    elif plan.epochs and not point.value <= objective.baseline:
+        fitted = finished(fitted, objective, objective.at(objective.start), options, small, journal)
+    else:
+        fitted = finished(fitted, objective, point, options, small, journal)
+    return fitted if objective.l2 or objective.l1 else _identified(fitted, objective, journal)
 
 
 def _takes_rounds(objective: Objective, options: Options, is_warm: bool) -> bool:
@@ -68,32 +73,37 @@ def _takes_rounds(objective: Objective, options: Options, is_warm: bool) -> bool
     return not is_warm and (is_long or options.shapes_rounds)
 
 
-def _finished(
-    fitted: Fitted, objective: Objective, tol: float, small: bool, journal: Journal
+def finished(
+    fitted: Fitted,
+    objective: Objective,
+    point: Point,
+    options: Options,
+    small: bool,
+    journal: Journal,
 ) -> Fitted:
-    point, preconditioner = fitted.point, Preconditioner(objective)
-    if kept := journal.checkpoint.recall("finish"):
-        point = objective.at(kept["weights"])
-    if fitted.plan.epochs and not point.value <= objective.baseline:
-        point = objective.at(objective.start)
+    """Take a fit on from `point` to the optimum of `objective`."""
 
     def listen(point: Point) -> None:
         journal.note(point)
         journal.checkpoint.keep("finish", weights=point.weights)
         journal.progress("Finishing", len(journal.marks), None)
 
-    precision = _precision(objective, preconditioner, tol, small)
-    finished = finish(objective, preconditioner, point, precision, listen)
-    point = finished.point
-    journal.note(point)
-    if not finished.settled and finished.gap <= tol and precision.patience == math.inf:
-        journal.notes.append(
-            "the loss has converged, but the data hardly determine some coefficients, "
-            "and those had not settled; a larger l2 would pin them down"
-        )
-    if not objective.l2 and not objective.l1:
-        point = point._replace(weights=_centred(point.weights, objective))
-    return replace(fitted, point=point, gap=finished.gap, newton_steps=finished.steps)
+    preconditioner = Preconditioner(objective, fitted.end and fitted.end.preconditioner)
+    precision = _precision(objective, preconditioner, options.tol, small)
+    end = finish(objective, preconditioner, point, precision, listen)
+    journal.note(end.point)
+    steps, converged = fitted.newton_steps + end.steps, bool(end.gap <= options.tol)
+    # Where a few steps were all that was allowed, nobody should expect the last digits.
+    was_patient = precision.most_steps >= 300 or preconditioner.is_exact
+    return replace(
+        fitted,
+        point=end.point,
+        gap=end.gap,
+        converged=converged,
+        newton_steps=steps,
+        is_unsettled=converged and was_patient and not end.settled,
+        end=end,
+    )
 
 
 def _precision(
@@ -101,12 +111,10 @@ def _precision(
 ) -> Precision:
     a_step = objective.cells + 30 * objective.form.size
     spare = 0 if objective.engine.costly_rounds else int(_SPARE_CELLS / a_step)
-    is_whole, steps, patience = preconditioner.shape.is_whole, min(spare, 300), math.inf
+    is_whole, steps = preconditioner.shape.is_whole, min(spare, 300)
     if preconditioner.whole and preconditioner.suits_newton:
         # Its steps prove the gap and settle the weights, so allow for changing over to it.
         steps = max(steps, 10 + (0 if is_whole else math.ceil(preconditioner.whole.steps)))
-    elif spare < 300:
-        patience = max(spare, 10 * is_whole)
     is_small = small and spare >= 30
     sparse_features = objective.form.features - objective.features.level_bounds[-1]
     if is_small and not is_whole and sparse_features > objective.rows:
@@ -119,57 +127,44 @@ def _precision(
         change, steps = 5e-4, 10
     else:
         change = 1e-5 if spare >= 30 else 1e-4
+    if not (objective.l2 or objective.l1) and objective.loss.link != "identity":
+        steps = max(steps, _STEPS_TO_SATURATE)
     kink = 1e-5 if is_small and is_whole else 1.0
     limit = min(max(10 * spare, Precision.step_limit), _MOST_CHEAP_STEPS)
-    return Precision(
-        tol, change, steps, measures_last=is_small, patience=patience, kink=kink, step_limit=limit
-    )
+    return Precision(tol, change, steps, measures_last=is_small, kink=kink, step_limit=limit)
 
 
 def _judged(fitted: Fitted, objective: Objective, tol: float) -> Fitted:
     """The paper's methods keep their own result. Passes that only judge it are not counted."""
     objective, point = replace(objective, traffic=Traffic()), fitted.point
-    precision = Precision(tol / 10, 5e-4, patience=30)
+    precision = Precision(tol / 10, 5e-4)
     best = finish(objective, Preconditioner(objective), point, precision)
     if objective.loss.kinked:
         point = objective.unrounded().at(point.weights, with_gradient=False)
     gap = point.value / max(best.point.value, objective.negligible) - 1
-    return replace(fitted, point=point, gap=max(gap, 0.0) + best.gap)
+    gap = max(gap, 0.0) + best.gap
+    return replace(fitted, point=point, gap=gap, converged=bool(gap <= tol), end=best)
 
 
-def _check_separation(objective: Objective, point: Point, notes: list[str]) -> bool:
-    """Without a penalty, weights that separate the classes never end. False if all rows are."""
-    if objective.l2 or objective.l1 or not objective.loss.classifies:
-        return True
-    if point.mean_loss * objective.rows < np.log(2):
-        notes.append("the classes are separable, so with l2=0 there is no optimum; raise l2")
-        return False
-    bounds = objective.features.level_bounds
-    levels = objective.form.linear(point.weights)[:, bounds[0] : bounds[-1]]
-    if (np.abs(levels) > _CERTAIN_LOG_ODDS).any():
-        notes.append("some levels hold one class only, so with l2=0 their size is arbitrary")
-    return True
-
-
-def _centred(weights: Floats, objective: Objective) -> Floats:
-    """Move each category's mean effect into the intercept, where no penalty has shared it out.
-
-    No training row's score changes, and an unseen level's weight of zero becomes the average.
-    """
-    weights, bounds = weights.copy(), objective.features.level_bounds
-    if len(bounds) == 1:
-        return weights
-    lines = objective.form.linear(weights)
-    totals = objective.total(partial(_level_weights, objective.form.features))
-    for start, stop in pairwise(bounds):
-        means = np.average(lines[:, start:stop], axis=1, weights=totals[start:stop])
-        lines[:, start:stop] -= means[:, None]
-        lines[:, 0] += means
-    return weights
-
-
-def _level_weights(features: int, shard: Shard) -> Floats:
-    totals, count = np.zeros(features), shard.stop - shard.start
-    weights = shard.weights[shard.start : shard.stop] if len(shard.weights) else np.ones(count)
-    add_powers(shard.rows, shard.start, weights, totals, 1.0)
-    return totals
+def _identified(fitted: Fitted, objective: Objective, journal: Journal) -> Fitted:
+    """Without a penalty there may be many optima, or none. The paper's methods keep theirs."""
+    point, names, separating = fitted.point, journal.names, np.empty(0, np.int64)
+    if fitted.plan.tuned:
+        weights, unfixed, separating = identified(objective, point)
+        fitted = replace(fitted, point=point._replace(weights=weights))
+        if len(unfixed) or objective.form.features > objective.rows:
+            terms = listed(names.terms(unfixed), 20) if len(unfixed) else "so many features"
+            journal.notes.append(
+                f"with l2=0 the data do not fix the coefficients of {terms}, which can be traded "
+                "against each other; those of least norm were taken"
+            )
+    is_separable = objective.loss.classifies and point.mean_loss * objective.rows < np.log(2)
+    if not (is_separable or len(separating)):
+        return fitted
+    culprits = listed(names.features(separating), 10) if len(separating) else "the features"
+    outcome = "one class only" if objective.loss.classifies else "targets of 0 only"
+    cause = "the classes are separable by {}" if is_separable else "{} sets rows with {} apart"
+    journal.notes.append(
+        f"{cause.format(culprits, outcome)}, so with l2=0 there is no optimum; raise l2"
+    )
+    return replace(fitted, gap=1.0, converged=False, is_unsettled=False)

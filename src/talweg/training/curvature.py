@@ -5,6 +5,8 @@ how fast the optimum is reached, and not where it is.
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -15,22 +17,60 @@ from talweg.models.linear import add_tile_gradient, score_tile
 from talweg.models.terms import CURVATURE
 from talweg.tables.rows import Rows, Shard, Sparse
 from talweg.training.hessian_shape import MOST_ENTRIES, HessianShape
+from talweg.training.objective import Objective, Point
 from talweg.training.passes import Problem
 
 _TILE = 1024
 
 
-def shard_hessian(
+def curvatures_of(cells: Floats) -> Floats:
+    return cells[CURVATURE:]
+
+
+def hessian_sums(
+    objective: Objective,
+    shape: HessianShape,
+    point: Point,
+    factors_of: Callable[[Floats], Floats] = curvatures_of,
+) -> Floats:
+    """`XᵀDX` over the total weight, a line an output. `HessianShape.parts` takes it apart.
+
+    `factors_of` gives the `D` of some rows from their cells at `point`.
+    """
+    # A feature's squares times its rarity add up to its equal share of the sample.
+    share = min(shape.sample, 1e100) / shape.height / objective.problem.share
+    rarity = share / np.maximum(objective.features.squares[: shape.height], 1.0)
+    arguments = objective.problem, factors_of, shape, point.weights, rarity
+    own = partial(_shard_hessian, *arguments, max(point.mean_curvature, 1e-300))
+    sums = objective.total(own, len(point.weights) + len(rarity))
+    sums /= point.total_weight
+    return sums.reshape(objective.form.outputs, -1)
+
+
+def feature_totals(features: int, shard: Shard, weighted: bool = True) -> Floats:
+    """Each feature's sum over the rows."""
+    totals, count = np.zeros(features), shard.stop - shard.start
+    weights = shard.weights[shard.start : shard.stop]
+    add_powers(
+        shard.rows,
+        shard.start,
+        weights if weighted and len(weights) else np.ones(count),
+        totals,
+        1.0,
+    )
+    return totals
+
+
+def _shard_hessian(
     problem: Problem,
+    factors_of: Callable[[Floats], Floats],
     shape: HessianShape,
     weights: Floats,
     rarity: Floats,
     mean_curvature: float,
     shard: Shard,
 ) -> Floats:
-    """The shard's share of each output's Hessian, flattened. `HessianShape.parts` takes it apart.
-
-    A row is sampled with a chance that grows with `rarity` times its squared features, and with
+    """A row is sampled with a chance that grows with `rarity` times its squared features, and with
     its curvature. So rare levels and outliers are all taken, and the rest are weighted up.
     """
     sums = np.zeros((problem.form.outputs, shape.size))
@@ -39,11 +79,14 @@ def shard_hessian(
     squares = np.zeros_like(firsts)
     # A level is its own square.
     only_levels = shape.height >= shape.dense and not len(shard.rows.sparse.starts)
+    # Numbers that are held as float32 are far enough from collinear for its products to steer by.
+    is_rough = factors_of is curvatures_of and not shard.rows.precise
+    kind = np.float32 if is_rough and shape.dense == shape.features > 100 else np.float64
     for start, cells in problem.chunks(weights, shard):
-        curvatures = cells[CURVATURE:]
+        curvatures = factors_of(cells)
         if shape.height > 1 or shape.is_whole:
             picked, factors = _sample(paired, start, curvatures, shape, rarity, mean_curvature)
-            _add_products(paired, picked, np.sqrt(factors), shape, diagonals, blocks)
+            _add_products(paired, picked, np.sqrt(factors), shape, kind, diagonals, blocks)
         for output in range(0 if shape.is_whole else len(sums)):  # From every row.
             add_powers(shard.rows, start, curvatures[output], firsts[output], 1.0)
             if not only_levels:
@@ -111,13 +154,12 @@ def _add_products(
     picked: Integers,
     roots: Floats,
     shape: HessianShape,
+    kind: type,
     diagonals: Floats,
     blocks: Floats,
 ) -> None:
     """Levels meet the other features one by one, and numbers meet each other in BLAS."""
     near, batch = shape.dense, max(1, min(_TILE, MOST_ENTRIES // shape.dense))
-    # Numbers that are held as float32 are far enough from collinear for its products to steer by.
-    kind = np.float32 if near == shape.features > 100 and not rows.precise else np.float64
     for at in range(0, len(picked), batch):
         entries = _entries(rows, picked[at : at + batch])
         for own, diagonal, block in zip(roots[:, at : at + batch], diagonals, blocks, strict=True):

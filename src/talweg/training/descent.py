@@ -31,6 +31,11 @@ class Descent:
         """How much of its direction the last step took, where the minimum was exact."""
         self._begin()
 
+    @property
+    def slowing(self) -> float:
+        """The gain that the next step promises, over that of the one before."""
+        return self.gain / self._last_gain
+
     def penalise(self, l2: float) -> None:
         """Go on from here under another penalty."""
         before, self.objective = self.objective, self.objective.with_l2(l2)
@@ -43,7 +48,7 @@ class Descent:
 
     def advance(self) -> bool:
         """Take a step. False if rounding hides any better point."""
-        if self.preconditioner.renew(self.objective, self.point, self.gain / self._last_gain):
+        if self.preconditioner.renew(self.objective, self.point, self.slowing):
             if self.preconditioner.shape.is_whole:  # A partial one still needs the history.
                 self._history.clear()
             self._stretch = 1.0

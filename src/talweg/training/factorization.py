@@ -29,6 +29,7 @@ _FOUND = 0.05
 _COSTLY_ROUNDS = 4
 _FIRST_SIZE = 0.1
 _RESTRAINT = 0.8
+_USUAL_REACH = 5.0  # Of a normal column, in deviations.
 
 
 def default_rank(features: int) -> int:
@@ -48,8 +49,10 @@ def fit_factors(
     began, rows = perf_counter(), linear.rows
     split = Split(validation, (0, 16 if rows < _JUDGED_ROWS else 8), min(1.0, _JUDGED_ROWS / rows))
     kept = split.kept(linear)
-    point = descend(kept, Preconditioner(kept), kept.at(kept.start), Precision(1e-2)).point
-    journal.note(point)
+    point = descend(
+        kept, Preconditioner(kept), kept.at(kept.start), Precision(1e-2, is_rough=True)
+    ).point
+    journal.note(linear_point := point)
     linear_losses = best_losses = split.judge(linear, point.weights)
     journal.marks[-1].held_out = linear_losses.mean
 
@@ -78,19 +81,24 @@ def fit_factors(
             break
         plan = replace(plan, epochs=2 * plan.epochs)
 
-    if not best_losses.clearly_below(linear_losses):
-        journal.notes.append("interactions did not lower the held-out loss, so the model is linear")
-        fitted = fit_linear(linear, options, None, small, journal)
-        return linear, replace(fitted, held_out=linear_losses.mean)
-    objective, state = _penalised(whole, best_point), replace(best, rounds=state.rounds)
-    if validation is None:
-        last = replace(best_plan, epochs=math.ceil(best_plan.epochs / 2))
-        seed = options.seed + _MOST_CYCLES
-        state, _ = run_consensus(objective, last, state, seed, journal, "all-rows")
-    point = objective.unrounded().at(state.server[0], with_gradient=False)
-    seconds = perf_counter() - began
-    fitted = Fitted(point, best_plan, state, point.value, seconds, gap=0.0, converged=stopped)
-    return objective, replace(fitted, held_out=best_losses.mean)
+    if best_losses.clearly_below(linear_losses, by_plain_gains=linear.loss.link == "log"):
+        objective, states = _penalised(whole, best_point), [replace(best, rounds=state.rounds)]
+        if validation is None:
+            last = replace(best_plan, epochs=math.ceil(best_plan.epochs / 2))
+            seed = options.seed + _MOST_CYCLES
+            states.insert(
+                0, run_consensus(objective, last, states[0], seed, journal, "all-rows")[0]
+            )
+        # Steps can leave a few rows of a long tail so far off that no held-out row shows it.
+        bar = linear.unrounded().at(linear_point.weights, with_gradient=False).mean_loss
+        for state in states:
+            point = objective.unrounded().at(state.server[0], with_gradient=False)
+            if point.mean_loss < bar:
+                facts = point.value, perf_counter() - began, 0.0, stopped
+                return objective, Fitted(point, best_plan, state, *facts, held_out=best_losses.mean)
+    journal.notes.append("interactions did not lower the held-out loss, so the model is linear")
+    fitted = fit_linear(linear, options, None, small, journal)
+    return linear, replace(fitted, held_out=linear_losses.mean)
 
 
 def _first_plan(options: Options, objective: Objective) -> Plan:
@@ -132,4 +140,8 @@ def _penalised(objective: Objective, point: Point) -> Objective:
     noise = math.sqrt(point.mean_square_slope / objective.form.outputs)
     pull = noise * _crowding(objective) * np.sqrt(np.maximum(objective.occurrences, 1))
     pull *= np.square(objective.magnitudes)
+    if objective.loss.link == "log":  # An error in a long tail's factors is raised to a power.
+        pull *= np.square(
+            np.maximum(objective.features.reach / objective.magnitudes / _USUAL_REACH, 1)
+        )
     return replace(objective, factor_l2=_RESTRAINT * pull / objective.rows)

@@ -28,6 +28,11 @@ def facts_of(
         journal.notes.append(
             f"the steps diverged; after {rollbacks} the learning rate was {rate:.3g}"
         )
+    if fitted.is_unsettled:
+        journal.notes.append(
+            "the loss has converged, but the data hardly determine some coefficients, "
+            "and those had not settled; a larger l2 would pin them down"
+        )
     held_out = fitted.held_out
     if validation:
         journal.marks[-1].held_out = held_out = (

@@ -2,20 +2,19 @@
 
 import numpy as np
 
-from talweg.arrays import Floats, Integers
-from talweg.compiling.kernels import kernel
-from talweg.models.entries import gather, room_for_runs
+from talweg.arrays import Flags, Floats, Integers
+from talweg.models.form import Form
 from talweg.tables.hashing import mixed
-from talweg.tables.rows import Rows, Shard, Sparse
+from talweg.tables.rows import Shard
 
 FOLDS = 128
 ALL_FOLDS = (0, FOLDS)
 """A run of folds is its first, and how many it has."""
+DEALT_FOLDS = 124
+"""Those that may be held out. The next has the outliers."""
 
 _FILLED = 128  # The bit that tells a fold from the zero that a shard starts with.
-_GATHERED = 256
 _PROBED = 20_000
-_STEPS_A_UNIT = 64.0  # Coarse, so that the last digits of a mean do not move a row.
 
 
 def complement(folds: tuple[int, int]) -> tuple[int, int]:
@@ -23,58 +22,58 @@ def complement(folds: tuple[int, int]) -> tuple[int, int]:
     return (first + count) % FOLDS, FOLDS - count
 
 
-def fill_folds(shard: Shard) -> None:
+def place_salts(features: int) -> Floats:
+    return np.cos(np.square(np.arange(features, dtype=np.float64)))
+
+
+def projections(shard: Shard, salts: Floats) -> Floats:
+    """Each row's features, times their `salts`. Only equal rows are likely to give equal sums."""
+    sums = np.empty((1, shard.stop))
+    Form(len(salts)).score(shard.rows, shard.start, shard.stop, salts, sums)
+    return sums[0, shard.start :]
+
+
+def hashed(values: Floats) -> Integers:
+    """Without the last digits, which depend on the order in which a mean was summed."""
+    with np.errstate(over="ignore"):
+        return mixed(values.astype(np.float32).view(np.uint32).astype(np.uint64))
+
+
+def fill_folds(shard: Shard, features: int) -> None:
     """Fill in `shard.folds`, unless an earlier pass has."""
     folds = shard.folds[shard.start : shard.stop]
-    if not len(folds) or (folds[0] and folds[-1]):
-        return
-    hashes = np.empty(len(folds), np.uint64)
-    entries = room_for_runs(shard.rows, _GATHERED)
-    _hash_rows(shard.rows, shard.start, np.empty(_GATHERED, np.int64), entries, hashes)
-    targets = shard.targets[shard.start : shard.stop]
-    if _features_recur(hashes[:_PROBED], targets[:_PROBED]):
-        seen = np.zeros(1 << (4 * min(len(folds), 1 << 20)).bit_length(), np.uint32)
-        _tell_apart(hashes, targets.view(np.uint64), seen)
-    folds[:] = (hashes >> np.uint64(57)).astype(np.uint8) | _FILLED
+    if len(folds) and not (folds[0] and folds[-1]):
+        deal_folds(shard, hashed(projections(shard, place_salts(features))))
 
 
-def _features_recur(hashes: Integers, targets: Floats) -> bool:
-    """Whether rows with the same features are separate observations, as their targets differ.
-
-    They must then be spread over the folds, or no held-out level would be known from training.
-    """
-    return _distinct(hashes ^ targets.view(np.uint64)) > 1.02 * _distinct(hashes)
+def deal_folds(shard: Shard, hashes: Integers) -> None:
+    """By the `hashes` of the rows' features."""
+    contents = mixed(hashes + hashed(shard.targets[shard.start : shard.stop]))
+    # Where equal features come with different targets, the rows are separate observations. They
+    # must be spread over the folds, or no held-out level would be known from training.
+    if _distinct(contents[:_PROBED]) > 1.02 * _distinct(hashes[:_PROBED]):
+        hashes = mixed(contents + _earlier_copies(contents))
+    folds = np.where(_outliers(shard), DEALT_FOLDS, hashes % np.uint64(DEALT_FOLDS))
+    shard.folds[shard.start : shard.stop] = folds.astype(np.uint8) | _FILLED
 
 
 def _distinct(hashes: Integers) -> int:
     return 1 + int(np.count_nonzero(np.diff(np.sort(hashes))))
 
 
-@kernel
-def _hash_rows(rows: Rows, start: int, picked: Integers, entries: Sparse, hashes: Integers) -> None:
-    for first in range(0, len(hashes), len(picked)):
-        count = min(len(picked), len(hashes) - first)
-        for row in range(count):
-            picked[row] = start + first + row
-        gather(rows, picked[:count], entries)
-        for row in range(count):
-            low, high = entries.starts[row], entries.starts[row + 1]
-            features, values, bits = (
-                entries.features[low:high],
-                entries.values[low:high],
-                np.uint64(0),
-            )
-            for at in range(len(features)):
-                steps = np.int64(np.floor(values[at] * _STEPS_A_UNIT + 0.37))
-                bits += mixed(np.uint64(features[at] + (steps << 32)))
-            hashes[first + row] = mixed(bits)
+def _earlier_copies(hashes: Integers) -> Integers:
+    order = np.argsort(hashes, kind="stable")
+    ordered, counts = hashes[order], np.empty(len(hashes), np.uint64)
+    counts[order] = np.arange(len(hashes)) - np.searchsorted(ordered, ordered)
+    return counts
 
 
-@kernel
-def _tell_apart(hashes: Integers, targets: Integers, seen: Integers) -> None:
-    """Mix in the target, and how many equal rows came before. Their order cannot matter."""
-    for row in range(len(hashes)):
-        content = mixed(hashes[row] + mixed(targets[row]))
-        slot = (content >> np.uint64(32)) & np.uint64(len(seen) - 1)
-        seen[slot] += 1
-        hashes[row] = mixed(content + np.uint64(seen[slot]))
+def _outliers(shard: Shard) -> Flags:
+    """Rows with a tenth of a number's variance. A fit without one is unlike the fit of all rows,
+    and its loss there would drown that of all the others."""
+    rows, count = shard.rows, shard.stop - shard.start
+    found, limit = np.zeros(count, bool), max(count / 10, 25) ** 0.5
+    for slot in rows.number_columns[:, 0]:
+        values = (rows.doubles if rows.precise else rows.singles)[slot, shard.start : shard.stop]
+        found |= np.abs(values) > limit
+    return found

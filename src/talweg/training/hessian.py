@@ -8,6 +8,9 @@ import numpy as np
 from talweg.arrays import Flags, Floats, Integers
 from talweg.compiling.kernels import kernel, reorders_sums
 
+RANK_TOLERANCE = 1e-12
+"""Of a feature's own curvature. Flatter directions are lost to rounding."""
+
 
 @dataclass
 class Hessian:

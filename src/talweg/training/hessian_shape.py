@@ -52,7 +52,7 @@ class HessianShape(NamedTuple):
 
 
 class Shapes:
-    """The two shapes that suit an objective."""
+    """The shapes that suit an objective."""
 
     def __init__(self, objective: Objective) -> None:
         self._objective, self._bounds = objective, objective.features.level_bounds
@@ -82,6 +82,35 @@ class Shapes:
             best = shape
         return best
 
+    def largest(self) -> HessianShape:
+        """The whole one, or else the largest core that fits."""
+        fitting = [(core, at) for at, core in enumerate(self._bounds) if self._fits(core, core)]
+        core, categories = max(fitting, default=(1, 0))
+        return self.whole() or self._shape(core, core, categories, passes=1.0)
+
+    def numbers(self) -> HessianShape | None:
+        """A partial one with all rows' products of the numbers, if they fit."""
+        dense = self._bounds[0]
+        return self._shape(dense, dense, 0, math.inf) if self._fits(dense, dense) else None
+
+    def unsampled(self, shape: HessianShape) -> HessianShape:
+        paired = (
+            self._scattered if shape.is_whole else self._bounds.index(max(shape.core, shape.dense))
+        )
+        return self._shape(shape.core, shape.height, paired, math.inf)
+
+    def graph_steps(self, edges: list[float]) -> float:
+        """The cost of finding and factoring graphs with so many edges."""
+        objective = self._objective
+        finding = 30 * objective.rows * len(edges) / objective.workers
+        return 1 + (finding + sum(500 * count + 1e6 for count in edges)) / self._a_step
+
+    @property
+    def _a_step(self) -> float:
+        objective, form = self._objective, self._objective.form
+        a_pass = form.outputs / objective.workers * objective.rows * self._a_row
+        return self._fixed + a_pass + 15 * form.size
+
     def _fits(self, core: int, height: int) -> bool:
         outputs = self._objective.form.outputs
         fits = core <= _MOST_CORE and core * height * outputs <= MOST_ENTRIES
@@ -102,8 +131,7 @@ class Shapes:
         sample = sample if sample < rows / 2 else math.inf
         shared = form.outputs / objective.workers
         serial = form.outputs * (_flops(core, height) / 30 + 8 * core * height)
-        a_step = self._fixed + shared * a_pass + 15 * form.size
-        steps = 1 + (shared * min(sample, rows) * a_sample + serial) / a_step
+        steps = 1 + (shared * min(sample, rows) * a_sample + serial) / self._a_step
         return HessianShape(form.features, dense, core, height, sample, steps)
 
 

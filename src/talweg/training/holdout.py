@@ -17,7 +17,6 @@ from talweg.training.shards import Engine
 
 _CLEAR_ERRORS = 2.0
 _CLEAR_SHARE = 0.002
-_LARGE_SHARE = 0.1  # A gain that it would cost much to doubt needs half the evidence.
 _FEW_GROUPS = 8
 
 
@@ -39,16 +38,25 @@ class Losses:
     def witnesses(self) -> int:
         return int(np.count_nonzero(self.groups))
 
-    def clearly_below(self, other: "Losses") -> bool:
-        """By more than chance would give on the same rows, and by enough to matter."""
+    def clearly_below(
+        self, other: "Losses", large_share: float = 0.1, by_plain_gains: bool = False
+    ) -> bool:
+        """By more than chance would give on the same rows, and by enough to matter.
+
+        A gain of `large_share`, which it would cost much to doubt, needs half the evidence.
+        `by_plain_gains` is for a model whose own worst rows are the danger.
+        """
         if not math.isfinite(self.mean + other.mean) or other.witnesses < _FEW_GROUPS:
             return self.mean < other.mean / 2
         own, others = self.groups[other.groups != 0], other.groups[other.groups != 0]
         share = 1 - self.mean / other.mean
-        errors = _CLEAR_ERRORS / 2 if share > _LARGE_SHARE else _CLEAR_ERRORS
+        errors = _CLEAR_ERRORS / 2 if share > large_share else _CLEAR_ERRORS
         # One huge loss drowns the plain gains' evidence, but not that of the relative ones.
         gains = others - own, (others - own) / (np.abs(others) + np.abs(own))
-        is_clear = (x.mean() * math.sqrt(len(x)) > errors * x.std(ddof=1) for x in gains)
+        is_clear = (
+            x.mean() * math.sqrt(len(x)) > errors * x.std(ddof=1)
+            for x in gains[: 2 - by_plain_gains]
+        )
         return share > _CLEAR_SHARE and any(is_clear)
 
 

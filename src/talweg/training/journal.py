@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from talweg.progress import Progress
+from talweg.tables.encoding.feature_names import FeatureNames
 from talweg.training.checkpoint import Checkpoint
 from talweg.training.objective import Point
 
@@ -21,7 +22,9 @@ class Journal:
     progress: Progress
     notes: list[str]
     checkpoint: Checkpoint
+    names: FeatureNames
     marks: list[Mark] = field(default_factory=list)
+    search_seconds: float = 0.0
 
     def begin(self, loss: float) -> None:
         """Start the curve at the mean loss of the intercept alone."""

@@ -13,7 +13,7 @@ from talweg.models.losses import Loss
 from talweg.tables.encoding.encoder import Features
 from talweg.tables.rows import Shard
 from talweg.training.passes import SUMS, Problem
-from talweg.training.shards import Engine
+from talweg.training.shards import Arrays, Engine
 
 
 class Point(NamedTuple):
@@ -105,11 +105,17 @@ class Objective:
         return weights
 
     @cached_property
-    def baseline(self) -> float:
-        """The mean loss at `start`."""
+    def featureless(self) -> Point:
+        """The point at `start`, without its gradient."""
         problem = replace(self.problem, form=Form(1, self.form.outputs))
         sums = self.total(partial(problem.featureless_sums, self.intercepts))
-        return float(sums[0] / max(sums[-1], 1e-300))
+        loss, curvature, square, _ = (sums / max(sums[-1], 1e-300)).tolist()
+        curvature /= self.form.outputs
+        return Point(self.start, loss, sums[:0], loss, curvature, square, float(sums[-1]))
+
+    @property
+    def baseline(self) -> float:
+        return self.featureless.mean_loss
 
     @cached_property
     def penalties(self) -> Floats:
@@ -138,6 +144,12 @@ class Objective:
         total = self.engine.total(function)
         self.traffic.add(1, self.workers, floats_sent + len(total))
         return total
+
+    def collect(self, function: Callable[[Shard], Arrays]) -> list[Arrays]:
+        """One round: what `function` gives for each shard."""
+        parts = self.engine.collect(function)
+        self.traffic.add(1, 1, sum(array.nbytes for part in parts for array in part) // 8)
+        return parts
 
     def at(self, weights: Floats, with_gradient: bool = True) -> Point:
         """One pass over the data."""
@@ -204,12 +216,13 @@ class Objective:
             self.form.linear(slope)[:, 0] = self.form.linear(point.gradient)[:, 0]
         return slope
 
-    def excess_bound(self, point: Point) -> float:
-        """How far below `point` the minimum can be, if only the penalties curve."""
+    def excess_bound(self, point: Point, least_curvatures: Floats | float = 0.0) -> float:
+        """How far below `point` the minimum can be, if only the penalties curve: `|g|² / 2 l2`."""
         slope, bound = self.least_slope(point), point.value
         if self.l1:  # No better point has an l1 term above the present value.
             bound *= min(1.0, 2 * float(np.abs(slope).max()) / self.l1)
-        return min(bound, float(slope.dot(slope)) / (2 * self.l2)) if self.l2 else bound
+        curvatures = np.maximum(least_curvatures, max(self.l2, 1e-100))
+        return min(bound, float(slope.dot(slope / curvatures)) / 2)
 
     def predicted(
         self, point: Point, step: Floats, gain: float, gradient: Floats | None = None

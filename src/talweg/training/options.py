@@ -55,6 +55,7 @@ class Settings:
     tweedie_power: float | None = None
     ignore: Collection[str] = ()
     categorical: Collection[str] = ()
+    numeric: Collection[str] = ()
     null: Collection[str] = ()
     spline: Collection[str] = ()
     cross: Collection[str] = ()
@@ -101,7 +102,7 @@ class Options(Settings):
         self._choose("optimizer", RULES)
         self._choose("model", MODELS)
         self._choose("exchange", ("jobs", "server"))
-        for name in ("ignore", "categorical", "null", "spline", "cross"):
+        for name in ("ignore", "categorical", "numeric", "null", "spline", "cross"):
             given = getattr(self, name)
             several = isinstance(given, Iterable) and not isinstance(given, str)
             setattr(self, name, list(map(str, given if several else {given} - {None})))

@@ -67,7 +67,7 @@ class Problem:
             used = round(self.share * (shard.stop - shard.start))
             shard = shard._replace(stop=shard.start + used)
         if self.goal.folds != ALL_FOLDS:
-            fill_folds(shard)
+            fill_folds(shard, self.form.features)
         return shard
 
     def sums(self, weights: Floats, with_gradient: bool, shard: Shard) -> Floats:

@@ -1,15 +1,17 @@
 """Keeps as much of the Hessian as pays, and turns a gradient into a Newton step with it."""
 
 import math
-from functools import partial
+from copy import copy
+from typing import Self
 
 import numpy as np
 
 from talweg.arrays import Floats
-from talweg.training.curvature import shard_hessian
+from talweg.tables.rows import Shard
+from talweg.training.crossings import Crossing, Pair, crossings, tied_pairs
+from talweg.training.curvature import hessian_sums
 from talweg.training.hessian import Centred, Hessian
 from talweg.training.hessian_shape import HessianShape, Shapes
-from talweg.training.nesting import Nesting, nestings
 from talweg.training.objective import Objective, Point
 
 _STEPS_SAVED = 20  # By a whole Hessian, on a table that is easy without one. A sample saves half.
@@ -19,16 +21,21 @@ class Preconditioner:
     """For one set of rows. It keeps their Hessian while the penalty changes.
 
     Where the whole Hessian is dear it starts with a partial one, and changes over once the steps
-    have cost as much as the whole would have. So a wrong guess about doubles a fit at worst.
+    have cost as much as the whole would have. So a wrong guess about doubles a fit at worst. In
+    the same way it takes up the graphs of crossed categories, and all rows in place of a sample.
     """
 
     hessian: Hessian
+    diagonal: Floats
+    """Without the penalty, and with a line for each output."""
+    mean_curvature: float
+    """Of the rows, when it was taken."""
     _age: int
-    """The steps since it was taken."""
+    """The steps since then."""
 
     def __init__(self, objective: Objective, like: "Preconditioner | None" = None) -> None:
         """`like` is for other rows of the same table, and has found out what they need."""
-        shapes = Shapes(objective)
+        self._shapes = shapes = Shapes(objective)
         self.whole: HessianShape | None = shapes.whole()
         self.suits_newton = objective.form.outputs == 1 and not objective.loss.robust
         """Whether a step of the whole Hessian has about the right length as it stands."""
@@ -41,9 +48,11 @@ class Preconditioner:
             self.shape = self.whole
         else:
             self.shape = shapes.partial()
-        self._nestings: list[Nesting] = like._nestings if like else []
-        if not (like or self.shape.is_whole or objective.l1) and objective.l2:
-            self._nestings = nestings(objective, self.shape.core)
+        self._pairs: list[Pair] = like._pairs if like else []
+        if not (self._pairs or self.shape.is_whole or objective.l1):
+            self._pairs = tied_pairs(objective, self.shape.core)
+        self._graph_steps = shapes.graph_steps([pair.edges for pair in self._pairs])
+        self._crossings: list[Crossing] = []
 
     @property
     def is_exact(self) -> bool:
@@ -54,52 +63,81 @@ class Preconditioner:
         if self._sums is None:
             self.update(objective, point)
         elif objective.l2 != self._l2:
-            self._penalise(self._sums, objective)
+            self._penalise(objective)
 
     def renew(self, objective: Objective, point: Point, slowing: float) -> bool:
-        """Before each step, take a new Hessian if that is worth its cost, and say so.
-
-        `slowing` is the gain that the step promises, over that of the one before.
-        """
+        """Before each step, take a new Hessian if that is worth its cost, and say so."""
         self._age, self._steps = self._age + 1, self._steps + 1
-        if self.whole and not self.shape.is_whole and self._steps > self.whole.steps:
+        shape, exact = self.shape, self._shapes.unsampled(self.shape)
+        wait, pace = (1, 0.05) if shape.is_whole else (3, 0.5)
+        cost = shape.steps + self._graph_steps * bool(self._crossings)
+        is_slow = self._age - 1 >= wait * cost and slowing > pace
+        lacks_graphs = self._wants_graphs and not self._crossings
+        if self.whole and not shape.is_whole and self._steps > self.whole.steps:
             self.shape = self.whole
-        else:
-            wait, pace = (1, 0.05) if self.shape.is_whole else (3, 0.5)
-            is_slow = self._age - 1 >= wait * self.shape.steps and slowing > pace
-            if not is_slow or not self._is_dated(objective, point):
-                return False
+        elif self.is_exact and shape != exact and is_slow and self._steps > 3 + exact.steps:
+            self.shape = exact
+        elif not (lacks_graphs or (is_slow and self.is_dated(objective, point))):
+            return False
         self.update(objective, point)
         self._age = 1
         return True
 
-    def _is_dated(self, objective: Objective, point: Point) -> bool:
+    @property
+    def _wants_graphs(self) -> bool:
+        return bool(self._pairs) and not self.shape.is_whole and self._steps >= self._graph_steps
+
+    def diagonal_at(self, point: Point) -> Floats:
+        """As if every row's curvature had changed like their mean."""
+        return self.diagonal * (point.mean_curvature / self.mean_curvature)
+
+    @property
+    def centred_diagonal(self) -> Floats:
+        """Of the features less their means, as the rows' curvature weighs them."""
+        assert self._sums is not None
+        diagonal, kept, first = self.shape.parts(self._sums)
+        first = kept[:, :, 0] if self.shape.is_whole else first
+        return diagonal - np.square(first) / np.maximum(diagonal[:, :1], 1e-300)
+
+    def is_dated(self, objective: Objective, point: Point) -> bool:
         step = point.weights - self._weights
         return bool(step.any()) if objective.loss.kinked else not objective.is_local(step)
 
     def update(self, objective: Objective, point: Point) -> None:
         """Take the Hessian at `point`."""
-        shape, self._weights, self._age = self.shape, point.weights, 0
-        # A feature's squares times its rarity add up to its equal share of the sample.
-        share = min(shape.sample, 1e100) / shape.height / objective.problem.share
-        rarity = share / np.maximum(objective.features.squares[: shape.height], 1.0)
-        self._curvature = max(point.mean_curvature, 1e-300)
-        arguments = objective.problem, shape, point.weights, rarity, self._curvature
-        sums = objective.total(partial(shard_hessian, *arguments), len(point.weights) + len(rarity))
-        sums /= point.total_weight
-        self._sums = sums.reshape(objective.form.outputs, -1)
-        self._penalise(self._sums, objective)
+        self._weights, self._age = point.weights, 0
+        self.mean_curvature = max(point.mean_curvature, 1e-300)
+        self._sums = hessian_sums(objective, self.shape, point)
+        self.diagonal = self.shape.parts(self._sums)[0]
+        pairs = self._pairs if self._wants_graphs else []
+        self._crossings = crossings(objective, pairs, point.weights) if pairs else []
+        self._penalise(objective)
 
-    def _penalise(self, sums: Floats, objective: Objective) -> None:
+    def unpenalised(self, objective: Objective, point: Point) -> Self:
+        """A copy for the loss alone, which tells close numbers apart if there may be any."""
+        other, objective = copy(self), objective.with_l2(0.0)
+        numbers = self._shapes.numbers() if self.shape.core < self.shape.dense else None
+        if numbers and objective.total(_may_be_collinear).any():
+            other.shape = numbers
+            other.update(objective, point)
+        else:
+            other._crossings = list(map(copy, self._crossings))
+            other._penalise(objective)
+        return other
+
+    def _penalise(self, objective: Objective) -> None:
+        assert self._sums is not None
         self._l2: float = objective.l2
-        (diagonal, kept, first), core = self.shape.parts(sums), self.shape.core
+        (diagonal, kept, first), core = self.shape.parts(self._sums), self.shape.core
         # Without a penalty, levels add up to the intercept and the Hessian is singular.
-        ridge = np.maximum(objective.l2, 1e-13 * diagonal + 1e-18 * self._curvature)
-        ridge[:, 0] = 1e-13 * self._curvature
+        ridge = np.maximum(objective.l2, 1e-13 * diagonal + 1e-18 * self.mean_curvature)
+        ridge[:, 0] = 1e-13 * self.mean_curvature
         self.hessian = Hessian(diagonal + ridge, kept[:, :core], kept[:, core:])
         self._solver: Hessian | Centred = self.hessian
         if not self.shape.is_whole:
             self._solver = Centred(self.hessian, first, ridge, objective.features.level_bounds)
+        for crossing in self._crossings:
+            crossing.penalise(ridge.mean(axis=0))
 
     def solve(self, gradient: Floats) -> Floats:
         lines = gradient.reshape(self.hessian.diagonal.shape)
@@ -111,7 +149,12 @@ class Preconditioner:
 
     def _solve(self, lines: Floats) -> Floats:
         steps = self._solver.solve(lines)
-        for nesting in () if self.shape.is_whole else self._nestings:
+        for crossing in self._crossings:
             for line, step in zip(lines, steps, strict=True):
-                nesting.add_step(line, self._l2, step)
+                crossing.add_step(line, step)
         return steps
+
+
+def _may_be_collinear(shard: Shard) -> Floats:
+    """Numbers are held as float32 only once they were found not to be."""
+    return np.array([float(shard.rows.precise)])

@@ -2,143 +2,181 @@
 
 import math
 from collections.abc import Callable
-from functools import cache, reduce
+from functools import reduce
 from operator import add
+
+import numpy as np
 
 from talweg.progress import Progress
 from talweg.training.descent import Descent
-from talweg.training.folds import FOLDS
+from talweg.training.folds import DEALT_FOLDS
+from talweg.training.headroom import hidden_gain, noise_cost
 from talweg.training.holdout import Losses, Split, Validation
 from talweg.training.objective import Objective
 from talweg.training.preconditioner import Preconditioner
 
-_ROWS_A_FEATURE = 30  # With more, the best penalty gains next to nothing.
-_FEW_EVENTS = 20  # Times `informative`, so about five.
-_RARE_SHARE = 0.002
+_WORTH_WEAKENING = 0.01  # Of the loss. The base also steadies coefficients that it hardly tells of.
+_WORTH_A_STEP = 3e-4
 _FEWEST_WITNESSES = 20
 _STEP = 4.0
-_FINEST = 4  # Parts of a step. Finer ones would only show how rough the fits are.
-_FARTHEST = 10  # Steps from where the search begins.
-_WORTH_A_STEP = 3e-4
+_WEAKEST, _STRONGEST = -28, 10  # Steps from where the search begins. Float64 ends at the first.
 _SPLITS = 4
-_ALL_SPLITS_UP_TO = 20_000  # Rows. Above that, one held-out quarter is plenty.
-_SEARCHED_CELLS = 2e7
-_ENOUGH_HELD_OUT = 1_500  # Rows. Going by that many costs under 0.1% of the loss.
-_MOST_STEPS = 40
-_UNPROVEN_SHARE = 0.05  # Of the held-out loss: what a rough fit may have left to win.
+_CHEAP_CELLS = 2e6
+_ENOUGH_HELD_OUT = 3_000  # Rows. Going by that many costs under 0.1% of the loss.
+_MOST_STEPS = 60
 
-Judge = Callable[[int], Losses]
-"""From the penalty, in steps above the base, to the held-out losses."""
+
+def is_too_noisy(objective: Objective) -> bool:
+    """Before any fit: whether a stronger penalty may gain enough to pay for a search."""
+    point = objective.featureless
+    curvatures = point.mean_curvature * objective.features.squares / objective.rows
+    cost = noise_cost(objective, point, np.tile(curvatures, (objective.form.outputs, 1)))
+    return cost > _worth_a_search(objective) * point.mean_loss
+
+
+def is_in_doubt(descent: Descent) -> bool:
+    """The same for a stronger or a weaker one, at the optimum of the base."""
+    objective, point = descent.objective, descent.point
+    loss = max(point.mean_loss, objective.negligible)
+    if hidden_gain(descent) > _WORTH_WEAKENING * loss:
+        return True
+    cost = noise_cost(objective, point, descent.preconditioner.diagonal_at(point))
+    return cost > _worth_a_search(objective) * loss
+
+
+def _worth_a_search(objective: Objective) -> float:
+    """The longer the wait, the more must be at stake. Few searches win half of that."""
+    return min(max(objective.cells / 2e8, 0.01), 0.025)
 
 
 class _Path:
     """Rough fits of one split under one penalty after another, each starting from the last."""
 
-    def __init__(self, objective: Objective, split: Split, step: int, like: "_Path | None") -> None:
-        self._split, kept = split, split.kept(objective.on(split.share))
+    def __init__(self, objective: Objective, split: Split, like: "_Path | None") -> None:
+        self._split, kept = split, split.kept(objective)
         point = kept.at(objective.start)
-        # The best penalty on the summed loss hardly depends on the rows, unlike that on the mean.
         self._base = objective.l2 * objective.rows / point.total_weight
-        first = kept.with_l2(self._l2(step))
-        preconditioner = Preconditioner(first, like._descent.preconditioner if like else None)
-        self._descent: Descent = Descent(first, preconditioner, first.adopted(point, kept))
-        self._losses: dict[int, Losses] = {}
-        self._losses[step] = self._fitted()
+        first = kept.with_l2(self._l2(_first_step(objective)))
+        preconditioner = Preconditioner(first, like.descent.preconditioner if like else None)
+        self.descent: Descent = Descent(first, preconditioner, first.adopted(point, kept))
+        self._least = math.inf
 
     def losses(self, step: int) -> Losses:
-        if step not in self._losses:
-            self._descent.penalise(self._l2(step))
-            self._losses[step] = self._fitted()
-        return self._losses[step]
+        descent = self.descent
+        if descent.objective.l2 != self._l2(step):
+            descent.penalise(self._l2(step))
+        # Dear steps may leave a few rows' share of the objective, which chance decides anyway.
+        is_whole = descent.preconditioner.shape.is_whole
+        rough = 1e-5 if is_whole else min(max(3 / descent.objective.rows, 1e-4), 1.5e-3)
+        losses = self._judged(lambda: descent.gain <= rough * descent.point.value)
+        # A Hessian that is partial or dated promises little along some flat directions, however
+        # much lies there. So prove that the rest cannot change the choice.
+        self._least = min(self._least, losses.mean)
+        harmless = max(losses.mean - self._least, (1e-3 if is_whole else 0.05) * self._least)
+
+        def is_proven() -> bool:
+            is_whole = descent.preconditioner.shape.is_whole
+            is_near = is_whole and descent.objective.is_local(descent.direction)
+            return is_near or descent.objective.excess_bound(descent.point) <= harmless
+
+        return losses if is_proven() else self._judged(is_proven)
 
     def _l2(self, step: int) -> float:
         return min(self._base * _STEP**step, 1e100)
 
-    def _fitted(self) -> Losses:
-        descent = self._descent
-        # Dear steps may leave a few rows' share of the objective, which chance decides anyway.
-        rough = 0.0 if descent.preconditioner.shape.is_whole else 3 / descent.objective.rows
-        rough = min(max(rough, 1e-4), 1.5e-3)
-        losses = self._judged(lambda: descent.gain <= rough * descent.point.value)
-        # A partial Hessian promises little along a flat direction, such as the difference of two
-        # similar columns, however much lies there. So prove that the rest cannot change the choice.
-        least = min(each.mean for each in [losses, *self._losses.values()])
-        harmless = max(losses.mean - least, _UNPROVEN_SHARE * least)
-
-        def is_proven() -> bool:
-            is_whole = descent.preconditioner.shape.is_whole
-            return is_whole or descent.objective.excess_bound(descent.point) <= harmless
-
-        return losses if is_proven() else self._judged(is_proven)
-
     def _judged(self, is_done: Callable[[], bool]) -> Losses:
         """After at least one more step."""
-        descent = self._descent
+        descent = self.descent
         for _ in range(_MOST_STEPS):
             if not descent.advance() or is_done():
                 break
-        weights = descent.point.weights
-        if descent.preconditioner.is_exact:  # So short a Newton step needs no pass to check it.
-            weights = weights + descent.direction
-        return self._split.judge(descent.objective, weights)
+        return self._split.judge(descent.objective, descent.point.weights)
+
+
+class _Search:
+    """Over the penalty, in steps above the base."""
+
+    def __init__(self, objective: Objective, splits: list[Split], progress: Progress) -> None:
+        self._first, self._progress = _first_step(objective), progress
+        self._paths: list[_Path] = []
+        for split in splits:
+            self._paths.append(_Path(objective, split, self._paths[0] if self._paths else None))
+        self._tried: dict[int, Losses] = {}
+
+    def best_step(self) -> float:
+        """Noise makes one valley, and a signal that only a weak penalty lets through another."""
+        if self._losses(self._first).witnesses < _FEWEST_WITNESSES:
+            return 0.0
+        best = self._downhill(self._first)
+        self._losses(0)
+        self._explore_weaker()
+        weak = self._downhill(min(self._tried, key=self._mean))
+        best = weak if weak >= 0 or best <= 0 or self._is_clear(weak, best) else best
+        if best < 0 and not self._mean(best) < (1 - _WORTH_WEAKENING) * self._mean(0):
+            return 0.0
+        # Wild losses at the base can hide that it is clearly worse, so a step on the way may do.
+        back = 1 if best < 0 else -1
+        if not any(self._is_clear(best, x) for x in [0, *range(best + back, 0, back)[:2]]):
+            return 0.0
+        below, at, above = (self._mean(best + side) for side in (-1, 0, 1))
+        bend = below - 2 * at + above
+        vertex = (below - above) / (2 * bend) if at < min(below, above) and bend < math.inf else 0
+        return best + round(2 * vertex) / 2  # Finer parts would only show how rough the fits are.
+
+    def _losses(self, step: int, anew: bool = False) -> Losses:
+        if anew or step not in self._tried:
+            self._progress("Choosing l2", len(self._tried), None)
+            self._tried[step] = reduce(add, (path.losses(step) for path in self._paths))
+            self._last = step
+        return self._tried[step]
+
+    def _mean(self, step: int) -> float:
+        return self._losses(step).mean
+
+    def _is_clear(self, step: int, rival: int) -> bool:
+        return self._losses(step).clearly_below(self._losses(rival), large_share=0.02)
+
+    def _downhill(self, best: int) -> int:
+        """The step where the loss has about stopped falling."""
+        way = -1 if self._mean(best) > self._mean(best - 1) else 1
+        while _WEAKEST < best - self._first < _STRONGEST:
+            if not self._mean(best + way) < (1 - _WORTH_A_STEP) * self._mean(best):
+                break
+            best += way
+        return best
+
+    def _explore_weaker(self) -> None:
+        """Branch and bound: go on while the loss, less the share still hidden, is the least."""
+        step, descent, is_rising = min(self._tried), self._paths[0].descent, True
+        # A fit that interpolates its rows hides all of their loss, and none of that of others.
+        if descent.objective.form.features >= descent.objective.rows:
+            return
+        self._losses(step, anew=step != self._last)
+        while step - self._first > _WEAKEST:
+            least, seen = min(map(self._mean, self._tried)), descent.point.mean_loss
+            if seen < least / 20 and is_rising:  # Separable rows.
+                break
+            # Fitting a signal with the wrong features overfits wildly, until the right ones may.
+            hoped = (seen - hidden_gain(descent)) * min(self._mean(step) / max(seen, 1e-300), 3)
+            if not hoped < (1 - _WORTH_WEAKENING) * least:
+                break
+            step, is_rising = step - 2, self._mean(step - 2) > self._mean(step)
 
 
 def l2_factor(
-    objective: Objective, informative: float, validation: Validation | None, progress: Progress
+    sample: Objective, informative: float, validation: Validation | None, progress: Progress
 ) -> float:
-    """What to multiply the objective's l2 by."""
-    if objective.rows < _FEWEST_WITNESSES or not _may_matter(objective, informative):
-        return 1.0
-    first, splits = _first_step(objective), _splits(objective, validation)
-    paths: list[_Path] = []
-
-    @cache
-    def losses(step: int) -> Losses:
-        progress("Choosing l2", losses.cache_info().currsize, None)
-        return reduce(add, (path.losses(step) for path in paths))
-
-    # The remaining splits are only for a gain that the first ones leave in doubt.
-    enough = math.ceil(_ENOUGH_HELD_OUT / max(objective.rows * informative / _SPLITS, 1.0))
-    for some in splits[:enough], splits[enough:]:
-        for split in some:
-            paths.append(_Path(objective, split, first, paths[0] if paths else None))
-            losses.cache_clear()
-        if (step := _best_step(losses, first)) is not None:
-            return _STEP**step
-    return 1.0
+    """What to multiply the l2 by. `informative` is the share of the rows that tell as much."""
+    held_out = sample.rows * informative / _SPLITS
+    count = min(math.ceil(_ENOUGH_HELD_OUT / max(held_out, 1.0)), _SPLITS)
+    count = count if sample.cells <= _CHEAP_CELLS and not validation else 1
+    size = DEALT_FOLDS // _SPLITS
+    splits = [Split(validation, (at * size, size)) for at in range(count)]
+    return _STEP ** _Search(sample, splits, progress).best_step()
 
 
-def _best_step(losses: Judge, first: int) -> float | None:
-    """None if the best that was found is not clearly better than the base."""
-    if losses(first).witnesses < _FEWEST_WITNESSES:
-        return 0.0
-    best, is_bottom = _downhill(losses, first)
-    # Noise makes one valley, and a signal that only a weak penalty lets through makes another.
-    if losses(0).mean < losses(best).mean:
-        best, is_bottom = _downhill(losses, 0)
-    if not best:
-        return 0.0
-    # Wild losses at the base can hide that it is clearly worse, so a step on the way may stand in.
-    back = 1 if best < 0 else -1
-    rivals = [0, *range(best + back, 0, back)[:2]]
-    if not any(losses(best).clearly_below(losses(step)) for step in rivals):
-        return None
-    if not is_bottom:
-        return best
-    below, at, above = (losses(best + side).mean for side in (-1, 0, 1))
-    bend = below - 2 * at + above
-    vertex = (below - above) / (2 * bend) if 0 < bend < math.inf else 0.0
-    return best + round(min(max(vertex, -0.5), 0.5) * _FINEST) / _FINEST
-
-
-def _downhill(losses: Judge, first: int) -> tuple[int, bool]:
-    """The step where the loss has about stopped falling, and whether it rises beyond."""
-    best, way = (first, 1) if losses(first).mean < losses(first - 1).mean else (first - 1, -1)
-    while (gain := 1 - losses(best + way).mean / max(losses(best).mean, 1e-300)) > 0:
-        best += way
-        if gain < _WORTH_A_STEP or abs(best - first) >= _FARTHEST:
-            return best, False
-    return best, True
+def has_rows_to_spare(objective: Objective) -> bool:
+    return objective.rows >= _FEWEST_WITNESSES
 
 
 def _first_step(objective: Objective) -> int:
@@ -146,37 +184,8 @@ def _first_step(objective: Objective) -> int:
     signal. The search starts on the strong side of that, where fits are quicker."""
     norm = float(objective.features.squares[1:].sum()) / objective.rows
     # Mild row weights do not move it, so that they give the fits that repeated rows give.
-    return round(_in_steps(norm / 2)) - int(_in_steps(objective.l2 * objective.rows))
+    return round(_in_steps(norm / 2) + 1e-6) - int(_in_steps(objective.l2 * objective.rows))
 
 
 def _in_steps(factor: float) -> float:
     return math.log(min(max(factor, 1e-60), 1e60), _STEP)
-
-
-def _strength(objective: Objective) -> float:
-    """The rows that the base penalty weighs as much as. It is 1 for unit weights and features."""
-    squares, counts = objective.features.squares[1:], objective.occurrences[1:]
-    if not squares.any():
-        return 1.0
-    return min(max(objective.l2 * objective.rows * counts.sum() / squares.sum(), 1e-60), 1e60)
-
-
-def _may_matter(objective: Objective, informative: float) -> bool:
-    form, counts = objective.form, objective.occurrences
-    plenty = _ROWS_A_FEATURE * (form.features - 1) * max(1, form.outputs - 1)
-    if objective.rows * min(informative, 1 / _strength(objective)) < plenty:
-        return True
-    # Under a log link, a level whose few targets are all 0 is very wrong about its next one.
-    rare_rows = counts[counts * informative < _FEW_EVENTS].sum()
-    return objective.loss.link == "log" and bool(rare_rows > _RARE_SHARE * objective.rows)
-
-
-def _splits(objective: Objective, validation: Validation | None) -> list[Split]:
-    share = min(1.0, max(0.125, _SEARCHED_CELLS / objective.cells))
-    is_cheap = (
-        objective.rows <= _ALL_SPLITS_UP_TO
-        and objective.cells <= _SEARCHED_CELLS / 10 / objective.form.outputs
-    )
-    count = _SPLITS if is_cheap and not (validation or objective.engine.costly_rounds) else 1
-    size = FOLDS // _SPLITS
-    return [Split(validation, (at * size, size), share) for at in range(count)]

@@ -4,10 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
 from talweg.arrays import Floats, Integers
 from talweg.rules import Rule
 from talweg.tables.rows import Shard
 from talweg.training.passes import Problem
+
+Arrays = list[np.ndarray]
 
 
 class PerWeight(NamedTuple):
@@ -62,6 +66,9 @@ class Engine(Protocol):
 
         `function` pickles, and returns a new flat array of the same length for every shard.
         """
+
+    def collect(self, function: Callable[[Shard], Arrays]) -> list[Arrays]:
+        """What `function`, which pickles, returns for each shard. The arrays hold numbers."""
 
     def run_rounds(self, learner: Learner, steps: Steps, server: Floats, workers: Floats) -> None:
         """Alternate `worker.run_round` and `consensus.merge`, updating both arrays in place.

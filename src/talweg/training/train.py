@@ -8,23 +8,27 @@ from typing import Any
 import numpy as np
 
 from talweg.arrays import Floats
-from talweg.errors import TalwegError
+from talweg.errors import TalwegError, listed
 from talweg.models.form import Form
 from talweg.models.losses import Loss, Shape
 from talweg.progress import Progress
 from talweg.tables.encoding.encoder import Features
+from talweg.tables.encoding.feature_names import FeatureNames
 from talweg.training.checkpoint import Checkpoint
-from talweg.training.convex import fit_linear
+from talweg.training.convex import finished, fit_linear
+from talweg.training.copies import copies_of_target
 from talweg.training.factorization import default_rank, fit_factors
 from talweg.training.facts import facts_of
-from talweg.training.finish import FIRST_ROUNDING
+from talweg.training.finish import FIRST_ROUNDING, Precision, descend
 from talweg.training.holdout import Split, Validation
 from talweg.training.journal import Journal
 from talweg.training.objective import Objective, count_occurrences
 from talweg.training.options import Options
 from talweg.training.passes import Problem
+from talweg.training.preconditioner import Preconditioner
+from talweg.training.sample import LocalEngineOf, sampled
 from talweg.training.scaling import Scaling, learn_scaling
-from talweg.training.search import l2_factor
+from talweg.training.search import has_rows_to_spare, is_in_doubt, is_too_noisy, l2_factor
 from talweg.training.shards import Engine
 
 MAX_WEIGHTS = 1 << 28
@@ -40,6 +44,8 @@ class Task:
     validation: Validation | None
     warm: Floats | None
     """An earlier model's lines, for these features."""
+    names: FeatureNames
+    local_engine: LocalEngineOf
 
 
 @dataclass(frozen=True)
@@ -65,13 +71,11 @@ def train(task: Task, options: Options, notes: list[str], progress: Progress) ->
     facts = task.engine, task.features, Problem(loss, form, goal), scaling.intercepts
     penalties = scaling.penalty(l2, 2), scaling.penalty(options.l1, 1)
     objective = Objective(*facts, count_occurrences(task.engine, task.features), *penalties)
-    journal = Journal(progress, notes, _checkpoint(options, objective, scaling, task))
+    journal = Journal(progress, notes, _checkpoint(options, objective, scaling, task), task.names)
     if resumed := journal.checkpoint.open():
         notes.append(f"resumed from the checkpoint in {options.checkpoint}")
-    if options.l2 == "auto" and scaling.unit:
-        factor = _searched(objective, scaling, task.validation, journal)
-        l2, objective = l2 * factor, objective.with_l2(objective.l2 * factor)
-    searched = perf_counter()
+    factor = _first_factor(objective, scaling, task, options, journal)
+    objective = objective.with_l2(objective.l2 * factor) if factor else objective
 
     rank = rank if scaling.unit else 0  # A constant has no interactions.
     warm = None if task.warm is None else _warm(scaling.scaled(task.warm), objective, rank, notes)
@@ -81,14 +85,30 @@ def train(task: Task, options: Options, notes: list[str], progress: Progress) ->
         )
     else:
         fitted = fit_linear(objective, options, warm, task.small, journal)
+    if factor is None and fitted.end and is_in_doubt(fitted.end.descent):
+        factor = _searched(objective, scaling, task, journal)
+        if factor != 1:
+            objective = objective.with_l2(objective.l2 * factor)
+            start = objective.at(fitted.point.weights)
+            fitted = finished(fitted, objective, start, options, task.small, journal)
+    if copies := copies_of_target(objective, fitted.point.mean_loss):
+        notes.append(
+            f"{listed(task.names.terms(copies))} alone gives the target exactly; "
+            "if that is not known when predicting, leave it out with --ignore"
+        )
     report = facts_of(objective, fitted, scaling, task.validation, options, journal)
     journal.checkpoint.clear()
-    seconds = {"search": searched - began, "consensus": fitted.consensus_seconds}
-    seconds["finish"] = perf_counter() - searched - fitted.consensus_seconds
+    seconds = {"search": journal.search_seconds, "consensus": fitted.consensus_seconds}
+    seconds["finish"] = perf_counter() - began - sum(seconds.values())
     lines = scaling.restored(objective.form.lines(fitted.point.weights))
     if not np.isfinite(lines).all():
         raise TalwegError("the fit overflowed; the table has numbers too extreme for this loss")
-    chosen = {"l2": l2, "l1": options.l1, "method": options.method, "resumed": resumed}
+    chosen = {
+        "l2": l2 * (factor or 1),
+        "l1": options.l1,
+        "method": options.method,
+        "resumed": resumed,
+    }
     return Trained(lines, scaling.shape, report | chosen, seconds)
 
 
@@ -145,11 +165,28 @@ def _checkpoint(options: Options, objective: Objective, scaling: Scaling, task: 
     return Checkpoint(Path(options.checkpoint), options.stored(), np.array(figures))
 
 
-def _searched(
-    objective: Objective, scaling: Scaling, validation: Validation | None, journal: Journal
-) -> float:
+def _searched(objective: Objective, scaling: Scaling, task: Task, journal: Journal) -> float:
+    """What to multiply the base l2 by."""
+    began = perf_counter()
+    with sampled(objective, task.local_engine) as sample:
+        factor = l2_factor(sample, scaling.informative, task.validation, journal.progress)
+    journal.checkpoint.keep("l2", factor=factor)
+    journal.search_seconds += perf_counter() - began
+    return factor
+
+
+def _first_factor(
+    objective: Objective, scaling: Scaling, task: Task, options: Options, journal: Journal
+) -> float | None:
+    """None if that is best left until the base has been fitted, which is nearly always enough."""
+    if options.l2 != "auto" or not scaling.unit or not has_rows_to_spare(objective):
+        return 1.0
     if kept := journal.checkpoint.recall("l2"):
         return float(kept["factor"])
-    factor = l2_factor(objective, scaling.informative, validation, journal.progress)
-    journal.checkpoint.keep("l2", factor=factor)
-    return factor
+    if not is_too_noisy(objective):
+        if (options.model, options.method) == ("linear", "auto"):
+            return None
+        start, precision = objective.at(objective.start), Precision(1e-3, 1e-3, 10)
+        if not is_in_doubt(descend(objective, Preconditioner(objective), start, precision).descent):
+            return 1.0
+    return _searched(objective, scaling, task, journal)

@@ -46,6 +46,8 @@ class Call:
     is_new_work: bool
     is_stateless: bool = True
     """Whether a deputy's result is the same. If not, one is asked only as a last resort."""
+    is_ragged: bool = False
+    """Whether each result has a length of its own."""
     results: dict[int, Floats | None] = field(default_factory=dict)
     """None from a shard on which the steps diverged."""
     opened: float = 0.0
@@ -235,5 +237,5 @@ def _checked(report: Report, call: Call) -> Floats | None:
     # A total may overflow in a trial step, and is only ever compared. An update enters the model.
     if is_update and not np.isfinite(values).all():
         raise RefusedError("the update is not finite")
-    call.length = len(values)
+    call.length = None if call.is_ragged else len(values)
     return values

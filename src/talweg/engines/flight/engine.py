@@ -2,16 +2,19 @@
 
 import pickle
 from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import iadd
+from typing import Any
 
 import numpy as np
 
 from talweg.arrays import Floats
 from talweg.engines.blocks import merge_by_rows, steps_of
 from talweg.engines.flight.board import Board, Call
-from talweg.engines.flight.member import RoundsBrief, TotalBrief
-from talweg.engines.flight.messages import Duty, Order
+from talweg.engines.flight.member import CollectBrief, RoundsBrief, TotalBrief
+from talweg.engines.flight.messages import Duty, Order, unpacked
 from talweg.tables.rows import Shard
-from talweg.training.shards import Learner, Steps
+from talweg.training.shards import Arrays, Learner, Steps
 
 _CLOSING_SHARE = 0.1  # Of a run's rounds. They need every shard, which makes up for any it missed.
 
@@ -34,15 +37,20 @@ class ServerEngine:
         return self._board.bytes_exchanged
 
     def total(self, function: Callable[[Shard], Floats]) -> Floats:
-        briefs = dict.fromkeys(self._shards, pickle.dumps(TotalBrief(self._table, function)))
-        is_new = self._is_new(getattr(function, "func", function))
+        first, *others = self._ask(TotalBrief(self._table, function), is_ragged=False)
+        return reduce(iadd, others, np.array(first))
+
+    def collect(self, function: Callable[[Shard], Arrays]) -> list[Arrays]:
+        results = self._ask(CollectBrief(self._table, function), is_ragged=True)
+        return [part for values in results for part in unpacked(values)]
+
+    def _ask(self, brief: TotalBrief | CollectBrief, is_ragged: bool) -> list[Any]:
+        briefs = dict.fromkeys(self._shards, pickle.dumps(brief))
+        is_new = self._is_new(getattr(brief.function, "func", brief.function))
         results = self._board.gather(
-            Call(Order(Duty.TOTAL), briefs, None, needs_all=True, is_new_work=is_new)
+            Call(Order(Duty.TOTAL), briefs, None, True, is_new, is_ragged=is_ragged)
         )
-        total = np.array(results.pop(self._shards[0]))
-        for shard in self._shards[1:]:
-            total += results.pop(shard)
-        return total
+        return [results[shard] for shard in self._shards]
 
     def run_rounds(self, learner: Learner, steps: Steps, server: Floats, workers: Floats) -> None:
         briefs = {

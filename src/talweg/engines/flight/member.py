@@ -16,11 +16,11 @@ from talweg.engines.blas import serial_blas
 from talweg.engines.blocks import round_over, total_over
 from talweg.engines.flight.board import POLL_SECONDS, USE_JOBS, Patience
 from talweg.engines.flight.credentials import SERVER_NAME
-from talweg.engines.flight.messages import Duty, News, Order, Report, read_order
+from talweg.engines.flight.messages import Duty, News, Order, Report, packed, read_order
 from talweg.engines.flight.server import Invitation, location
 from talweg.errors import TalwegError
 from talweg.tables.rows import Shard
-from talweg.training.shards import Learner, Steps
+from talweg.training.shards import Arrays, Learner, Steps
 
 Holding = Sequence[Sequence[Shard]]
 """One worker's blocks of each table: the training rows, then any held-out ones."""
@@ -32,6 +32,12 @@ _KNOCK_SECONDS = 10.0
 class TotalBrief:
     table: int
     function: Callable[[Shard], Floats]
+
+
+@dataclass(frozen=True)
+class CollectBrief:
+    table: int
+    function: Callable[[Shard], Arrays]
 
 
 @dataclass
@@ -121,10 +127,14 @@ def take_part(invitation: Invitation, worker: int, holdings: Mapping[int, Holdin
                 report = report._replace(news=News.DIVERGED, values=values[:0])
 
 
-def carry_out(order: Order, brief: TotalBrief | RoundsBrief, holding: Holding) -> Floats:
+def carry_out(
+    order: Order, brief: TotalBrief | CollectBrief | RoundsBrief, holding: Holding
+) -> Floats:
     blocks = holding[brief.table]
     if isinstance(brief, TotalBrief):
         return np.ascontiguousarray(total_over(brief.function, blocks), np.float64)
+    if isinstance(brief, CollectBrief):
+        return packed(list(map(brief.function, blocks)))
     shared = order.values.reshape(-1, brief.private.shape[1])
     held = np.concatenate([shared, brief.private])
     steps = brief.steps.part(order.first_step, order.first_step + brief.steps.tau)

@@ -3,6 +3,7 @@
 Only orders hold pickles. The server reads nothing from a worker but numbers.
 """
 
+import io
 import struct
 from enum import IntEnum
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from talweg.arrays import Floats
+from talweg.training.shards import Arrays
 
 MOST_VALUES = 1 << 27
 """In one report: a gigabyte, which is half of what a gRPC message can hold."""
@@ -88,3 +90,17 @@ def read_order(body: memoryview) -> Order:
     duty, shard, number, first_step, count = _ORDER.unpack_from(body)
     values = np.frombuffer(body, np.float64, count, _ORDER.size)
     return Order(Duty(duty), shard, number, first_step, values, body[_ORDER.size + 8 * count :])
+
+
+def packed(parts: list[Arrays]) -> Floats:
+    """Arrays of any shape as a report's values: their count, then each in NumPy's format."""
+    stream = io.BytesIO()
+    for array in [np.array(list(map(len, parts))), *(x for part in parts for x in part)]:
+        np.save(stream, array)
+    stream.write(bytes(-stream.tell() % 8))
+    return np.frombuffer(stream.getbuffer(), np.float64)
+
+
+def unpacked(values: Floats) -> list[Arrays]:
+    stream = io.BytesIO(values.tobytes())
+    return [[np.load(stream) for _ in range(count)] for count in np.load(stream)]

@@ -13,7 +13,6 @@ import pyarrow as pa
 
 from talweg.arrays import Floats, Integers
 from talweg.compiling.kernels import kernel
-from talweg.errors import TalwegError
 from talweg.tables.buffers import number_runs
 from talweg.tables.bulk import Block, Bulk
 from talweg.tables.cells.checks import without_markers
@@ -216,23 +215,16 @@ class _Reading:
         names, lanes = [column.name for column in columns], min(self._threads.count, len(columns))
         known = {column.name: (column, at % lanes) for at, column in enumerate(columns)}
 
-        faults: dict[str, TalwegError] = {}
-
         def put(column: Column, notes: list[str]) -> None:
             trained, lane = known[column.name]
-            try:
-                if isinstance(trained, CategoryColumn):
-                    self._category(trained, column, lane)
-                else:
-                    self._number(trained, column, lane, notes)
-                    self._surprises.add_notes(column.name, notes)
-            except TalwegError as error:
-                faults[column.name] = error
+            if isinstance(trained, CategoryColumn):
+                self._category(trained, column, lane)
+            else:
+                self._number(trained, column, lane, notes)
+                self._surprises.add_notes(column.name, notes)
 
         batches = [names[lane::lanes] for lane in range(lanes)]
         each_column(self._table, names, put, self._threads, [], batches=batches)
-        if faults:
-            raise TalwegError(". ".join(str(faults[name]) for name in names if name in faults))
 
     def _number(self, known: NumberColumn, column: Column, lane: int, notes: list[str]) -> None:
         line, is_input = np.array([self._applier.slots[known]]), known.name in self._applier.inputs
@@ -264,6 +256,11 @@ class _Reading:
             known, (missing, beyond, absurd) = numbers[lines[at]], counts[:, at].tolist()
             if absurd:
                 read_as_trained(self._table.column(known.name), known.reading, [], ())  # It raises.
+            if beyond and known.habits.percent:
+                column = self._table.column(known.name)
+                if families(column) == {"number"}:
+                    problem = "it held percentages in training, and these numbers are far outside"
+                    raise column.error(f"{problem} their range; give 20% as 0.2, or as text")
             if missing:
                 self._surprises.add_gaps(known, missing)
             if beyond:

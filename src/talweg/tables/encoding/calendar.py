@@ -1,6 +1,6 @@
 """The parts of a date that repeat: each is a category of its own, beside the date's trend."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
@@ -12,6 +12,8 @@ from talweg.tables.buffers import SECONDS_A_DAY
 from talweg.tables.encoding.columns import MISSING, Inputs, NumberColumn
 
 ROWS_A_LEVEL = 20  # With fewer, a part adds more noise than it can explain.
+FIRST_DATES = 256
+"""The rows by which one column of dates is compared with another."""
 _ROUNDING = 1e-4 / SECONDS_A_DAY  # Days in float64 may fall just short of a full hour.
 
 
@@ -19,6 +21,8 @@ class _Part(NamedTuple):
     labels: list[str]
     least_days: float
     """The span of dates that it takes to tell this cycle from the trend."""
+    days: float
+    """How long one level lasts."""
     of_hours: Callable[[Integers], Integers]
     """From hours since 1970 to the position among the labels."""
 
@@ -37,10 +41,10 @@ def _numbered(first: int, last: int) -> list[str]:
 
 _WEEKDAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
 PARTS = {
-    "month": _Part(_numbered(1, 12), 360, lambda hours: _months(hours).astype(np.int64) % 12),
-    "day": _Part(_numbered(1, 31), 180, _days_of_month),
-    "weekday": _Part(_WEEKDAYS, 13, lambda hours: (hours // 24 + 3) % 7),
-    "hour": _Part(_numbered(0, 23), 1.5, lambda hours: hours % 24),
+    "month": _Part(_numbered(1, 12), 360, 30.4, lambda hours: _months(hours).astype(np.int64) % 12),
+    "day": _Part(_numbered(1, 31), 180, 1, _days_of_month),
+    "weekday": _Part(_WEEKDAYS, 13, 1, lambda hours: (hours // 24 + 3) % 7),
+    "hour": _Part(_numbered(0, 23), 1.5, 1 / 24, lambda hours: hours % 24),
 }
 
 
@@ -109,3 +113,18 @@ def learn_calendar(
         if levels > 1 and span >= part.least_days and present >= ROWS_A_LEVEL * levels:
             own = np.append(own, rows - present)
             yield Calendar(date, name, np.flatnonzero(own).tolist()), own[own > 0]
+
+
+def repeats(calendar: Calendar, dates: Floats, others: Sequence[Floats], rows: int) -> bool:
+    """Whether another column's part differs from this one in too few rows to tell them apart.
+
+    A trip's start and end nearly always have the same month. With both, the few trips that cross
+    into a new month would each get an effect of their own, and hand it on to later such trips.
+    """
+    for other in others:
+        apart = np.abs(dates - other) / PARTS[calendar.part].days
+        apart = apart[~np.isnan(apart)]
+        is_close = 2 * len(apart) > len(dates) and (share := np.minimum(apart, 1).mean()) < 0.5
+        if is_close and share * rows < ROWS_A_LEVEL * calendar.size:
+            return True
+    return False

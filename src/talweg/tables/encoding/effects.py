@@ -31,14 +31,14 @@ def coefficients(encoder: Encoder, weights: Floats) -> tuple[float, dict[str, fl
         if isinstance(column, LeftOut):
             pairs += [(name, 0.0)] * (column.reason == CONSTANT)
             continue
-        pairs += zip(_names(column), effects[column].tolist(), strict=True)
+        pairs += zip(names_of(column), effects[column].tolist(), strict=True)
         if isinstance(column, NumberColumn) and column.has_missing:
             effect = weights[encoder.gap_features[name]] + effects[column][0] * column.mean
             pairs.append((f"{name}={MISSING}", float(effect)))
         for term in derived_from[name]:
-            pairs += zip(_names(term), effects[term].tolist(), strict=True)
+            pairs += zip(names_of(term), effects[term].tolist(), strict=True)
     if encoder.matrix:
-        pairs += zip(_names(encoder.matrix), effects[encoder.matrix].tolist(), strict=True)
+        pairs += zip(names_of(encoder.matrix), effects[encoder.matrix].tolist(), strict=True)
     if len(named := dict(pairs)) < len(pairs):
         named = {}
         for key, value in pairs:
@@ -75,7 +75,7 @@ def in_own_units(encoder: Encoder, weights: Floats) -> tuple[float, dict[Term, F
     return intercept, effects
 
 
-def _names(term: Term) -> Iterable[str]:
+def names_of(term: Term) -> Iterable[str]:
     match term:
         case NumberColumn() | Product():
             return [term.name]

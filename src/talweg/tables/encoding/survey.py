@@ -25,7 +25,7 @@ from talweg.tables.cells.readings import (
 )
 from talweg.tables.cells.storage_types import DOUBLES, Storage, column_error, families
 from talweg.tables.cells.values import read_numbers
-from talweg.tables.encoding.calendar import ROWS_A_LEVEL, count_calendar
+from talweg.tables.encoding.calendar import FIRST_DATES, ROWS_A_LEVEL, count_calendar
 from talweg.tables.encoding.level_counts import LevelCounts, merge_counts
 from talweg.tables.encoding.moments import Distribution, Moments
 from talweg.tables.hashing import mixed
@@ -61,6 +61,7 @@ class Survey(NamedTuple):
     unweighted: Moments | None = None
     distribution: Distribution | None = None
     calendar: Integers | None = None
+    first_dates: Floats | None = None
     id_sample: Integers | None = None
     """If all cells are whole numbers with a telling name: their smallest hashes, sorted."""
     notes: Sequence[str] = ()
@@ -138,12 +139,13 @@ def survey_block(
 
 def _with_summaries(survey: Survey, cells: Numbers, wish: Wish, weights: Floats) -> Survey:
     values, low, high = cells.values, cells.low, cells.high
-    moments = Moments.of(values, weights, low, high)
+    moments, is_date = Moments.of(values, weights, low, high), cells.reading.kind == "date"
     return survey._replace(
         moments=moments,
         unweighted=Moments.of(values, np.empty(0), low, high) if len(weights) else moments,
         distribution=Distribution.of(values, weights) if wish.spline else None,
-        calendar=count_calendar(values) if cells.reading.kind == "date" else None,
+        calendar=count_calendar(values) if is_date else None,
+        first_dates=values[:FIRST_DATES].copy() if is_date else None,
         id_sample=_id_sample(cells, survey.storage, wish),
     )
 
@@ -180,6 +182,17 @@ def _smallest(samples: Sequence[Integers]) -> Integers:
     return np.sort(np.partition(keys, SAMPLED)[:SAMPLED] if len(keys) > SAMPLED else keys)
 
 
+def _first_dates(parts: Sequence[Survey]) -> Floats | None:
+    """A part with no date counts too, which keeps the rows in line with other columns'."""
+    if all(part.first_dates is None for part in parts):
+        return None
+    found = (
+        np.full(min(x.rows, FIRST_DATES), np.nan) if x.first_dates is None else x.first_dates
+        for x in parts[:FIRST_DATES]
+    )
+    return np.concatenate(list(found))[:FIRST_DATES]
+
+
 def merge_surveys(parts: Sequence[Survey]) -> Survey:
     if len(parts) == 1:
         return parts[0]
@@ -204,6 +217,7 @@ def merge_surveys(parts: Sequence[Survey]) -> Survey:
         merged("unweighted", Moments.merged),
         merged("distribution", Distribution.merged),
         merged("calendar", lambda counts: np.sum(counts, axis=0)),
+        _first_dates(parts),
         merged("id_sample", _smallest) if are_whole else None,
         notes,
         fault=merged("fault", lambda faults: faults[0]),
