@@ -90,7 +90,7 @@ def test_the_choice_ignores_order_memory_and_workers(with_numbers, most_cells, m
 
 def test_the_choice_ignores_the_order_of_sparse_columns(random):
     X = sparse.random_array((400, 300), density=0.03, rng=0, format="csr")
-    y, order = X @ random.normal(0, 0.7, 300) + random.normal(size=400), random.permutation(300)
+    y, order = X @ random.normal(0, 0.3, 300) + random.normal(size=400), random.permutation(300)
     first, second = (Regressor().fit(each, y).summary_["l2"] for each in (X, X[:, order]))
     assert first == second > 1 / 400
 

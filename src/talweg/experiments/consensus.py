@@ -12,7 +12,7 @@ from talweg.models.model import Model
 from talweg.preparing import Prepared
 from talweg.tables.rows import Shard
 from talweg.training.options import Options
-from talweg.training.shards import Engine, Learner, Steps
+from talweg.training.shards import Arrays, Engine, Learner, Steps
 
 WORKERS = 8
 PAPER_METHODS = ("sync-sgd", "local-sgd", "casgd")
@@ -51,6 +51,9 @@ class _Metered:
 
     def total(self, function: Callable[[Shard], Floats]) -> Floats:
         return self._engine.total(function)
+
+    def collect(self, function: Callable[[Shard], Arrays]) -> list[Arrays]:
+        return self._engine.collect(function)
 
     def run_rounds(self, learner: Learner, steps: Steps, server: Floats, workers: Floats) -> None:
         began, before = perf_counter(), self.wire_bytes

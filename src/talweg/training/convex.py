@@ -6,7 +6,7 @@ from time import perf_counter
 
 import numpy as np
 
-from talweg.arrays import Floats
+from talweg.arrays import Floats, Integers
 from talweg.errors import listed
 from talweg.training.finish import Finished, Precision, finish
 from talweg.training.identification import identified
@@ -88,7 +88,7 @@ def finished(
         journal.checkpoint.keep("finish", weights=point.weights)
         journal.progress("Finishing", len(journal.marks), None)
 
-    preconditioner = Preconditioner(objective, fitted.end and fitted.end.preconditioner)
+    preconditioner = Preconditioner(objective, fitted.end.preconditioner if fitted.end else None)
     precision = _precision(objective, preconditioner, options.tol, small)
     end = finish(objective, preconditioner, point, precision, listen)
     journal.note(end.point)
@@ -148,7 +148,8 @@ def _judged(fitted: Fitted, objective: Objective, tol: float) -> Fitted:
 
 def _identified(fitted: Fitted, objective: Objective, journal: Journal) -> Fitted:
     """Without a penalty there may be many optima, or none. The paper's methods keep theirs."""
-    point, names, separating = fitted.point, journal.names, np.empty(0, np.int64)
+    point, names = fitted.point, journal.names
+    separating: Integers = np.empty(0, np.int64)
     if fitted.plan.tuned:
         weights, unfixed, separating = identified(objective, point)
         fitted = replace(fitted, point=point._replace(weights=weights))

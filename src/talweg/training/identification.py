@@ -40,7 +40,7 @@ def identified(objective: Objective, point: Point) -> Identified:
     first = replace(objective, problem=one, intercepts=objective.intercepts[:1])
     [own] = _null_spaces(first, point._replace(weights=first.start), _all_rows)
     basis, lines = _beside([own, *shared]), form.linear(point.weights)
-    least = lines - [_projection(basis, line) for line in lines]
+    least: Floats = lines - [_projection(basis, line) for line in lines]
     value = cache(lambda: objective.at(point.weights, with_gradient=False).value)
 
     def is_no_worse(other: Floats) -> bool:

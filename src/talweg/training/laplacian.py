@@ -53,8 +53,10 @@ class LaplacianFactors:
             starts = np.zeros(len(chosen) + 1, np.int64)
             run = _Columns(chosen, starts, np.empty(room, np.int32), np.empty(room))
             done = _eliminate(graph, run, places, np.empty(room, np.int32), np.empty(room + 1))
-            entries = (x[: starts[done]].copy() for x in run[2:])
-            self._runs.append(_Columns(chosen[:done].copy(), starts, *entries))
+            neighbours, shares = run.neighbours[: starts[done]], run.shares[: starts[done]]
+            self._runs.append(
+                _Columns(chosen[:done].copy(), starts, neighbours.copy(), shares.copy())
+            )
             left = left[done:]
 
     def solve(self, values: Floats) -> Floats:

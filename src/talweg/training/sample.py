@@ -4,6 +4,7 @@ They are chosen, ordered and dealt by their content. So the choice of a penalty 
 the engine and its shuffle, nor on the order of the rows or the columns.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -34,7 +35,10 @@ def sampled(objective: Objective, engine_of: LocalEngineOf) -> Iterator[Objectiv
     The best such penalty is the noise over the weights' variance, whatever the number of rows.
     """
     share, salts = min(1.0, MOST_CELLS / objective.cells), _salts(objective)
-    shard = _joined(objective.collect(partial(_picked, share, salts)))
+    drawn = objective.total(partial(_count_drawn, share, salts))[0] if share < 1 else 0
+    # Few distinct rows are drawn in lumps. The first of the shuffled rows are then a better sample.
+    is_even = 0.5 <= drawn / (share * objective.rows) <= 2
+    shard = _joined(objective.collect(partial(_picked, share, salts if is_even else None)))
     # Equal sums are nearly always of equal rows, but features with equal counts have equal salts.
     keys, ties = (projections(shard, each) for each in (salts, place_salts(len(salts))))
     hashes = hashed(keys)
@@ -64,14 +68,18 @@ def _salts(objective: Objective) -> Floats:
     return np.cos(angles)
 
 
-def _picked(share: float, salts: Floats, shard: Shard) -> Arrays:
-    rows = np.arange(shard.start, shard.stop)
-    if share < 1:
-        chances = hashed(projections(shard, salts)) / 2.0**64
-        found, expected = rows[chances < share], int(share * len(rows)) + 1
-        # Few distinct rows are taken in lumps. The first rows are then the better sample.
-        rows = found if expected / 2 <= len(found) <= 2 * expected else rows[:expected]
-    return _taken(shard, rows)
+def _drawn(share: float, salts: Floats, shard: Shard) -> Integers:
+    return shard.start + np.flatnonzero(hashed(projections(shard, salts)) / 2.0**64 < share)
+
+
+def _count_drawn(share: float, salts: Floats, shard: Shard) -> Floats:
+    return np.array([len(_drawn(share, salts, shard))], float)
+
+
+def _picked(share: float, salts: Floats | None, shard: Shard) -> Arrays:
+    if salts is not None:
+        return _taken(shard, _drawn(share, salts, shard))
+    return _taken(shard, shard.start + np.arange(math.ceil(share * (shard.stop - shard.start))))
 
 
 def _taken(shard: Shard, picked: Integers) -> Arrays:
@@ -96,10 +104,10 @@ def _joined(parts: list[Arrays]) -> Shard:
         np.hstack([*own, np.zeros((len(own[0]), padded(count) - count), own[0].dtype)])
         for own in by_kind[3:6]
     )
-    columns = (np.column_stack([np.arange(len(own)), own]) for own in parts[0][:3])
+    a, b, c = (np.column_stack([np.arange(len(own)), own]) for own in parts[0][:3])
     sparse = Sparse(np.append(0, lengths.cumsum()), *entries) if len(lengths) else NO_SPARSE
     precise = numbers.dtype == np.float64
     singles = np.empty((0, 0), np.float32) if precise else numbers
     doubles = numbers if precise else np.empty((0, 0))
-    rows = Rows(precise, singles, doubles, few, many, *columns, sparse)
+    rows = Rows(precise, singles, doubles, few, many, a, b, c, sparse)
     return Shard(rows, targets, weights, offsets, np.zeros(count, np.uint8), 0, count)
