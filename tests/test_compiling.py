@@ -48,7 +48,7 @@ def test_rules_stay_apart_and_follow_edits_in_other_files(tmp_path):
     assert run() == ["-4.0 0", "-1.0 0"]
     for file in (tmp_path / "cache").rglob("*.nbc"):
         content = bytearray(file.read_bytes())
-        code = content.index(b"\x7fELF") + 64
+        code = content.find(b"\x7fELF") + 64  # Files of the edited code are still as left above.
         content[code : code + 256] = bytes(256)
         file.write_bytes(content)
     assert run() == ["-4.0 0", "-1.0 0"]

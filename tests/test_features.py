@@ -109,7 +109,9 @@ def test_shifting_and_rescaling_changes_no_derived_feature(profits):
 
 def test_crosses_are_the_interactions_of_least_squares(profits, tmp_path):
     frame = profits.fillna({"plan": "(missing)"})
-    model = Regressor(cross=["price:change", "City:age", "city:plan"], l2=0).fit(profits, "profit")
+    model = Regressor(cross=["price:change", "City:age", "city:plan"], l2=0)
+    with pytest.warns(TalwegWarning, match="do not fix .* 'city:plan'"):
+        model.fit(profits, "profit")
     model.save(tmp_path / "m")
     change = frame.change.fillna(frame.change.mean())
     terms = {"price": frame.price, "age": frame.age, "price:change": frame.price * change}

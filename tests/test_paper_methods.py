@@ -57,6 +57,7 @@ def test_a_method_is_the_papers(method, tau, drift, estimator, rows, workers, ra
     y = 1.0 * (y > np.quantile(y, 0.7)) if estimator is Classifier else y
     raw = np.column_stack([numbers, codes])
     options = {"learning_rate": 0.01, "epochs": 7, "batch_size": 50, "batch_growth": 1.5}
+    options["l2"] = 1 / rows
     model = estimator(method=method, workers=workers, categorical="x5", seed=4, **options)
     model.fit(raw, y)
 

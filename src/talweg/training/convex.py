@@ -153,7 +153,8 @@ def _identified(fitted: Fitted, objective: Objective, journal: Journal) -> Fitte
     if fitted.plan.tuned:
         weights, unfixed, separating = identified(objective, point)
         fitted = replace(fitted, point=point._replace(weights=weights))
-        if len(unfixed) or objective.form.features > objective.rows:
+        categories = len(objective.features.level_bounds) - 1
+        if len(unfixed) or np.count_nonzero(objective.occurrences) - categories > objective.rows:
             terms = listed(names.terms(unfixed), 20) if len(unfixed) else "so many features"
             journal.notes.append(
                 f"with l2=0 the data do not fix the coefficients of {terms}, which can be traded "

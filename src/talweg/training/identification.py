@@ -172,7 +172,8 @@ def _projection(basis: Any, line: Floats) -> Floats:
 
 def _unfixed(objective: Objective, basis: Any) -> Integers:
     """Leaves out what moves all of a category's levels alike, and features that no row has."""
-    bounds, is_used = objective.features.level_bounds, objective.occurrences > 0
+    bounds = objective.features.level_bounds
+    is_used = (objective.occurrences > 0) & (objective.features.reach > 0)
     moves = basis @ np.cos(np.square(np.arange(basis.shape[1])))
     moves[0] = 0.0
     for start, stop in pairwise(bounds):
