@@ -20,7 +20,7 @@ from test_storage import read
 
 from talweg import Regressor, TalwegError
 
-pytestmark = pytest.mark.xdist_group("s3")
+pytestmark = [pytest.mark.xdist_group("s3"), pytest.mark.filterwarnings("ignore:.* alone gives")]
 ZIPS = ["010", "a b/c%", None]
 ROWS = pa.table({"n": range(90), "y": [2.0 * n for n in range(90)], "zip": ZIPS * 30})
 

@@ -18,9 +18,9 @@ from talweg.tables.sources.delimited import open_delimited
 from talweg.tables.sources.feather import open_feather
 from talweg.tables.sources.json_lines import JSON_SUFFIXES, is_json, open_json_lines
 from talweg.tables.sources.libsvm import LIBSVM_SUFFIXES, is_libsvm, open_libsvm
-from talweg.tables.sources.parquet import PARQUET_SUFFIXES, open_parquet
+from talweg.tables.sources.parquet import PARQUET_SUFFIXES
 from talweg.tables.sources.read_options import ReadOptions
-from talweg.tables.sources.text import CHUNK_BYTES, TextFile
+from talweg.tables.sources.text import CHUNK_BYTES, TextFile, encoding_of
 from talweg.tables.sources.workbooks import WORKBOOK, open_workbook
 from talweg.tables.table import Origin
 
@@ -59,11 +59,9 @@ def suffix_of(name: str) -> str:
 
 
 def open_file(file: File, expected: Collection[str], options: ReadOptions) -> Origin | None:
-    """None if it is empty once decompressed, like Spark's file of an empty partition."""
+    """Of any format but Parquet. None if it is empty, like Spark's file of an empty partition."""
     with file.open() as stream:
         start = stream.read(8)
-    if start.startswith(b"PAR1") or PurePath(file.name).suffix.lower() in PARQUET_SUFFIXES:
-        return open_parquet(file).with_notes(options.unused("Parquet"))
     if start.startswith((b"ARROW1\0", b"\xff\xff\xff\xff")):
         return open_feather(file, start.startswith(b"A")).with_notes(options.unused("Feather"))
     if not start.startswith((b"PK\3\4", b"PK\5\6")):
@@ -100,7 +98,8 @@ def _open_text(
             raise TalwegError(
                 f"{file.label} is {kind}, which is not read; save it as CSV or Parquet"
             )
-    text, suffix = TextFile(file.label, chunks, options.encoding), suffix_of(name)
+    encoding = options.encoding or encoding_of(chunks(), file.label)
+    text, suffix = TextFile(file.label, chunks, encoding), suffix_of(name)
     if not (head := text.head(300 + (options.header_row or 0))):
         return None
     if suffix in JSON_SUFFIXES or is_json(head):

@@ -5,32 +5,30 @@ A key may first appear, or change its type, on any line. So a first pass finds t
 
 import json
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from functools import partial
-from typing import Any
+from collections.abc import Collection, Iterator
+from functools import cache, partial
+from itertools import accumulate
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json as arrow_json
 
-from talweg.errors import TalwegError, quoted
+from talweg.errors import TalwegError
 from talweg.tables.arrow_types import family
 from talweg.tables.cells.spelled_numbers import mark_of_mixed
 from talweg.tables.sources.decimal_marks import decimal_marks
-from talweg.tables.sources.text import Fault, TextFile, block_size
-from talweg.tables.table import MAX_COLUMNS, POINT, Cells, Mark, Origin, Source
+from talweg.tables.sources.text import CHUNK_BYTES, TextFile, block_size
+from talweg.tables.table import MAX_COLUMNS, POINT, Cells, Origin, Source
 
 JSON_SUFFIXES = {".jsonl", ".ndjson"}
 
 _START = re.compile(rb'\s*(\[\s*)?\{\s*("[^"]*"\s*:|\})')
-_KEY = re.compile(rb'"([^"]*)"\s*:')
-_SURVEYED_BYTES = 1 << 20
-_MARKED_LINES = 200
+_STRING = r'"(?:[^"\\\n]|\\.)*+"'
+_KEY = re.compile(rf"({_STRING})\s*:\s*|{_STRING}")
+_NOT_FINITE = re.compile(rf"({_STRING})|(-?Infinity)|NaN".encode())
+_SURROGATE = re.compile(rb"(?i)(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..")
 _NESTED = pa.json_()
 _MIXED = pa.large_string()  # Values of several types, each as its text.
-_TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
-_TYPES |= {type(None): pa.null(), list: _NESTED, dict: _NESTED}
 
 Types = dict[str, pa.DataType]
 
@@ -41,118 +39,85 @@ def is_json(head: list[bytes]) -> bool:
 
 def open_json_lines(file: TextFile, head: list[bytes], decimal: str | None) -> Origin:
     # Arrow gives each key a cell in each row, which is quadratic if rows keep bringing new keys.
-    keys = [set(_KEY.findall(line)) for line in head[:100]]
-    keys_recur = len(set().union(*keys)) < 50 + 2 * max(map(len, keys), default=0)
-    survey = _survey if keys_recur else _survey_slowly
+    keys = [set(_KEY.findall(line.decode())) for line in head[:100]]
+    keys_recur = len(set().union(*keys)) < 50 + 2 * max(map(len, keys))
     types: Types = {}
-    rows = text_bytes = 0
-    for found, count, size in file.parsed(survey, _SURVEYED_BYTES):
-        _merge(types, found)
+    rows, text_bytes, surveyed = 0, 0, CHUNK_BYTES if keys_recur else 1 << 11
+    for found, count, size in file.parsed(partial(_survey, set()), surveyed):
+        types |= {key: _wider(types.get(key, kind), kind) for key, kind in found.items()}
         rows, text_bytes = rows + count, text_bytes + size
         if len(types) > MAX_COLUMNS:
             raise TalwegError(f"{file.label} has more keys than the limit of {MAX_COLUMNS:,}")
-    names = list(types)
-    marks = _marks(file, head, types, decimal)
-    cells_a_byte = max(1, 8 * rows * len(names) // max(text_bytes, 1))
+    if not rows:
+        raise TalwegError(f"{file.label} is empty")
+    names, cells_a_byte = list(types), max(1, 8 * rows * len(types) // text_bytes)
+    flat = {key: kind for key, kind in types.items() if kind != _NESTED}
+
+    # The decimal marks must not depend on where the file is cut.
+    texts = {key: kind for key, kind in flat.items() if family(kind) == "text"}
+    first, _ = _parse(texts, bytearray().join(head[:200]))
+    columns = [cells.drop_null().to_pylist() for cells in first.columns]
+    marks = dict(zip(texts, decimal_marks(columns, "\t", decimal), strict=True))
+    if mixed := {key: kind for key, kind in types.items() if kind == _MIXED}:
+        marks |= dict.fromkeys(mixed, POINT._replace(is_plain=True))
+        for table, _ in file.parsed(partial(_parse, mixed), CHUNK_BYTES):
+            marks |= {key: mark_of_mixed(table[key]) for key in mixed if marks[key].is_plain}
 
     def source(table: pa.Table, text: bytearray, first_row: int) -> Source:
         def read(name: str) -> Cells:
-            if types[name] == _NESTED:  # Seldom wanted, and slow.
-                return Cells(_NESTED, lambda: [_column(list(_objects(text)), name, _NESTED)])
-            chunks = table.column(name).chunks
-            mark = marks.get(name, POINT)
+            if (kind := types[name]) == _NESTED:  # Seldom wanted, and slow.
+                return Cells(kind, lambda: _parse({name: _MIXED}, text)[0][0].cast(kind).chunks)
             # Numbers are often put in quotes, so text means no more than in a CSV file.
-            return Cells(types[name], lambda: chunks, family(types[name]) != "text", mark)
+            chunks = table[name].chunks
+            return Cells(kind, lambda: chunks, name not in texts, marks.get(name, POINT))
 
         held = table.nbytes + len(text)
         return Source(file.label, names, len(table), read, (), first_row, held, omits_nulls=True)
 
     def sources(most_bytes: int) -> Iterator[Source]:
         first_row, size = 0, max(1, block_size(most_bytes, len(names)) // cells_a_byte)
-        for table, text in file.parsed(partial(_parse, types), size):
-            yield from source(table, text, first_row).cut(most_bytes)
+        for table, text in file.parsed(partial(_parse, flat), size):
+            yield from source(table, text * (flat != types), first_row).cut(most_bytes)
             first_row += len(table)
 
-    if not rows:
-        raise TalwegError(f"{file.label} is empty")
     return Origin(file.label, names, rows, sources, types.__getitem__)
 
 
-def _marks(file: TextFile, head: list[bytes], types: Types, decimal: str | None) -> dict[str, Mark]:
-    """The decimal marks of text columns, which must not depend on where the file is cut."""
-    strings: dict[str, list[str]] = {key: [] for key in types if types[key] == pa.string()}
-    for record in _objects(bytearray().join(head[:_MARKED_LINES])) if strings else ():
-        for key in strings.keys() & record.keys():
-            strings[key] += filter(None, [record[key]])
-    marks = dict(zip(strings, decimal_marks(list(strings.values()), "\t", decimal), strict=True))
-    if mixed := {key: kind for key, kind in types.items() if kind == _MIXED}:
-        for table, _ in file.parsed(partial(_parse, mixed), _SURVEYED_BYTES):
-            for key in mixed:
-                if key not in marks or marks[key].is_plain:
-                    marks[key] = mark_of_mixed(table.column(key))
-    return marks
+def _survey(mixed: set[str], text: bytearray) -> tuple[Types, int, int]:
+    """The block's keys with their types, its rows, and its bytes. It may add to `mixed`."""
+    while True:
+        try:
+            standard, nested = _standard(text, known := mixed.copy())
+            table = _read(standard, None)
+            break
+        except (ValueError, RecursionError) as error:
+            # Arrow names a key whose type changes by its path, and a key may hold a slash itself.
+            path = re.search(r"Column\(/(.*)\) changed from", str(error))
+            if not path or path[1] in known:
+                raise ValueError("is not one whole JSON object, with each key once") from None
+            mixed.update(accumulate(path[1].split("/"), "{}/{}".format))
+    types = {}
+    for key, kind, cells in zip(table.column_names, table.schema.types, table, strict=True):
+        # Arrow takes some text for dates, and rounds whole numbers beyond int64, such as hashes.
+        types[key] = {"date": pa.string(), "unsupported": _NESTED}.get(family(kind), kind)
+        if key in known or (kind == pa.float64() and 2**63 <= pc.max(cells).as_py() <= 2**64):
+            types[key] = _NESTED if key in nested else _MIXED
+    return types, len(table), len(text)
 
 
-def _survey(text: bytearray) -> tuple[Types, int, int]:
-    """The block's keys with their types, its rows, and its bytes."""
-    with suppress(pa.ArrowInvalid, UnicodeDecodeError):
-        table = _read(text, None)
-        if not any(map(_may_be_rounded, table.columns)):
-            types = map(_surveyed_type, table.schema.types)
-            return dict(zip(table.column_names, types, strict=True)), len(table), len(text)
-    return _survey_slowly(text)
-
-
-def _survey_slowly(text: bytearray) -> tuple[Types, int, int]:
-    found: Types = {}
-    rows = 0
-    for record in _objects(text):
-        _merge(found, {key: _type_of(value) for key, value in record.items()})
-        rows += 1
-    return found, rows, len(text)
-
-
-def _may_be_rounded(column: pa.ChunkedArray) -> bool:
-    """Arrow makes floats of whole numbers beyond int64, such as hashed ids."""
-    return column.type == pa.float64() and 2**63 <= (pc.max(column).as_py() or 0) <= 2**64
-
-
-def _surveyed_type(kind: pa.DataType) -> pa.DataType:
-    """Arrow takes some text for dates, which is for `meaning` to decide."""
-    return {"date": pa.string(), "unsupported": _NESTED}.get(family(kind), kind)
-
-
-def _type_of(value: Any) -> pa.DataType:
-    return _MIXED if type(value) is int and abs(value) >= 2**63 else _TYPES[type(value)]
-
-
-def _merge(types: Types, found: Mapping[str, pa.DataType]) -> None:
-    for key, kind in found.items():
-        if (known := types.setdefault(key, kind)) == kind:
-            continue
-        both = {known, kind} - {pa.null()}
-        if _NESTED in both:
-            types[key] = _NESTED
-        elif both == {pa.int64(), pa.float64()}:
-            types[key] = pa.float64()
-        else:
-            types[key] = both.pop() if len(both) == 1 else _MIXED
+def _wider(one: pa.DataType, other: pa.DataType) -> pa.DataType:
+    both = {one, other} - {pa.null()} or {one}
+    if both == {pa.int64(), pa.float64()}:
+        return pa.float64()
+    return both.pop() if len(both) == 1 else _NESTED if _NESTED in both else _MIXED
 
 
 def _parse(types: Types, text: bytearray) -> tuple[pa.Table, bytearray]:
-    """The columns that are not nested, and the text if any is."""
-    flat = {key: kind for key, kind in types.items() if kind != _NESTED}
-    kept = text if len(flat) < len(types) else bytearray()
-    if _MIXED not in flat.values():
-        with suppress(pa.ArrowInvalid):  # Arrow refuses Python's NaN, and a repeated key.
-            return _read(text, pa.schema(flat)), kept
-    records = list(_objects(text))
-    rows = pa.table([pa.nulls(len(records))], [""]).select([])  # There may be no column.
-    columns = {key: _column(records, key, kind) for key, kind in flat.items()}
-    return pa.table(columns) if columns else rows, kept
+    standard, _ = _standard(text, {key for key, kind in types.items() if kind == _MIXED})
+    return _read(standard, pa.schema(types)), text
 
 
-def _read(text: bytearray, schema: pa.Schema | None) -> pa.Table:
+def _read(text: bytes | bytearray, schema: pa.Schema | None) -> pa.Table:
     others = "infer" if schema is None else "ignore"
     return arrow_json.read_json(
         pa.BufferReader(pa.py_buffer(text)),
@@ -161,34 +126,22 @@ def _read(text: bytearray, schema: pa.Schema | None) -> pa.Table:
     )
 
 
-def _objects(text: bytearray) -> Iterator[dict[str, Any]]:
-    position = 0
-    for line in text.splitlines(keepends=True):
-        if not line.isspace():
-            try:
-                record = json.loads(line.decode())
-            except (ValueError, RecursionError):
-                record = None
-            if not isinstance(record, dict):
-                shown = quoted(line.decode().strip())
-                raise Fault(position, f"is not one whole JSON object, as in JSON Lines: {shown}")
-            if not "".join(record).isascii():
-                record = {_text(key).decode(): value for key, value in record.items()}
-            yield record
-        position += len(line)
-
-
-def _column(records: list[dict[str, Any]], key: str, kind: pa.DataType) -> pa.Array:
-    values = [record.get(key) for record in records]
-    if kind == pa.float64():
-        values = [value and float(value) for value in values]
-    elif kind == _NESTED:
-        values = [None if value is None else json.dumps(value) for value in values]
-    elif kind in (pa.string(), _MIXED):
-        values = [None if value is None else _text(value) for value in values]
-    return pa.array(values, kind)
-
-
-def _text(value: Any) -> bytes:
-    """JSON may hold half of a surrogate pair, which UTF-8 may not."""
-    return (value if isinstance(value, str) else json.dumps(value)).encode(errors="replace")
+def _standard(text: bytes | bytearray, mixed: Collection[str]) -> tuple[bytes, set[str]]:
+    """Without Python's NaN, and with the values of `mixed` in quotes; and which of those nest."""
+    if b"NaN" in text or b"Infinity" in text:
+        text = _NOT_FINITE.sub(lambda x: x[1] or (b'"%s"' % x[2] if x[2] else b"null"), text)
+    if b"\\" in text:  # JSON may hold half of a surrogate pair, which UTF-8 may not.
+        text = _SURROGATE.sub(lambda x: x[1] or b"?", text)
+    if not mixed:
+        return bytes(text), set()
+    whole, pieces, done, nested = text.decode(), [], 0, set()
+    name_of, value_at = cache(json.loads), json.JSONDecoder().raw_decode
+    for key in _KEY.finditer(whole):
+        if key[1] and name_of(key[1]) in mixed and (at := key.end()) > done:
+            value, end = value_at(whole, at)
+            if isinstance(value, list | dict):
+                nested.add(name_of(key[1]))
+            if not isinstance(value, str | None):
+                pieces += whole[done:at], json.dumps(whole[at:end])
+                done = end
+    return "".join([*pieces, whole[done:]]).encode(), nested

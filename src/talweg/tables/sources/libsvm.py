@@ -4,19 +4,17 @@ Index `j` is column `j` of the matrix, so it never matters whether a file counts
 """
 
 import re
-from bisect import bisect_left
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv as arrow_csv
 
-from talweg.arrays import Floats, Integers
-from talweg.compiling.kernels import kernel
 from talweg.errors import TalwegError, quoted
-from talweg.tables.buffers import values_of
-from talweg.tables.sources.text import Fault, TextFile, block_size
+from talweg.tables.sources.text import TextFile, block_size
 from talweg.tables.table import Cells, Origin, Source, SparseCells
 
 LIBSVM_SUFFIXES = {".libsvm", ".svm", ".svmlight"}
@@ -24,165 +22,58 @@ LABEL = "label"
 MAX_INDEX = 100_000_000
 """A model has a weight for each index up to the largest."""
 
-_NUMBER = rb"[+-]?[\d.]+(?:[eE][+-]?\d+)?"
-_LINE = re.compile(rb"\s*(?:[+\-\d.,eE]+\s+)?(?:qid:\d+\s+)?\d+:%s(?:\s|#|$)" % _NUMBER)
-_BARE = re.compile(rb"\s*(?:%s\s*(?:qid:\d+\s*)?)?(?:#.*\s*)?" % _NUMBER)
-_TOKEN = re.compile(rb"\S*")
-_SPACE, _FEED, _RETURN, _HASH, _COLON, _PLUS, _ZERO, _NINE = b" \n\r#:+09"
-_Q, _I, _D = b"qid"
+_NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+_ROW = rf"^(?:{_NUMBER}|\d+:{_NUMBER})(?:\s+\d+:{_NUMBER})*$"
+_START = re.compile(rf"\s*(?:[+\-\d.,eE]+\s+)?(?:qid:\d+\s+)?\d+:{_NUMBER}(?:\s|#|$)".encode())
+_BARE = re.compile(rf"\s*(?:{_NUMBER}\s*(?:qid:\d+\s*)?)?(?:#.*\s*)?".encode())
+_A_NUMBER_A_LINE = bytes.maketrans(b": \t", b"\n\n\n")
 
 
 def is_libsvm(head: list[bytes]) -> bool:
     """By the first line that has more than a label and a comment."""
-    return bool(_LINE.match(next((line for line in head if not _BARE.fullmatch(line)), b"")))
+    return bool(_START.match(next((line for line in head if not _BARE.fullmatch(line)), b"")))
 
 
 def open_libsvm(file: TextFile) -> Origin:
-    def source(labels: pa.Array, matrix: Any, first_row: int) -> Source:
-        cells, features = Cells(pa.string(), lambda: [labels], typed=False), SparseCells(matrix, "")
-        return Source(
-            file.label,
-            [LABEL],
-            len(labels),
-            lambda _: cells,
-            (),
-            first_row,
-            labels.nbytes,
-            features,
-        )
-
     def sources(most_bytes: int) -> Iterator[Source]:
         first_row = 0
-        for labels, matrix in file.parsed(_parse, block_size(most_bytes)):
-            yield from source(labels, matrix, first_row).cut(most_bytes)
-            first_row += len(labels)
+        for source in filter(None, file.parsed(partial(_parse, file), block_size(most_bytes))):
+            yield from replace(source, first_row=first_row).cut(most_bytes)
+            first_row += source.rows
         if not first_row:
             raise TalwegError(f"{file.label} is empty")
 
     return Origin(file.label, [LABEL], None, sources, target=LABEL)
 
 
-class _Tokens(NamedTuple):
-    """Texts laid end to end, as Arrow keeps them."""
-
-    characters: Integers
-    ends: Integers
-
-    def array(self, count: int) -> pa.Array:
-        ends = self.ends[: count + 1].copy()
-        characters = self.characters[: ends[-1]].copy()
-        return pa.StringArray.from_buffers(count, pa.py_buffer(ends), pa.py_buffer(characters))
-
-
-def _parse(text: bytearray) -> tuple[pa.Array, Any]:
+def _parse(file: TextFile, block: bytearray) -> Source | None:
     from scipy import sparse
 
-    # Pages that are never written cost nothing, so there is room for the worst case.
-    most = len(text) // 2 + 2
-    labels, values = (
-        _Tokens(np.empty(len(text), np.uint8), np.empty(most, np.int32)) for _ in "lv"
-    )
-    lines, starts, indexes = (np.empty(most, np.int32) for _ in range(3))
-    view = np.frombuffer(text, np.uint8)
-    rows, bad = _split(view, lines, starts, indexes, *labels, *values)
-    if bad >= 0:
-        token = next(_TOKEN.finditer(text, bad))[0].decode()
-        raise Fault(
-            bad, f"has {quoted(token)} for index:value, with an index of 0 to {MAX_INDEX:,}"
-        )
-    starts = starts[: rows + 1].copy()
-    indexes = indexes[: starts[-1]].copy()
-
-    def line_of(entry: int) -> int:
-        return int(lines[np.searchsorted(starts, entry, side="right") - 1])
-
-    spelled = labels.array(rows)
-    spelled = pc.if_else(pc.equal(spelled, ""), None, spelled)
-    _numbers(spelled, "label", lambda row: int(lines[row]))
-    numbers = _numbers(values.array(len(indexes)), "value", line_of)
-    matrix = sparse.csr_array((numbers, indexes, starts), (rows, int(indexes.max(initial=0)) + 1))
-    if not matrix.has_canonical_format:
-        matrix.sort_indices()
-        repeats = np.flatnonzero(matrix.indices[1:] == matrix.indices[:-1]) + 1
-        if len(repeats := np.setdiff1d(repeats, starts)):
-            raise Fault(line_of(repeats[0]), f"has the index {matrix.indices[repeats[0]]} twice")
-        matrix.has_canonical_format = True
-    return spelled, matrix
-
-
-def _numbers(texts: pa.Array, role: str, line_of: Callable[[int], int]) -> Floats:
-    def read(count: int) -> Floats | None:
-        try:
-            numbers = values_of(texts[:count].cast(pa.float64()).fill_null(0.0), np.float64)
-        except pa.ArrowInvalid:
-            return None
-        return numbers.copy() if np.isfinite(numbers).all() else None
-
-    if (numbers := read(len(texts))) is not None:
-        return numbers
-    at = bisect_left(range(len(texts)), True, key=lambda last: read(last + 1) is None)
-    shown = quoted(texts[at].as_py())
-    raise Fault(line_of(at), f"has the {role} {shown}, which is not one finite number")
-
-
-@kernel
-def _split(
-    text: Integers,
-    lines: Integers,
-    starts: Integers,
-    indexes: Integers,
-    label_characters: Integers,
-    label_ends: Integers,
-    value_characters: Integers,
-    value_ends: Integers,
-) -> tuple[int, int]:
-    """Cut whole lines into labels, indexes and values. Returns the rows, and a fault's place or -1.
-
-    `lines` gets where each row is in the text, and `starts` where its entries begin.
-    """
-    at = rows = entries = 0
-    starts[0] = label_ends[0] = value_ends[0] = 0
-    in_row = False
-    while at < len(text):
-        byte = text[at]
-        if byte == _HASH:
-            while text[at] != _FEED and text[at] != _RETURN:
-                at += 1
-            continue
-        if byte <= _SPACE:
-            in_row = in_row and byte != _FEED and byte != _RETURN
-            at += 1
-            continue
-        token, index = at, 0
-        while _ZERO <= text[at] <= _NINE and index <= MAX_INDEX:
-            index, at = 10 * index + text[at] - _ZERO, at + 1
-        is_entry = text[at] == _COLON and at > token and index <= MAX_INDEX
-        is_query = (
-            byte == _Q and text[at + 1] == _I and text[at + 2] == _D and text[at + 3] == _COLON
-        )
-        is_label = not (in_row or is_entry or is_query)
-        if not in_row:
-            lines[rows], label_ends[rows + 1] = token, label_ends[rows]
-            rows, in_row = rows + 1, True
-        if is_entry:
-            indexes[entries] = index
-            at = _copy_token(text, at + 1, value_characters, value_ends, entries)
-            entries += 1
-        elif is_label:
-            at = _copy_token(text, token + (byte == _PLUS), label_characters, label_ends, rows - 1)
-        elif is_query:
-            while text[at] > _SPACE:
-                at += 1
-        else:
-            return rows, token
-        starts[rows] = entries
-    return rows, -1
-
-
-def _copy_token(text: Integers, at: int, characters: Integers, ends: Integers, slot: int) -> int:
-    end = ends[slot]
-    while text[at] > _SPACE and text[at] != _HASH:
-        characters[end] = text[at]
-        at, end = at + 1, end + 1
-    ends[slot + 1] = end
-    return at
+    text = bytes(block)
+    if b"#" in text or b"q" in text:
+        text = re.sub(rb"#[^\r\n]*|qid:\d+", b"", text)
+    lines = pc.ascii_trim_whitespace(pa.array(text.splitlines(), pa.string()))
+    if not len(lines := lines.filter(pc.not_equal(lines, ""))):
+        return None
+    if not pc.all(pc.match_substring_regex(lines, _ROW)).as_py():
+        label, *pairs = lines[-1].as_py().split()  # Bisection ends on the line at fault.
+        odd = next((x for x in pairs if not re.fullmatch(_ROW, f"0 {x}")), label)
+        raise ValueError(f"has {quoted(odd)}, which is neither its one label nor index:value")
+    labels = pc.extract_regex(lines, r"^\+?(?P<label>[^\s:]+)(?:\s|$)").flatten()[0]
+    starts = np.r_[0, pc.count_substring(lines, ":")].cumsum(dtype=np.int32)
+    [numbers] = arrow_csv.read_csv(
+        pa.BufferReader(text.translate(_A_NUMBER_A_LINE)),
+        arrow_csv.ReadOptions(use_threads=False, column_names=["x"], block_size=len(text) + 1),
+        convert_options=arrow_csv.ConvertOptions(column_types={"x": pa.float64()}),
+    ).columns
+    labelled = np.flatnonzero(labels.is_valid())
+    pairs = np.delete(numbers.to_numpy(), 2 * starts[labelled] + np.arange(len(labelled)))
+    indexes, values = pairs[::2], pairs[1::2].copy()
+    if (last := indexes.max(initial=0)) > MAX_INDEX or not np.isfinite(numbers).all():
+        raise ValueError(f"has an index above {MAX_INDEX:,}, or a number that is not finite")
+    entries = values, indexes.astype(np.int32), starts
+    (matrix := sparse.csr_array(entries, (len(lines), int(last) + 1))).sum_duplicates()
+    if matrix.nnz < len(indexes):
+        raise ValueError("has an index twice")
+    cells, features = Cells(pa.string(), lambda: [labels], typed=False), SparseCells(matrix, "")
+    return Source(file.label, [LABEL], len(lines), lambda _: cells, (), 0, labels.nbytes, features)

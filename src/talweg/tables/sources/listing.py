@@ -7,25 +7,8 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from itertools import takewhile
 from pathlib import Path
-from typing import Protocol, TypeVar
 
 from talweg.uris import GCS, WEB, Place, Uri
-
-Where = TypeVar("Where", bound=Place)
-
-
-class Listing(Protocol[Where]):
-    def matches(self, pattern: Where) -> tuple[Where, list[Where]]:
-        """The pattern up to its first wildcard, and the files and folders that it names."""
-
-    def files(self, match: Where) -> list[Where]:
-        """Those at or under `match` that are no bookkeeping, in the order of their names."""
-
-    def children(self, folder: Where) -> list[Where] | None:
-        """None if there is no such folder."""
-
-    def real(self, folder: Where) -> Where:
-        """Where any links lead."""
 
 
 def is_bookkeeping(name: str) -> bool:
@@ -44,90 +27,69 @@ def size_of(file: Place) -> int | None:
     return file.stat().st_size if file.is_file() else None
 
 
-class Disk:
-    def __init__(self) -> None:
-        self._seen: set[str] = set()
-
-    def matches(self, pattern: Path) -> tuple[Path, list[Path]]:
-        if pattern.exists():
-            return pattern, [pattern]
-        found = glob.glob(str(pattern), recursive=True)  # noqa: PTH207
-        return Path(*fixed_parts(pattern)), sorted(map(Path, found))
-
-    def files(self, match: Path, real: str | None = None) -> list[Path]:
-        """Each comes once, however many links lead to it."""
-        if (real := real or os.path.realpath(match)) in self._seen:
-            return []
-        self._seen.add(real)
-        if not match.is_dir():
-            return [match]
-        with os.scandir(match) as entries:
-            is_link = {x.name: x.is_symlink() for x in entries if not is_bookkeeping(x.name)}
-        files = []
-        for name in sorted(is_link):
-            files += self.files(match / name, None if is_link[name] else f"{real}{os.sep}{name}")
-        return files
-
-    def children(self, folder: Path) -> list[Path] | None:
-        if not os.path.isdir(folder):  # noqa: PTH112  Path's raises if access is denied.
-            return None
-        return list(folder.iterdir()) if os.access(folder, os.R_OK) else []
-
-    def real(self, folder: Path) -> Path:
-        return folder.resolve()
+def real(place: Place) -> Place:
+    """Where any links lead."""
+    return Path(os.path.realpath(place)) if isinstance(place, Path) else place
 
 
-class Bucket:
-    """A whole folder is listed at once, and what is then asked about its inside costs nothing."""
+class Listing:
+    """A bucket's folder is listed whole, and what is then asked about its inside costs nothing."""
 
     def __init__(self) -> None:
         self._children: dict[Uri, list[Uri]] = {}
+        self._seen: set[Place] = set()
 
-    def matches(self, pattern: Uri) -> tuple[Uri, list[Uri]]:
+    def matches(self, pattern: Place) -> tuple[int, Sequence[Place]]:
+        """The number of its parts before any wildcard, and the files and folders that it names."""
+        depth, fixed = len(pattern.parts), len(fixed_parts(pattern))
+        if isinstance(pattern, Path):
+            if pattern.exists():
+                return depth, [pattern]
+            return fixed, sorted(map(Path, glob.glob(str(pattern), recursive=True)))  # noqa: PTH207
         if pattern.scheme in WEB:
-            return pattern, [pattern]
-        from pyarrow.fs import FileType
-
+            return depth, [pattern]
         with pattern.reporting("read"):
             info = pattern.filesystem().get_file_info(pattern.path)
-        if info.type != FileType.NotFound:
-            return pattern, [pattern.at(pattern.path, info.size)]
-        fixed = fixed_parts(pattern)
-        root, wild = pattern.at("/".join(fixed)), pattern.parts[len(fixed) :]
-        found = self._glob(root, wild) if fixed and wild else ()
-        return root, sorted(set(found), key=lambda match: match.parts)
+        if info.type.name != "NotFound":
+            return depth, [pattern.at(pattern.path, info.size)]
+        root = pattern.at("/".join(pattern.parts[:fixed]))
+        found = self._glob(root, pattern.parts[fixed:]) if 0 < fixed < depth else ()
+        return fixed, sorted(set(found), key=lambda match: match.parts)
 
-    def _glob(self, at: Uri, wild: Sequence[str]) -> Iterator[Uri]:
+    def _glob(self, at: Place, wild: Sequence[str]) -> Iterator[Place]:
         if not wild:
             yield at
-        elif at.size is None:
-            is_deep = wild[0] == "**"
-            if is_deep or at.scheme in GCS:  # Arrow shows Google's folders only in a full listing.
-                self.files(at)
-            if is_deep:
-                yield from self._glob(at, wild[1:])
-            for child in self.children(at) or ():
-                if fnmatchcase(child.name, wild[0]):
-                    yield from self._glob(child, wild if is_deep and wild[1:] else wild[1:])
+            return
+        if is_deep := wild[0] == "**":
+            yield from self._glob(at, wild[1:])
+        for child in self.children(at, whole=is_deep) or ():
+            if fnmatchcase(child.name, wild[0]):
+                yield from self._glob(child, wild if is_deep and wild[1:] else wild[1:])
 
-    def files(self, match: Uri) -> list[Uri]:
-        if match.size is not None or match.scheme in WEB:
+    def files(self, match: Place) -> list[Place]:
+        """Those at or under `match` that are no bookkeeping, by name. None ever comes twice."""
+        if (target := real(match)) in self._seen:
+            return []
+        self._seen.add(target)
+        if isinstance(match, Path) and match.is_dir():
+            inside: Sequence[Place] = sorted(match.iterdir())
+        elif isinstance(match, Uri) and match.size is None and match.is_in_bucket:
+            inside = self.children(match, whole=True) or ()
+        else:
             return [match]
-        if match not in self._children:
-            self._list(match, recursive=True)
-        inside = (x for x in self._children.get(match, ()) if not is_bookkeeping(x.name))
-        return [file for child in inside for file in self.files(child)]
+        return [file for x in inside if not is_bookkeeping(x.name) for file in self.files(x)]
 
-    def children(self, folder: Uri) -> list[Uri] | None:
-        if folder.scheme in WEB:
-            return None
-        beside = self._children.get(folder.parent)
-        if folder not in self._children and (beside is None or folder in beside):
-            self._list(folder, recursive=False)
+    def children(self, folder: Place, whole: bool = False) -> Sequence[Place] | None:
+        """None if there is no such folder. `whole` says that its subfolders will be wanted."""
+        if isinstance(folder, Path):
+            if not os.path.isdir(folder):  # noqa: PTH112  Path's raises if access is denied.
+                return None
+            return list(folder.iterdir()) if os.access(folder, os.R_OK) else []
+        is_known = folder in self._children or folder.size is not None or folder.scheme in WEB
+        if not is_known and folder in self._children.get(folder.parent, [folder]):
+            # Arrow shows Google's folders only in a full listing.
+            self._list(folder, whole or folder.scheme in GCS)
         return self._children.get(folder)
-
-    def real(self, folder: Uri) -> Uri:
-        return folder
 
     def _list(self, folder: Uri, recursive: bool) -> None:
         from pyarrow.fs import FileSelector

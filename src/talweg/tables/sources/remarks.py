@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from talweg.tables.levels import NULL_MARKERS
+from talweg.tables.notes import EXAMPLES, CountingNote
 
 NUMBER = re.compile(r"[-+(\N{MINUS SIGN}]?[$€£]?[.,]?\d([\d.,']|\s\d{3})*([eE][+-]?\d+)? ?[%)€]?")
 RULE = re.compile(r"(?=.*(---|===|___))[-=_+|:\s]+")
@@ -20,6 +21,12 @@ _WORD = re.compile(r"[^\W\d_]{2,}")
 
 def is_word(cell: str) -> bool:
     return not NUMBER.fullmatch(cell) and cell.lower() not in NULL_MARKERS
+
+
+def remarks_note(lines: Sequence[str]) -> list[str]:
+    examples = list(dict.fromkeys(lines))[:EXAMPLES]
+    note = CountingNote("skipped ", len(lines), "line", " of remarks: ", examples)
+    return [note] if lines else []
 
 
 class Sample:

@@ -2,12 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 from talweg.tables import names
-from talweg.tables.sources.dialects import Dialect, fixed_width
+from talweg.tables.sources.dialects import UNIT_SEPARATOR, Dialect
 from talweg.tables.sources.read_options import ReadOptions
 from talweg.tables.sources.remarks import NUMBER, RULE, Sample, is_word
 
@@ -42,34 +42,20 @@ def find_layout(
     """The layout of a file that begins with `lines`, or None if it has no row."""
     wanted, text = set(map(names.loose, expected)), b"".join(lines)
 
-    def layout(dialect: Dialect | None) -> Layout | None:
-        return dialect and _layout(text, dialect, wanted, options.header_row)
+    def best_of(separators: Iterable[str]) -> Layout | None:
+        dialects = (Dialect.of(text, separator) for separator in separators)
+        layouts = (_layout(text, dialect, wanted, options.header_row) for dialect in dialects)
+        return max(filter(None, layouts), key=lambda layout: layout.merit, default=None)
 
-    given = options.delimiter
-    separators = [given] if given else [x for x in _SEPARATORS if x.encode() in text]
-    layouts = [layout(Dialect(x, x != " " and f'{x} "'.encode() in text)) for x in separators]
-    if not given and not any(x and all(x.merit) for x in layouts):
-        layouts.append(layout(Dialect("\x1f")))  # One column, whatever its cells hold.
-    best = max(filter(None, layouts), key=lambda layout: layout.merit, default=None)
-    if not best or b" " not in text or (given != " " and (given or all(best.merit))):
+    if options.delimiter:
+        return best_of([options.delimiter])
+    best = best_of([*(x for x in _SEPARATORS if x.encode() in text), UNIT_SEPARATOR])
+    if not best or all(best.merit) or not (spaces := best_of([" ", "  "])):
         return best
-    spaces = layout(Dialect(" ")) or best
-    if spaces.evenness < 1 or not spaces.is_named:
-        words = (map(names.loose, line.decode().split()) for line in lines)
-        title = max((at + 1 for at, line in enumerate(lines[:10]) if line.isspace()), default=0)
-        top = next((at for at, each in enumerate(words) if not wanted.isdisjoint(each)), title)
-        aligned = layout(
-            fixed_width([x.decode() for x in lines[(options.header_row or top + 1) - 1 :]])
-        )
-        spaces = max(spaces, aligned or spaces, key=lambda x: (x.is_named, x.evenness))
     # Spaces are also inside cells, so they separate columns only on good evidence.
     more_numbers = len(spaces.sample.numeric) > 2 * len(best.sample.numeric) + 1
     is_better = (spaces.is_named, best.sample.width == 1 or more_numbers) > (best.is_named, False)
-    return (
-        spaces
-        if given or (is_better and spaces.sample.width > 1 and spaces.evenness > 0.8)
-        else best
-    )
+    return spaces if is_better and spaces.sample.width > 1 and spaces.evenness > 0.8 else best
 
 
 def _layout(
@@ -79,7 +65,7 @@ def _layout(
     above = max(0, (header_row or 0) - 1)
     rows, ends, cells = list[list[str]](), [], 0
     for end, row in dialect.rows(lines[above:]):
-        if any(row := list(map(str.strip, row))) or (header_row and not rows):
+        if any(row) or (header_row and not rows):
             rows.append(row or [""])
             ends.append(above + end)
             if (cells := cells + len(row)) > _SAMPLE_CELLS and len(rows) > 10:
