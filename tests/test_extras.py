@@ -5,6 +5,7 @@ import tomllib
 
 import pytest
 
+from talweg.experiments.tpcds import write_tpcds
 from talweg.extras import REQUIREMENTS, require
 
 
@@ -22,3 +23,11 @@ def test_one_line_names_all_that_is_missing(monkeypatch):
         ImportError, match=r'^it needs torch and PIL: pip install "torch.*" "pillow'
     ):
         require("it", "torch", "json", "PIL")
+
+
+def test_the_tpcds_table_names_its_module_and_its_program(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "duckdb", None)
+    monkeypatch.setattr("shutil.which", lambda *_, **__: None)
+    with pytest.raises(ImportError, match=r'pip install "duckdb>=[\d.]+" "tpcgen-cli>=[\d.]+"$'):
+        write_tpcds(0.01, tmp_path / "out")
+    assert not any(tmp_path.iterdir())

@@ -17,7 +17,9 @@ import pytest
 
 from talweg import Classifier, Regressor, TalwegError, TalwegWarning, load
 
-pytestmark = pytest.mark.filterwarnings("ignore:.* (far outside the training|alone gives the target)")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.* (far outside the training|alone gives the target)"
+)
 
 
 @pytest.fixture

@@ -1,9 +1,11 @@
 """Tables as other programs export them. Each line is a row, or is counted in a note."""
 
+import csv
 import datetime as dt
 import gzip
 import io
 import lzma
+import random
 import re
 import subprocess
 import sys
@@ -69,7 +71,6 @@ def aligned(form, rule=None):
 BORDER = "+----------+-------+----+"
 EXPORTS = {
     "R": (TABLE.to_csv(index=False, sep=" "), 0),
-    "pandas' print": (TABLE.to_string(index=False), 0),
     "left-aligned": (aligned("{:<10}{:<7}{}"), 0),
     "aligned below a title": ("Depths by site\n\n" + aligned("{:>9} {:>6} {:>4}"), 1),
     "sqlcmd": (aligned("{:<9} {:>6} {:>3}", "--------- ------ ---") + "\n(60 rows affected)\n", 2),
@@ -103,6 +104,34 @@ def test_an_export_gives_its_cells_and_counts_its_other_lines(content, skipped, 
     for most_bytes, to_predict in (WHOLE, False), (3_000, True):
         cells, notes = read(content, target, most_bytes=most_bytes, to_predict=to_predict)
         assert (cells, remarks(notes)) == (CELLS, skipped)
+
+
+KINDS = [
+    ["-1.25", "3.5", "17", "0.125"],
+    ["4,5", "-12,75", "3,0"],
+    ["2020-01-13 10:00", "2021-11-02 08:30"],
+    ["Oslo", "São Paulo", "Rio de Janeiro"],
+    ["Smith, Ann", "Lee, Bo"],
+    ["#1207", "#88"],
+    ["it came; 'late'", 'fine, "mostly"', 'so; "so"', "two\nlines"],
+]
+
+
+@pytest.mark.parametrize("separator", ",;\t| ")
+@pytest.mark.parametrize("target", ["y", "last", None])
+def test_random_tables_as_the_csv_module_saves_them(separator, target, read):
+    draw = random.Random(0).choice
+    for _ in range(25):
+        kinds = [*(draw(KINDS) for _ in range(draw([2, 3, 6]))), KINDS[0]]
+        headings = [*(f"size {at}" for at in range(len(kinds) - 1)), "y"]
+        rows, text = [list(map(draw, kinds)) for _ in range(30)], io.StringIO()
+        padding = [""] * (len(kinds) - 1) * (separator != " ")
+        title = [["Report for May", *padding], [*padding, ""] if padding else []]
+        writer = csv.writer(text, delimiter=separator, quoting=draw([0, csv.QUOTE_ALL]))
+        writer.writerows([*draw([[], title]), *[headings] * bool(target), *rows])
+        encoding = draw(["utf-8", "utf-8-sig", "cp1252", "utf-16"])
+        cells, _ = read(text.getvalue().encode(encoding), target or "last")
+        assert list(map(list, zip(*cells.values(), strict=True))) == rows, text.getvalue()
 
 
 @pytest.mark.parametrize(
@@ -164,13 +193,13 @@ def test_a_fit_leaves_out_a_total_unless_it_is_a_level(read):
     assert len(read(f"{HEADER}total,3,4\n{BODY}Total,1,2\n")[0]["y"]) == 62
 
 
-@pytest.mark.parametrize("index", [False, True])
-def test_aligned_cells_may_be_empty_or_hold_a_time(index, read):
+def test_aligned_cells_may_hold_a_time_if_two_spaces_part_them(read):
     times = [f"2020-01-{day} 10:00" for day in range(10, 30)]
-    frame = pd.DataFrame({"when": times, "x": ["1.5", ""] * 10, "y": ["7"] * 20})
-    cells, _ = read(frame.to_string(index=index))
-    assert (cells["when"], cells["x"]) == (times, ["1.5", None] * 10)
-    assert read(frame.drop(columns="x").to_string(index=index))[0]["when"] == times
+    frame = pd.DataFrame({"when": times, "x": "1.5", "y": "7"})
+    assert read(frame.to_string())[0]["when"] == times
+    for unclear in frame.to_string(index=False), frame.assign(x=["1.5", ""] * 10).to_string():
+        with pytest.raises(TalwegError, match="--separator"):
+            read(unclear)
 
 
 def test_one_column_may_hold_spaces_and_remarks(read):

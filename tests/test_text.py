@@ -188,8 +188,28 @@ def test_json_keys_may_be_absent_late_or_of_changing_type(opened, most_bytes):
     }
 
 
+def test_json_as_python_writes_it(opened):
+    records = [
+        {"km/h": 1, "é": float("nan"), "note": 'a, NaN, "km/h": 2', "in": {"a": 1}},
+        {"km/h": "?", "é": 2.5, "note": "\ud83d cut 😀 \\ud83d", "in": {"a": "x"}},
+    ]
+    assert columns(opened("\n".join(map(json.dumps, records)), "t")) == {
+        "km/h": ["1", "?"],
+        "é": [None, 2.5],
+        "note": [records[0]["note"], "? cut 😀 \\ud83d"],
+        "in": ['{"a": 1}', '{"a": "x"}'],
+    }
+
+
+@pytest.mark.parametrize("cell", ["£1.5", "€€", "★☆😀", "°µ", "東京", "charset=cp1252 é"])
+def test_valid_utf_8_is_never_taken_for_another_encoding(cell, opened):
+    assert columns(opened(f"{cell},y\n{cell},1\n" + "a,2\n"))[cell] == [cell, "a"]
+
+
 def test_a_long_json_id_keeps_its_digits(opened):
-    assert columns(opened('{"id": 18446744073709551615}', "t")) == {"id": [str(2**64 - 1)]}
+    for long in 2**64 - 1, -(2**63) - 1, 10**30:
+        found = columns(opened(json.dumps({"id": long, "n": 2**63 - 1, "x": 1e-20}), "t"))
+        assert found == {"id": [str(long)], "n": [2**63 - 1], "x": [1e-20]}
 
 
 def test_json_numbers_in_quotes_are_numbers(tmp_path):

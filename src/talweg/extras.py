@@ -1,5 +1,8 @@
 """The packages that only some jobs need, and the one line that says how to get a missing one."""
 
+import os
+import shutil
+import sysconfig
 from importlib.util import find_spec
 
 from talweg.errors import TalwegError
@@ -29,6 +32,13 @@ def missing(job: str, *names: str) -> MissingExtraError:
     return MissingExtraError(f"{job} needs {' and '.join(names)}: pip install {words}")
 
 
-def require(job: str, *modules: str) -> None:
-    if absent := [module for module in modules if find_spec(module) is None]:
+def require(job: str, *names: str) -> None:
+    """A name with a hyphen is a program, and any other a module."""
+    if absent := [x for x in names if (find_program if "-" in x else find_spec)(x) is None]:
         raise missing(job, *absent)
+
+
+def find_program(name: str) -> str | None:
+    """pip puts it beside our own, which need not be on the PATH."""
+    places = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
+    return shutil.which(name, path=places)

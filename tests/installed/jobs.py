@@ -9,6 +9,11 @@ from importlib.util import find_spec
 from pathlib import Path
 
 FIT = "fit train.parquet --target net_profit --out profit.talweg --categorical shop"
+UNTIDY = {
+    "t.csv": '€;y\n"a\nb";1,5\nMalmö;2\nMalmö;3\n',
+    "t.jsonl": '{"€": 1, "y": 1, "tags": [1, {}]}\n{"€": "?", "y": 2}\n{"€": NaN, "y": 4}\n',
+    "t.svm": "+1 1:1 # é\n-1 2:.5\n2 1:2\n",
+}
 
 
 def run(*command, fails=False):
@@ -63,6 +68,12 @@ def tables():
     Path("later.jsonl").write_text("\n".join(json.dumps(x, default=str) for x in later.to_pylist()))
     again = package.Regressor().fit("kept.xlsx", "prediction")
     assert again.score("later.jsonl", later["net_profit"].to_pylist()) > 0.7
+    for name, text in UNTIDY.items():
+        for encoding in "utf-8", "cp1252", "utf-16":
+            Path(name).write_text(text, encoding)
+            assert package.Regressor(ignore=["tags"] * ("json" in name)).fit(name, "y").converged_
+    Path("null.jsonl").write_text('{"y": 1}\nnull\n')
+    assert "line 2" in talweg("fit null.jsonl --target y --out m", fails=True)[-1]
 
 
 def with_spark():

@@ -1,21 +1,17 @@
 """The benchmark table: TPC-DS store sales, joined to their dimensions."""
 
 import math
-import os
-import shutil
 import subprocess
-import sysconfig
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from talweg.errors import TalwegError
-from talweg.extras import missing
+from talweg.extras import find_program, require
 from talweg.files import replacing
 from talweg.progress import Progress, no_progress
 
@@ -64,6 +60,9 @@ def write_tpcds(scale: float, folder: Path, progress: Progress = no_progress) ->
     """Write train.parquet (80% of the rows) and test.parquet, and return their row counts."""
     if not _SCALES[0] <= scale <= _SCALES[1]:
         raise TalwegError(f"scale must be between {_SCALES[0]} and {_SCALES[1]:,}, not {scale}")
+    require("the TPC-DS table", "duckdb", "tpcgen-cli")
+    import duckdb
+
     folder.mkdir(parents=True, exist_ok=True)
     paths = {False: folder / "train.parquet", True: folder / "test.parquet"}
     rows = dict.fromkeys(paths.values(), 0)
@@ -99,11 +98,7 @@ def write_tpcds(scale: float, folder: Path, progress: Progress = no_progress) ->
 
 
 def _generate(scale: float, folder: Path) -> None:
-    # pip puts the program beside our own, which need not be on the PATH.
-    places = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
-    program = shutil.which("tpcgen-cli", path=places)
-    if program is None:
-        raise missing("the TPC-DS table", "tpcgen-cli")
+    program = str(find_program("tpcgen-cli"))
     tables = ",".join(["store_sales", *_DIMENSIONS])
     options = [f"--scale-factor={scale}", f"--tables={tables}", f"--output-dir={folder}"]
     run = subprocess.run(

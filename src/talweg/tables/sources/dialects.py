@@ -51,14 +51,15 @@ class Dialect(NamedTuple):
                 return doubled
         return text
 
-    def rows(self, lines: Iterable[str], strict: bool = False) -> Iterator[tuple[int, list[str]]]:
-        """The stripped cells of a few `standard` rows, each after the number of its last line."""
-        limit = csv.field_size_limit()
+    def rows(self, lines: Iterable[str], strict: bool = False) -> Iterator[tuple[range, list[str]]]:
+        """The stripped cells of a few `standard` rows, each after the lines that it spans."""
+        limit, start = csv.field_size_limit(), 0
         short = (_LONG_CELL.sub(r"\1...", line) if len(line) > limit else line for line in lines)
         reader = csv.reader(short, delimiter=self.delimiter, strict=strict)
         with suppress(csv.Error):
-            yield from ((reader.line_num, list(map(str.strip, cells))) for cells in reader)
+            for cells in reader:
+                yield range(start, start := reader.line_num), list(map(str.strip, cells))
 
     def _valid_lines(self, text: bytes | bytearray) -> int:
         lines = (line.decode(errors="replace") for line in text.splitlines(True))
-        return max((end for end, _ in self.rows(lines, strict=True)), default=0)
+        return sum(len(span) for span, _ in self.rows(lines, strict=True))

@@ -10,7 +10,6 @@ from functools import cache, partial
 from itertools import accumulate
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.json as arrow_json
 
 from talweg.errors import TalwegError
@@ -25,7 +24,8 @@ JSON_SUFFIXES = {".jsonl", ".ndjson"}
 _START = re.compile(rb'\s*(\[\s*)?\{\s*("[^"]*"\s*:|\})')
 _STRING = r'"(?:[^"\\\n]|\\.)*+"'
 _KEY = re.compile(rf"({_STRING})\s*:\s*|{_STRING}")
-_NOT_FINITE = re.compile(rf"({_STRING})|(-?Infinity)|NaN".encode())
+_BARE_WORD = re.compile(rf"({_STRING})|NaN|-?Infinity|(?<![\d.])-?\d{{19,}}+(?![.eE])".encode())
+_DIGIT_RUNS = bytes.maketrans(b"123456789:,[-", b"000000000    ")
 _SURROGATE = re.compile(rb"(?i)(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..")
 _NESTED = pa.json_()
 _MIXED = pa.large_string()  # Values of several types, each as its text.
@@ -96,12 +96,10 @@ def _survey(mixed: set[str], text: bytearray) -> tuple[Types, int, int]:
             if not path or path[1] in known:
                 raise ValueError("is not one whole JSON object, with each key once") from None
             mixed.update(accumulate(path[1].split("/"), "{}/{}".format))
-    types = {}
-    for key, kind, cells in zip(table.column_names, table.schema.types, table, strict=True):
-        # Arrow takes some text for dates, and rounds whole numbers beyond int64, such as hashes.
-        types[key] = {"date": pa.string(), "unsupported": _NESTED}.get(family(kind), kind)
-        if key in known or (kind == pa.float64() and 2**63 <= pc.max(cells).as_py() <= 2**64):
-            types[key] = _NESTED if key in nested else _MIXED
+    # Arrow takes some text for dates, which is for `meaning` to decide.
+    others = {"date": pa.string(), "unsupported": _NESTED}
+    types = {x.name: others.get(family(x.type), x.type) for x in table.schema}
+    types |= {key: _NESTED if key in nested else _MIXED for key in known & types.keys()}
     return types, len(table), len(text)
 
 
@@ -127,9 +125,9 @@ def _read(text: bytes | bytearray, schema: pa.Schema | None) -> pa.Table:
 
 
 def _standard(text: bytes | bytearray, mixed: Collection[str]) -> tuple[bytes, set[str]]:
-    """Without Python's NaN, and with the values of `mixed` in quotes; and which of those nest."""
-    if b"NaN" in text or b"Infinity" in text:
-        text = _NOT_FINITE.sub(lambda x: x[1] or (b'"%s"' % x[2] if x[2] else b"null"), text)
+    """As Arrow takes it, with the values of `mixed` keys in quotes; and which of those nest."""
+    if b"NaN" in text or b"Infinity" in text or b" " + b"0" * 19 in text.translate(_DIGIT_RUNS):
+        text = _BARE_WORD.sub(lambda found: found[1] or _respelled(found[0]), text)
     if b"\\" in text:  # JSON may hold half of a surrogate pair, which UTF-8 may not.
         text = _SURROGATE.sub(lambda x: x[1] or b"?", text)
     if not mixed:
@@ -145,3 +143,8 @@ def _standard(text: bytes | bytearray, mixed: Collection[str]) -> tuple[bytes, s
                 pieces += whole[done:at], json.dumps(whole[at:end])
                 done = end
     return "".join([*pieces, whole[done:]]).encode(), nested
+
+
+def _respelled(word: bytes) -> bytes:
+    """Python's NaN is missing. A whole number beyond int64, such as a hash, keeps its digits."""
+    return b"null" if word == b"NaN" else word if abs(json.loads(word)) < 2**63 else b'"%s"' % word

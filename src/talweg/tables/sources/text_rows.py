@@ -133,7 +133,8 @@ class RowParser:
                     continue
                 is_shifted = cells[1:] and sample.misfits(cells)
                 if any(cells[width:]) or is_shifted or not (cells and may_pad):
-                    has = f"has {counted(found, 'cell')}, but the table has {width}: {quoted(text)}"
+                    shown = quoted(text.replace(delimiter, self._dialect.separator))
+                    has = f"has {counted(found, 'cell')}, but the table has {width}: {shown}"
                     advice = "check the file, or give --separator or --header-row"
                     block.fault = place + len(rows), f"{has}; {advice}"
                     return
