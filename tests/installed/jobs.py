@@ -72,8 +72,8 @@ def tables():
         for encoding in "utf-8", "cp1252", "utf-16":
             Path(name).write_text(text, encoding)
             assert package.Regressor(ignore=["tags"] * ("json" in name)).fit(name, "y").converged_
-    Path("null.jsonl").write_text('{"y": 1}\nnull\n')
-    assert "line 2" in talweg("fit null.jsonl --target y --out m", fails=True)[-1]
+    Path("null.jsonl").write_text('null\n{"y": 1}\n')
+    assert "line 1" in talweg("fit null.jsonl --target y --out m", fails=True)[-1]
 
 
 def with_spark():

@@ -116,6 +116,8 @@ def _parse(types: Types, text: bytearray) -> tuple[pa.Table, bytearray]:
 
 
 def _read(text: bytes | bytearray, schema: pa.Schema | None) -> pa.Table:
+    if re.match(rb"\s*null", text):  # Arrow 21 would crash.
+        raise ValueError("is not one whole JSON object")
     others = "infer" if schema is None else "ignore"
     return arrow_json.read_json(
         pa.BufferReader(pa.py_buffer(text)),
