@@ -290,7 +290,7 @@ ROWS, ENTRIES, OBJECTS = "x,y\n" + "1,2\n" * 50, "# a\n" + "1 1:1\n" * 50, "\n" 
         (ENTRIES + f"1 {2**64 + 1}:1\n", "line 52 .* index above"),
         (ENTRIES + "1 2:1e999\n", "line 52 .* not finite"),
         (ENTRIES + "1 2:1 5:1 2:3\n", "line 52 .* index twice"),
-        (OBJECTS + '{"y":1,"y":2}\n{}', "line 52 .* each key once"),
+        (OBJECTS + '{"y":1,"y":2}\n{}', "line 52 .* repeats a key"),
         (OBJECTS + '{"y":', "line 52 .* not one whole JSON object"),
         (OBJECTS + "[1]\n", "line 52 .* not one whole JSON object"),
         ('[\n  {\n    "y": 1\n  }\n]', "line 1 .* not one whole JSON object"),

@@ -93,7 +93,7 @@ def is_input(output: Place, patterns: Iterable[str]) -> bool:
 
     if isinstance(output, Path):
         local = (x for x in patterns if isinstance(place_of(x), Path) and output.exists())
-        return any(output.samefile(str(file)) for x in local for file in files(x))
+        return any(isinstance(y, Path) and output.samefile(y) for x in local for y in files(x))
     for pattern in patterns:
         fixed = fixed_parts(place := place_of(pattern))
         is_near = isinstance(place, Uri) and list(output.parts[: len(fixed)]) == fixed

@@ -27,6 +27,7 @@ _KEY = re.compile(rf"({_STRING})\s*:\s*|{_STRING}")
 _BARE_WORD = re.compile(rf"({_STRING})|NaN|-?Infinity|(?<![\d.])-?\d{{19,}}+(?![.eE])".encode())
 _DIGIT_RUNS = bytes.maketrans(b"123456789:,[-", b"000000000    ")
 _SURROGATE = re.compile(rb"(?i)(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..")
+_NO_OBJECT = "is not one whole JSON object, as in JSON Lines, or repeats a key"
 _NESTED = pa.json_()
 _MIXED = pa.large_string()  # Values of several types, each as its text.
 
@@ -55,8 +56,8 @@ def open_json_lines(file: TextFile, head: list[bytes], decimal: str | None) -> O
 
     # The decimal marks must not depend on where the file is cut.
     texts = {key: kind for key, kind in flat.items() if family(kind) == "text"}
-    first, _ = _parse(texts, bytearray().join(head[:200]))
-    columns = [cells.drop_null().to_pylist() for cells in first.columns]
+    first, _ = next(file.parsed(partial(_parse, texts), CHUNK_BYTES // 4))
+    columns = [cells[:200].drop_null().to_pylist() for cells in first.columns]
     marks = dict(zip(texts, decimal_marks(columns, "\t", decimal), strict=True))
     if mixed := {key: kind for key, kind in types.items() if kind == _MIXED}:
         marks |= dict.fromkeys(mixed, POINT._replace(is_plain=True))
@@ -94,7 +95,7 @@ def _survey(mixed: set[str], text: bytearray) -> tuple[Types, int, int]:
             # Arrow names a key whose type changes by its path, and a key may hold a slash itself.
             path = re.search(r"Column\(/(.*)\) changed from", str(error))
             if not path or path[1] in known:
-                raise ValueError("is not one whole JSON object, with each key once") from None
+                raise ValueError(_NO_OBJECT) from None
             mixed.update(accumulate(path[1].split("/"), "{}/{}".format))
     # Arrow takes some text for dates, which is for `meaning` to decide.
     others = {"date": pa.string(), "unsupported": _NESTED}
@@ -117,7 +118,7 @@ def _parse(types: Types, text: bytearray) -> tuple[pa.Table, bytearray]:
 
 def _read(text: bytes | bytearray, schema: pa.Schema | None) -> pa.Table:
     if re.match(rb"\s*null", text):  # Arrow 21 would crash.
-        raise ValueError("is not one whole JSON object")
+        raise ValueError(_NO_OBJECT)
     others = "infer" if schema is None else "ignore"
     return arrow_json.read_json(
         pa.BufferReader(pa.py_buffer(text)),

@@ -202,13 +202,16 @@ class _BucketFile(_File):
         return super()._bytes(group) + _DECODED_BYTES * self.group_rows[group] * len(self.names)
 
     def whole_groups(self, groups: range) -> Source:
-        def read() -> pa.Table:
+        def read(run: list[int]) -> pa.Table:
             with self._file.in_place() as stream:
-                return self._reader(stream, pre_buffer=True).read_row_groups(groups)
+                return self._reader(stream, pre_buffer=True).read_row_groups(run)
 
-        table, size = transfers.pool().submit(read), sum(map(self._bytes, groups))
+        def chunks(name: str) -> list[pa.Array]:
+            return [chunk for table in tables for chunk in table.result()[name].chunks]
+
+        tables = [transfers.pool().submit(read, run) for run, _ in self._runs(groups)]
         start, stop = self.starts[groups.start], self.starts[groups.stop]
-        return self._source(start, stop, lambda name: table.result()[name].chunks, size)
+        return self._source(start, stop, chunks, sum(map(self._bytes, groups)))
 
 
 def _meant_types(
