@@ -135,7 +135,7 @@ def _standard(text: bytes | bytearray, mixed: Collection[str]) -> tuple[bytes, s
         text = _SURROGATE.sub(lambda x: x[1] or b"?", text)
     if not mixed:
         return bytes(text), set()
-    whole, pieces, done, nested = text.decode(), [], 0, set()
+    whole, pieces, done, nested = text.decode(), list[str](), 0, set()
     name_of, value_at = cache(json.loads), json.JSONDecoder().raw_decode
     for key in _KEY.finditer(whole):
         if key[1] and name_of(key[1]) in mixed and (at := key.end()) > done:

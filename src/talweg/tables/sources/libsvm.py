@@ -61,13 +61,13 @@ def _parse(file: TextFile, block: bytearray) -> Source | None:
         raise ValueError(f"has {quoted(odd)}, which is neither its one label nor index:value")
     labels = pc.extract_regex(lines, r"^\+?(?P<label>[^\s:]+)(?:\s|$)").flatten()[0]
     starts = np.r_[0, pc.count_substring(lines, ":")].cumsum(dtype=np.int32)
-    [numbers] = arrow_csv.read_csv(
+    [column] = arrow_csv.read_csv(
         pa.BufferReader(text.translate(_A_NUMBER_A_LINE)),
         arrow_csv.ReadOptions(use_threads=False, column_names=["x"], block_size=len(text) + 1),
         convert_options=arrow_csv.ConvertOptions(column_types={"x": pa.float64()}),
     ).columns
-    labelled = np.flatnonzero(labels.is_valid())
-    pairs = np.delete(numbers.to_numpy(), 2 * starts[labelled] + np.arange(len(labelled)))
+    numbers, labelled = column.combine_chunks().to_numpy(), np.flatnonzero(labels.is_valid())
+    pairs = np.delete(numbers, 2 * starts[labelled] + np.arange(len(labelled)))
     indexes, values = pairs[::2], pairs[1::2].copy()
     if (last := indexes.max(initial=0)) > MAX_INDEX or not np.isfinite(numbers).all():
         raise ValueError(f"has an index above {MAX_INDEX:,}, or a number that is not finite")
