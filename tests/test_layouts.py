@@ -143,6 +143,8 @@ def test_random_tables_as_the_csv_module_saves_them(separator, target, read):
         '18.0   8   307.0\t"big one"\n15.0  6  97.5\t"small"\n9.0  4  80.0\t"small"\n',
         "# depths, in metres, by site\n1.5,2,3\n2.5,7,1\n4,1,1\n",
         "a,x,no\nb,x,yes\na,z,no\n",
+        "Exported,today\nAuthor,Ann\n\n1,a,2.5\n4,b,1\n3,a,7\n",
+        "Depths,,\n,,\nann,31,2\nbob,25,7\ncyd,40,1\n",
         "1.5\n2.5,7,1\n4,1,1\n",
     ],
 )

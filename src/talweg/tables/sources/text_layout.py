@@ -109,7 +109,8 @@ def _layout(text: bytes, dialect: Dialect, wanted: set[str], options: ReadOption
     else:
         while start and _is_short_row(rows[start - 1], sample):
             start -= 1
-        width = max([width, *(len(row) for row in rows[start:] if not sample.misfits(row))])
+        wider = (row for row in rows[start:] if len(row) > width and not sample.misfits(row))
+        width = max((len(row) for row in wider if not sample.is_remark(row)), default=width)
         above += start and spans[start].start
     data = [row for row in rows[start:] if len(row) == width or not sample.is_remark(row)]
     sample = Sample(data, width)
@@ -172,7 +173,7 @@ def _first_row(rows: list[Row], breaks: list[int], sample: Sample, wanted: set[s
         for at in plain
         if at < top and filled[at] >= max(min(2, width), filled[top] - 1)
         if (words := sample.misfits(rows[at]))
-        if len(rows[at]) == width or at + 1 not in breaks
+        if len(rows[at]) == width or not any(at < row <= top for row in breaks)
     ]
     if merits:
         return max(merits)[-1]
