@@ -188,8 +188,28 @@ def test_json_keys_may_be_absent_late_or_of_changing_type(opened, most_bytes):
     }
 
 
+def test_json_as_python_writes_it(opened):
+    records = [
+        {"km/h": 1, "é": float("nan"), "note": 'a, NaN, "km/h": 2', "in": {"a": 1}},
+        {"km/h": "?", "é": 2.5, "note": "\ud83d cut 😀 \\ud83d", "in": {"a": "x"}},
+    ]
+    assert columns(opened("\n".join(map(json.dumps, records)), "t")) == {
+        "km/h": ["1", "?"],
+        "é": [None, 2.5],
+        "note": [records[0]["note"], "? cut 😀 \\ud83d"],
+        "in": ['{"a": 1}', '{"a": "x"}'],
+    }
+
+
+@pytest.mark.parametrize("cell", ["£1.5", "€€", "★☆😀", "°µ", "東京", "charset=cp1252 é"])
+def test_valid_utf_8_is_never_taken_for_another_encoding(cell, opened):
+    assert columns(opened(f"{cell},y\n{cell},1\n" + "a,2\n"))[cell] == [cell, "a"]
+
+
 def test_a_long_json_id_keeps_its_digits(opened):
-    assert columns(opened('{"id": 18446744073709551615}', "t")) == {"id": [str(2**64 - 1)]}
+    for long in 2**64 - 1, -(2**63) - 1, 10**30:
+        found = columns(opened(json.dumps({"id": long, "n": 2**63 - 1, "x": 1e-20}), "t"))
+        assert found == {"id": [str(long)], "n": [2**63 - 1], "x": [1e-20]}
 
 
 def test_json_numbers_in_quotes_are_numbers(tmp_path):
@@ -262,15 +282,15 @@ ROWS, ENTRIES, OBJECTS = "x,y\n" + "1,2\n" * 50, "# a\n" + "1 1:1\n" * 50, "\n" 
         (ROWS + "1,2,3\n", "row 51 .* has 3 cells"),
         (ROWS + '1,"a\n1,2\n', "row 51 .* never closed"),
         (ROWS + '1,"big\n3,a\n4,b\n5,"a"\n6,b\n', "row 51 .* next 3 rows"),
-        (ENTRIES + "1 2:1 x:1\n", "line 52 .* 'x:1' for index:value"),
-        (ENTRIES + "1 2:1 7\n", "line 52 .* '7' for index:value"),
-        (ENTRIES + "1 -2:1\n", "line 52 .* '-2:1' for index:value"),
-        (ENTRIES + f"1 {2**64 + 1}:1\n", "line 52 .* index of 0 to"),
-        (ENTRIES + "1\n1 2:1,5\n1 2:1", "line 53 .* value '1,5'"),
-        (ENTRIES + "1 2:\n", "line 52 .* value ''"),
-        (ENTRIES + "1 2:nan\n", "line 52 .* value 'nan'"),
-        (ENTRIES + "1,3 2:1\n", "line 52 .* label '1,3'"),
-        (ENTRIES + "1 2:1 5:1 2:3\n", "line 52 .* index 2 twice"),
+        *(
+            (f"{ENTRIES}1 1:1 {odd} 7:1\n1 2:1", f"line 52 .* has '{odd}', which is neither")
+            for odd in ("x:1", "7", "-2:1", "2:1,5", "2:", "2:nan")
+        ),
+        (ENTRIES + "1\n1,3 2:1\n", "line 53 .* '1,3', which is neither its one label"),
+        (ENTRIES + f"1 {2**64 + 1}:1\n", "line 52 .* index above"),
+        (ENTRIES + "1 2:1e999\n", "line 52 .* not finite"),
+        (ENTRIES + "1 2:1 5:1 2:3\n", "line 52 .* index twice"),
+        (OBJECTS + '{"y":1,"y":2}\n{}', "line 52 .* repeats a key"),
         (OBJECTS + '{"y":', "line 52 .* not one whole JSON object"),
         (OBJECTS + "[1]\n", "line 52 .* not one whole JSON object"),
         ('[\n  {\n    "y": 1\n  }\n]', "line 1 .* not one whole JSON object"),
@@ -289,8 +309,8 @@ def test_a_fault_is_placed_whatever_the_cut(content, message, opened):
         (lambda: ROWS * 9 + "a" * (5 << 20), "line 460 .* limit of 4 MiB"),
         (lambda: ROWS * 9 + '1,"a\n' + "1,2\n" * (5 << 20), "row 451 .* never closed"),
         (
-            lambda: "y\né\n".encode() + b"a\n" * (1 << 20) + b"\xe9\n",
-            "line 1048579 .* not in utf-8.* --encoding",
+            lambda: "y\né\n".encode() + (b"a" * 63 + b"\n") * 90_000 + b"\xe9\n",
+            "line 90003 .* not in utf-8.* --encoding",
         ),
         (lambda: ",".join(f"c{n}" for n in range(100_001)) + ",y\n", "the limit is 100,000"),
         (lambda: "".join(f'{{"{n}":1}}\n' for n in range(100_001)), "limit of 100,000"),
