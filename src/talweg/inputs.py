@@ -162,4 +162,4 @@ def _is_vector(given: Any) -> bool:
 
 def _as_vector(given: Any, name: str) -> np.ndarray:
     values = np.array(given, object) if isinstance(given, list) else given
-    return column_or_1d(values, input_name=name, warn=True)
+    return column_or_1d(values, warn=True)

@@ -75,7 +75,7 @@ def copy_numbers(chunk: pa.Array, out: Floats) -> None:
         per_unit = _PER_SECOND[kind.unit] * (SECONDS_A_DAY if types.is_timestamp(kind) else 1)
         np.divide(values_of(chunk, whole), float(per_unit), out=out)
     else:
-        out[:] = values_of(chunk, kind.to_pandas_dtype())
+        out[:] = values_of(chunk, chunk[:0].to_numpy().dtype)
     if chunk.null_count:
         _blank_nulls(validity(chunk), out)
 

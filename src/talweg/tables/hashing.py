@@ -38,7 +38,7 @@ def text_keys(text: pa.Array) -> Integers:
 
 def whole_keys(numbers: pa.Array) -> Integers:
     """Keys that tell whole numbers apart. They are not the keys of their texts."""
-    keys = values_of(numbers, numbers.type.to_pandas_dtype()).astype(np.uint64)
+    keys = values_of(numbers, numbers[:0].to_numpy().dtype).astype(np.uint64)
     keys += _GOLDEN
     return _with_nulls(keys, numbers)
 
