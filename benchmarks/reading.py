@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.csv as arrow_csv
 from pages import markdown
 
-from talweg.tables.cells.meaning import interpret
-from talweg.tables.sources.parts import open_dataset
-from talweg.threads import core_count
+from talweg.columns.inference import interpret
+from talweg.runtime.threads import core_count
+from talweg.sources.parts import open_dataset
 
 PART_BYTES = 256 << 20
 ROWS = 100_000

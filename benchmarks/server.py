@@ -19,20 +19,20 @@ from run import HERE
 sys.path.insert(0, str(HERE.parent / "tests" / "cluster"))
 from crew import Fault, preparing, served, shards_of
 
-from talweg.engines.flight.board import Patience
-from talweg.engines.flight.credentials import SERVER_NAME
-from talweg.engines.flight.member import Line
-from talweg.engines.flight.server import location
-from talweg.fitting import fit_prepared
-from talweg.preparing import prepare
-from talweg.progress import no_progress
-from talweg.tables.sources.parts import open_dataset
-from talweg.training.options import Options
+from talweg.engines.parameter_server.coordinator import Timeouts
+from talweg.engines.parameter_server.credentials import SERVER_NAME
+from talweg.engines.parameter_server.remote_worker import Stream
+from talweg.engines.parameter_server.server import location
+from talweg.options import Options
+from talweg.preparing.local import prepare
+from talweg.runtime.progress import no_progress
+from talweg.sources.parts import open_dataset
+from talweg.training.fitting import fit_prepared
 
 
 def loopback_bytes():
     lines = Path("/proc/net/dev").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.strip().startswith("lo:"))
+    return next(int(stream.split()[1]) for stream in lines if stream.strip().startswith("lo:"))
 
 
 def fit(prepared, engine, options):
@@ -70,17 +70,17 @@ def round_costs():
 
 
 @contextmanager
-def stranger(invitation):
+def stranger(connection):
     """A client that knows the address and the certificate, but not the secret."""
     done = Event()
 
     def knock():
         while not done.wait(0.05):
-            trust = {"tls_root_certs": invitation.server_certificate}
-            address = location(invitation.host, invitation.port)
+            trust = {"tls_root_certs": connection.server_certificate}
+            address = location(connection.host, connection.port)
             client = flight.FlightClient(address, **trust, override_hostname=SERVER_NAME)
             with client, suppress(flight.FlightUnavailableError):
-                Line(client, Patience(any_wait=5)).ask(bytes(4096))
+                Stream(client, Timeouts(any_wait=5)).ask(bytes(4096))
                 raise SystemExit("the server heard a stranger")
 
     (thread := Thread(target=knock)).start()
@@ -92,11 +92,11 @@ def stranger(invitation):
 def stragglers(task):
     options, slow = Options(workers=4), {1: Fault(slowdown=10)}
     cases = {
-        "No fault": ({}, Patience()),
-        "One slow, and waited for": (slow, Patience(slack=1e9)),
-        "One slow": (slow, Patience()),
-        "One slow, and a client without the secret": (slow, Patience()),
-        "One slow, another killed": (slow | {3: Fault(dies_at=10)}, Patience()),
+        "No fault": ({}, Timeouts()),
+        "One slow, and waited for": (slow, Timeouts(slack=1e9)),
+        "One slow": (slow, Timeouts()),
+        "One slow, and a client without the secret": (slow, Timeouts()),
+        "One slow, another killed": (slow | {3: Fault(dies_at=10)}, Timeouts()),
     }
     results = {}
     with prepare(open_dataset(task.train, [], []), task.target, options, no_progress) as prepared:
@@ -106,7 +106,7 @@ def stragglers(task):
             with served(shards, *cases[name]) as (engine, crew):
                 fit(prepared, engine, options)  # Each process loads its kernels.
                 crew.faults_begin.set()
-                with stranger(crew.server.invitation) if "secret" in name else nullcontext():
+                with stranger(crew.server.connection) if "secret" in name else nullcontext():
                     return fit(prepared, engine, options)
 
         for name in cases:

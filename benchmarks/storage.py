@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 from pages import markdown
 from pyarrow.fs import S3FileSystem
 
-from talweg.tables.sources.parts import open_dataset
-from talweg.threads import Threads
+from talweg.runtime.threads import Threads
+from talweg.sources.parts import open_dataset
 
 SERVER = Path(__file__).parents[1] / "tests" / "s3_server.py"
 WORDS = [f"word{at}" for at in range(4)]

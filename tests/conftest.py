@@ -3,12 +3,15 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import settings
+
+from talweg.runtime.cost_model import assuming
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -17,6 +20,19 @@ settings.load_profile("quick")
 @pytest.fixture
 def random():
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def assume():
+    """Sets `cost_model.Sizes` for one test, so that a small table takes the way of a large one."""
+    with ExitStack() as stack:
+        yield lambda **sizes: stack.enter_context(assuming(**sizes))
+
+
+@pytest.fixture
+def stored():
+    """The folder of models and checkpoints that earlier releases wrote."""
+    return Path(__file__).with_name("stored")
 
 
 @pytest.fixture

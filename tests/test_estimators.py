@@ -1,7 +1,6 @@
 import hashlib
 import pickle
 from copy import copy, deepcopy
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -18,7 +17,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from talweg import Classifier, Regressor, TalwegError, TalwegWarning, load
-from talweg.training.options import Options
+from talweg.options import Options
 
 
 @pytest.mark.filterwarnings("ignore::talweg.TalwegWarning")
@@ -153,9 +152,9 @@ def test_a_saved_model_comes_back_whole(churn, tmp_path):
         assert (same.classes_.tolist(), same.l2, same.seed) == (["no", "yes"], 0.01, 3)
 
 
-def test_format_1_still_opens():
+def test_format_1_still_opens(stored):
     """The file stands for those that users hold, so it is never written again."""
-    model = load(Path(__file__).parent / "models" / "format-1.model")
+    model = load(stored / "format-1.model")
     row = {"age": [30, None], "city": ["Oslo", None], "joined": ["02/01/2024"] * 2, "flat": [1, 1]}
     chances = [0.5335511837242274, 0.3833464682892449]
     assert model.predict_proba(pa.table(row))[:, 1] == pytest.approx(chances, rel=1e-12)
@@ -165,9 +164,9 @@ def test_format_1_still_opens():
 
 @pytest.mark.filterwarnings("ignore::talweg.TalwegWarning")
 @pytest.mark.parametrize("name", ["fm", "poisson", "sparse"])
-def test_format_2_still_opens(name):
+def test_format_2_still_opens(name, stored):
     """Each file comes with rows, and with what it predicted for them when it was written."""
-    folder = Path(__file__).parent / "models"
+    folder = stored
     model, rows = load(folder / f"format-2-{name}.model"), pd.read_csv(folder / "format-2.csv")
     X = folder / "format-2.svm" if name == "sparse" else rows
     found = model.predict_proba(X)[:, 0] if name == "fm" else model.predict(X)

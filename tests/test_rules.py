@@ -8,7 +8,7 @@ from torch_side.optimizer_cases import RATE, oracle
 from talweg.compiling.kernels import specialise
 from talweg.compiling.rebinding import rebind
 from talweg.rules import RULES, grown_batch_size
-from talweg.training import worker
+from talweg.solvers import worker
 
 
 def by_oracle(name, start, gradients):

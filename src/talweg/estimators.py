@@ -2,45 +2,36 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
+from talweg import api
 from talweg.arrays import Floats
-from talweg.errors import TalwegError, TalwegWarning, quoted
-from talweg.files import PathLike
-from talweg.fitting import concluded, fit_prepared
+from talweg.columns.fitted import NumberColumn
+from talweg.diagnostics import Note, Topic
+from talweg.encoding.coefficients import in_own_units
+from talweg.errors import TalwegError, TalwegWarning
 from talweg.inputs import (
-    column_of,
-    dataset_of,
     has_names,
-    index_notes,
-    is_array,
-    opened,
-    validation_pair,
     width_of,
 )
-from talweg.models.losses import LOSSES
-from talweg.models.metrics import likeliest
-from talweg.models.model import Model
-from talweg.models.pickling import MAY_HOLD_ROWS, Withheld, withheld
-from talweg.models.storage import load_model, save_model
-from talweg.models.verdict import shortfall
-from talweg.preparing import prepare
-from talweg.progress import no_progress
-from talweg.scoring import Scored, measured, scored_parts
-from talweg.tables.encoding.columns import NumberColumn
-from talweg.tables.encoding.effects import in_own_units
-from talweg.tables.encoding.encoder import Findings
-from talweg.tables.sources.location import Location, is_location
-from talweg.tables.sources.parts import Dataset
-from talweg.tables.table import Column
-from talweg.training.options import OF_THE_LOSSES, Options, Settings, is_spark_frame
+from talweg.losses.registry import LOSSES
+from talweg.model.format import load_model, model_bytes, model_from, save_model
+from talweg.model.metrics import likeliest
+from talweg.model.model import Model
+from talweg.model.scoring import Scored
+from talweg.options import Options, Settings
+from talweg.pickling import MAY_HOLD_ROWS, Withheld, withheld
+from talweg.runtime.uris import PathLike
+from talweg.sources.location import Location, is_location
+from talweg.terms.intercept import Intercept
+from talweg.terms.numeric import Numeric
 
-Result = TypeVar("Result")
+_UNSET = Topic("{name} is unset, as a pickle keeps it only as a plain path")
 
 
 class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
@@ -52,13 +43,14 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
         state |= {name: withheld(state[name]) for name in MAY_HOLD_ROWS}
-        if "model_" in state:
-            state["model_"] = self.model_.without_cells()
+        if "model_" in state:  # As a file has it, so that later releases can open it.
+            state["model_"] = model_bytes(self.model_)
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         kept = {name: x.value for name, x in state.items() if isinstance(x, Withheld)}
-        super().__setstate__(state | kept)
+        model = {"model_": model_from(state["model_"], "the pickle")} if "model_" in state else {}
+        super().__setstate__(state | kept | model)
         if lost := [name for name, value in kept.items() if value is None]:
             self._withheld = lost
 
@@ -76,52 +68,16 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
         """
         if y is None:
             raise TalwegError("fit requires y to be passed, but the target y is None")
-        options, classify = self._options(sample_weight), isinstance(self, Classifier)
-        lost = (name for name in self._withheld if getattr(self, name) is None)
-        _warn(f"{name} is unset, as a pickle keeps it only as a plain path" for name in lost)
-        if options.runs_on_spark(X):
-            from talweg.cluster.fitting import fit_on_spark
-
-            if not (sample_weight is None or isinstance(sample_weight, str)):
-                raise TalwegError("on Spark the weights must be the name of a column")
-            model = fit_on_spark(X, y, options, classify=classify)
-            named = is_location(X) or "x0" in X.columns  # A vector's elements have no names.
-        else:
-            _warn(index_notes(X, y=y, sample_weight=sample_weight))
-            X = opened(X, type(self).__name__)
-            model, named = self._fit_here(X, y, sample_weight, options, classify), not is_array(X)
-        if classify:
-            vars(options).update({name: getattr(self, name) for name in OF_THE_LOSSES})
-        self.model_ = concluded(model, options, X, named)
-        _warn(self.model_.summary["notes"])
+        options = self._options(sample_weight)
+        _warn(_UNSET(name=name) for name in self._withheld if getattr(self, name) is None)
+        self.model_ = api.fit(X, y, options, self._caller(), sample_weight)
+        _warn(self.model_.summary.notes)
         if not self.converged_:
-            warnings.warn(shortfall(self.summary_), ConvergenceWarning, stacklevel=2)
+            warnings.warn(self.model_.summary.shortfall, ConvergenceWarning, stacklevel=2)
         return self
 
-    def _fit_here(
-        self, X: Any, y: Any, sample_weight: Any, options: Options, classify: bool
-    ) -> Model:
-        dataset, target = self._with_target(X, y, options)
-        name = getattr(y, "name", None)
-        if isinstance(name, str) and name in dataset.names and name not in options.ignore:
-            advice = f"if that gives the answer away, drop it or call fit(X, {quoted(name)})"
-            _warn([f"X has a column {quoted(name)}, as y is named; {advice}"], stacklevel=4)
-        weights = _weights(sample_weight, dataset)
-        validation = None
-        if (held_out := options.validation) is not None:
-            features, outcomes = validation_pair(held_out, X, y)
-            _warn(index_notes(features, y=outcomes), stacklevel=4)
-            validation = self._with_target(features, outcomes, options)
-        preparing = prepare(
-            dataset,
-            target,
-            options,
-            no_progress,
-            sample_weight=weights,
-            classify=classify,
-            validation=validation,
-        )
-        return fit_prepared(preparing, options)
+    def _caller(self) -> api.Caller:
+        return api.Caller(self.read_options(), self.memory, self.spark, owner=type(self).__name__)
 
     def _options(self, sample_weight: Any) -> Options:
         given = {name: getattr(self, name) for name in Settings.__annotations__}
@@ -137,27 +93,18 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
                     "the estimator to start from is not fitted; a clone of one never is"
                 )
         classifies = isinstance(self, Classifier)
-        if classifies:  # They would name a loss that does not classify.
-            given |= dict.fromkeys(OF_THE_LOSSES)
-        options = Options(**given)
+        options = Options(**given, labelled=classifies)
         if not (options.loss or classifies or options.exposure is not None):
             options.loss = "squared"
         if options.loss and LOSSES[options.loss].classifies != classifies:
             raise TalwegError(f"a {type(self).__name__} cannot use the {options.loss} loss")
         return options
 
-    def _located(self, X: Any) -> Any:
-        return Location.of(X, self.read_options()) if is_location(X) else X
-
-    def _with_target(self, X: Any, y: Any, options: Options) -> tuple[Dataset, str | Column]:
-        dataset = dataset_of(self._located(X), y, list(options.null), type(self).__name__)
-        return dataset, column_of(y, dataset, "y")
-
     def evaluate(self, X: Any, y: Any = None, sample_weight: Any = None) -> dict[str, Any]:
         """The loss and the usual metrics. `y` defaults to the column that was the target."""
-        self._check_fitted()
-        y = self.model_.target.name if y is None else y
-        return measured(self.model_, self._gather(lambda part: part.tally, X, y, sample_weight))
+        metrics = api.evaluate(self._fitted, X, caller := self._caller(), y, sample_weight)
+        _warn(caller.notes)
+        return metrics
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """R² or accuracy. The arguments are those of `evaluate`."""
@@ -166,19 +113,17 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
 
     def save(self, path: PathLike) -> None:
         """Write the model file, which `talweg.load` and the command line read."""
-        self._check_fitted()
-        save_model(self.model_, path)
+        save_model(self._fitted, path)
 
     def report(self, path: PathLike, X: Any = None, y: Any = None) -> None:
         """Write the page of `talweg report`, with the accuracy on `X` if that is given."""
         from talweg.report.writing import write_report
 
-        self._check_fitted()
-        findings, y = Findings(), self.model_.target.name if y is None else y
-        parts = None if X is None else self._scored(findings, X, y)
+        model, caller = self._fitted, self._caller()
+        parts = None if X is None else api.scored_here(model, X, caller, y)
         label = Location.of(X).label if is_location(X) else "the table"
-        write_report(self.model_, path, label, parts, findings.notes)
-        _warn(findings.notes)
+        write_report(model, path, label, parts, caller.notes)
+        _warn(caller.notes)
 
     def _html_repr(self) -> str:
         """What scikit-learn gives a notebook to show."""
@@ -191,11 +136,11 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
     @property
     def summary_(self) -> dict[str, Any]:
         """What `talweg fit --json` prints."""
-        return dict(self.model_.summary)
+        return self.model_.summary.as_json()
 
     @property
     def converged_(self) -> bool:
-        return self.model_.summary["converged"]
+        return self.model_.summary.converged
 
     @property
     def coefficients_(self) -> dict[str, Any]:
@@ -220,66 +165,41 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
             raise AttributeError("the model was fitted on an array, which has no column names")
         return np.array(self.model_.encoder.names, object)
 
-    def _check_fitted(self) -> None:
-        if not hasattr(self, "model_"):  # Asking scikit-learn takes as long as scoring a row.
-            check_is_fitted(self)
-
-    def _gather(
-        self, take: Callable[[Scored], Result], X: Any, y: Any = None, sample_weight: Any = None
-    ) -> list[Result]:
-        """What `take` makes of each part of `X`, once it is scored."""
-        self._check_fitted()
-        findings = Findings()
-        if y is None and is_location(X):
-            X = self._located(X).for_predictions()
-        if is_spark_frame(X) or (self.spark is not None and is_location(X)):
-            from talweg.cluster.scoring import score_on_spark
-
-            where = self._located(X), self.spark
-            results = score_on_spark(self.model_, *where, findings, take, y, sample_weight)
-        else:
-            results = list(map(take, self._scored(findings, X, y, sample_weight)))
-        _warn(findings.notes, stacklevel=4)
-        return results
-
-    def _scored(
-        self, findings: Findings, X: Any, y: Any, sample_weight: Any = None
-    ) -> Iterable[Scored]:
-        model = self.model_
-        findings.notes += index_notes(X, y=y, sample_weight=sample_weight)
-        X = self._located(X)
-        dataset = dataset_of(X, y, model.encoder.nulls, type(self).__name__, model.encoder)
-        target = None if y is None else column_of(y, dataset, "y")
-        weights = (
-            None if sample_weight is None else column_of(sample_weight, dataset, "sample_weight")
-        )
-        return scored_parts(model, dataset, findings, target, weights, self.memory)
+    @property
+    def _fitted(self) -> Model:
+        check_is_fitted(self, "model_")
+        return self.model_
 
     def _lines(self, take: Callable[[Scored], np.ndarray], X: Any) -> np.ndarray:
-        parts = self._gather(take, X)
+        parts: list[np.ndarray] = []
+        api.predict(
+            self._fitted, X, caller := self._caller(), lambda part, _: take(part), parts.append
+        )
+        _warn(caller.notes, stacklevel=4)
+        if not parts:
+            raise TalwegError("the DataFrame has no rows")
         return parts[0] if len(parts) == 1 else np.hstack(parts)
 
     @property
     def _intercepts(self) -> Floats:
-        model = self.model_
-        lines = model.weights[: model.form.outputs]
-        return np.array([in_own_units(model.encoder, line)[0] for line in lines])
+        return in_own_units(self.model_.encoder, self.model_.weights)[Intercept()][:, 0]
 
     @property
     def _slopes(self) -> Floats:
         """A line for each output, with 0 for a column that was left out."""
-        encoder, lines = self.model_.encoder, self.model_.weights[: self.model_.form.outputs]
+        encoder = self.model_.encoder
         if encoder.coded or encoder.derived:
             raise AttributeError(
                 "coef_ has one value for each column, but some of these have several; "
                 "use coefficients_"
             )
-        slopes = np.zeros((len(lines), width_of(encoder)))
+        effects = in_own_units(encoder, self.model_.weights)
+        slopes = np.zeros((len(self.model_.weights), width_of(encoder)))
         for at, column in enumerate(encoder.columns):
             if isinstance(column, NumberColumn):
-                slopes[:, at] = lines[:, encoder.features_of[column].start] / column.scale
+                slopes[:, at] = effects[Numeric(column)][:, 0]
         if matrix := encoder.matrix:
-            slopes[:, len(encoder.columns) + matrix.columns] = lines[:, encoder.features_of[matrix]]
+            slopes[:, len(encoder.columns) + matrix.columns] = effects[matrix]
         return slopes
 
 
@@ -352,16 +272,11 @@ def load(path: PathLike) -> Regressor | Classifier:
     """Open a model file from `save` or from `talweg fit`."""
     model: Model = load_model(path)
     estimator = Classifier() if model.target.loss.classifies else Regressor()
-    estimator.set_params(**model.options)
+    estimator.set_params(**{k: v for k, v in model.options.items() if k in vars(estimator)})
     estimator.model_ = model
     return estimator
 
 
-def _weights(given: Any, dataset: Dataset) -> Column | None:
-    column = None if given is None else column_of(given, dataset, "sample_weight")
-    return column if isinstance(column, Column) else None
-
-
-def _warn(notes: Iterable[str], stacklevel: int = 3) -> None:
+def _warn(notes: Iterable[Note], stacklevel: int = 3) -> None:
     for note in notes:
-        warnings.warn(note, TalwegWarning, stacklevel=stacklevel)
+        warnings.warn(str(note), TalwegWarning, stacklevel=stacklevel)

@@ -1,6 +1,7 @@
 """What the estimators are given, as datasets and columns."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import narwhals as nw
@@ -8,18 +9,23 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_array, column_or_1d
 
+from talweg.diagnostics import Note, Topic
+from talweg.encoding.encoder import Encoder
 from talweg.errors import TalwegError, counted
-from talweg.tables.encoding.encoder import Encoder
-from talweg.tables.encoding.matrix import Matrix
+from talweg.sources.frames import Frame, as_frame, cells_of, frame_source
+from talweg.sources.location import is_location
+from talweg.sources.matrices import matrix_source, sparse_source
+from talweg.sources.parts import Dataset
+from talweg.sources.records import records_source
 from talweg.tables.names import Names, are_elements, element_names
-from talweg.tables.sources.frames import Frame, as_frame, cells_of, frame_source
-from talweg.tables.sources.location import is_location
-from talweg.tables.sources.matrices import matrix_source, sparse_source
-from talweg.tables.sources.parts import Dataset, open_dataset
-from talweg.tables.sources.records import records_source
 from talweg.tables.table import Column, Source, Table
+from talweg.terms.sparse import SparseFeatures
 
 _USUAL = np.ndarray, sparse.csr_array, sparse.csr_matrix
+_OTHER_ORDER = Topic(
+    "{name} has the index of X in another order, and rows are paired by position; "
+    "to pair them by label, pass {name}.loc[X.index]"
+)
 
 
 def has_names(encoder: Encoder) -> bool:
@@ -31,18 +37,15 @@ def width_of(encoder: Encoder) -> int:
     return len(encoder.columns) + (encoder.matrix.width if encoder.matrix else 0)
 
 
-def dataset_of(
-    X: Any, y: Any, nulls: Sequence[str], owner: str, fitted: Encoder | None = None
-) -> Dataset:
+def dataset_of(X: Any, nulls: Sequence[str], owner: str, fitted: Encoder | None) -> Dataset:
     """Columns go by name. They go by position if `X`, or what was `fitted`, is an array."""
-    if is_location(X):
-        expected: Collection[str] = fitted.used_names if fitted else ()
-        return open_dataset(X, [y, *expected] if isinstance(y, str) else expected, nulls)
-    return Dataset.of(Table([_source(X, owner, fitted)], nulls))
+    X = _opened(X, owner)
+    dataset = Dataset.of(Table([_source(X, owner, fitted)], nulls))
+    return replace(dataset, is_named=False) if is_array(X) else dataset
 
 
 def _source(X: Any, owner: str, fitted: Encoder | None) -> Source:
-    if isinstance(X := opened(X, owner), Source):
+    if isinstance(X, Source):
         return X
     frame = X if isinstance(X, Frame) else None
     if frame and fitted and fitted.matrix:
@@ -71,7 +74,7 @@ def _goes_by_name(frame: Frame, fitted: Encoder) -> bool:
     return has_names(fitted) or not fitted.used or not set(fitted.names).isdisjoint(frame.names)
 
 
-def _by_index(X: Any, known: Matrix) -> Any:
+def _by_index(X: Any, known: SparseFeatures) -> Any:
     """With a LIBSVM file's index `j` in column `j`. `load_svmlight_file` moves 1 to column 0."""
     if known.prefix or known.uses_zero:
         return X
@@ -90,26 +93,20 @@ def is_array(X: Any) -> bool:
     return isinstance(X, np.ndarray) or sparse.issparse(X)
 
 
-def opened(X: Any, owner: str) -> Any:
-    """A location, a `Source`, a `Frame` or an array. A lazy frame is collected only once."""
-    if is_array(X):
-        return _checked(X, owner)
-    if is_location(X) or isinstance(X, Source | Frame):
-        return X
-    return records_source(X) or as_frame(X) or _checked(X, owner)
+def _opened(X: Any, owner: str) -> Any:
+    """A `Source`, a `Frame` or an array."""
+    found = None if is_array(X) else records_source(X) or as_frame(X)
+    return found or _checked(X, owner)
 
 
-def index_notes(X: Any, **vectors: Any) -> Iterator[str]:
+def index_notes(X: Any, **vectors: Any) -> Iterator[Note]:
     """Rows are paired by position, as in scikit-learn, where pandas would pair them by label."""
     for name, vector in vectors.items():
         if vector is None or not (_is_pandas(vector) and _is_pandas(X)):
             continue
         own, other = vector.index, X.index
         if len(own) == len(other) and not own.equals(other) and own.isin(other).all():
-            yield (
-                f"{name} has the index of X in another order, and rows are paired by position; "
-                f"to pair them by label, pass {name}.loc[X.index]"
-            )
+            yield _OTHER_ORDER(name=name)
 
 
 def _is_pandas(given: Any) -> bool:
@@ -133,15 +130,15 @@ def validation_pair(given: Any, X: Any, y: Any) -> tuple[Any, Any]:
             "validation must be a pair (X, y) or, if y is a column's name, a table that has it"
         )
     features, target = given if is_pair else (given, y)
-    shapes = [getattr(each, "shape", ()) for each in (features, getattr(X, "native", X))]
+    shapes = [getattr(each, "shape", ()) for each in (features, X)]
     if is_array(features) and all(shapes) and shapes[0][1:] != shapes[1][1:]:
         raise TalwegError(f"the validation X has the shape {shapes[0]}, but X has {shapes[1]}")
     return features, target
 
 
-def column_of(given: Any, dataset: Dataset, name: str) -> str | Column:
+def column_of(given: Any, dataset: Dataset, name: str) -> str | Column | None:
     """The name of one of the dataset's columns, or a value for each of its rows."""
-    if isinstance(given, str):
+    if given is None or isinstance(given, str):
         return given
     if isinstance(given, int):  # A label of pandas' columns.
         return str(given)

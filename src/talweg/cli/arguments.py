@@ -1,15 +1,17 @@
 """The arguments that several commands take."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Context, Option
 
+from talweg.cli import terminal
 from talweg.errors import TalwegError
 
 if TYPE_CHECKING:
-    from talweg.tables.sources.location import Location
+    from talweg.api import Caller
 
 Data = Annotated[
     list[str],
@@ -42,20 +44,23 @@ Decimal = Annotated[Text, _files("The decimal mark: . or ,", "MARK")]
 Sheet = Annotated[Text, _files("Of a workbook.", "NAME")]
 
 
-def location_of(data: list[str], context: Context) -> "Location":
-    """`data`, with the command's options for reading it."""
-    from talweg.tables.sources.location import Location
-    from talweg.tables.sources.read_options import ReadOptions
+@contextmanager
+def called_by(context: Context) -> Iterator["Caller"]:
+    """With the command's options for reading tables, and its progress bars."""
+    from talweg.api import Caller
+    from talweg.sources.read_options import ReadOptions
 
-    given = {name: context.params[name] for name in ReadOptions.__annotations__}
-    return Location.of(data, ReadOptions(**given))
+    given = context.params
+    options = ReadOptions(**{name: given[name] for name in ReadOptions.__annotations__})
+    with terminal.progress_bars() as progress:
+        yield Caller(options, given["memory"], given.get("spark"), progress)
 
 
 def check_output(out: str | Path, tables: Iterable[str | list[str]], *other_inputs: str) -> None:
-    from talweg.files import check_writable
-    from talweg.tables.sources.data_files import is_input
-    from talweg.tables.sources.location import Location
-    from talweg.uris import place_of
+    from talweg.runtime.files import check_writable
+    from talweg.runtime.uris import place_of
+    from talweg.sources.data_files import is_input
+    from talweg.sources.location import Location
 
     check_writable(out)
     patterns = [each for table in (*tables, *other_inputs) for each in Location.of(table).patterns]

@@ -23,14 +23,14 @@ from talweg.cli.arguments import (
     Sheet,
     Spark,
     Texts,
+    called_by,
     check_output,
-    location_of,
 )
 from talweg.cli.fit import fit
 from talweg.errors import TalwegError
 
 app = typer.Typer(
-    help="Fit a raw table by consensus gradient descent, fast and with no tuning.",
+    help="Fit a raw table by gradient descent, fast and with no tuning.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -75,24 +75,18 @@ def predict(
     spark: Spark = None,
 ) -> None:
     """Write a prediction for each row of a table, in its order."""
-    from talweg.models.storage import load_model
-    from talweg.scoring import predict_files
-    from talweg.tables.encoding.encoder import Findings
-    from talweg.tables.writing.output import check_room, writer_for
+    from talweg.api import write_predictions
+    from talweg.model.format import load_model
+    from talweg.writing.output import check_room, writer_for
 
-    output, model, findings = writer_for(out), load_model(model_file), Findings()
-    location = location_of(data, context).for_predictions()
+    output, model = writer_for(out), load_model(model_file)
     check_output(out, data, model_file)
-    if spark is None:
-        check_room(out, location)
-    with terminal.progress_bars() as progress, output as write:
+    with called_by(context) as caller:
         if spark is None:
-            rows = predict_files(model, location, findings, write, keep or (), memory, progress)
-        else:
-            from talweg.cluster import scoring
-
-            rows = scoring.predict_files(model, location, spark, findings, write, keep or ())
-    terminal.print_notes(findings.notes)
+            check_room(out, caller.located(data).for_predictions())
+        with output as write:
+            rows = write_predictions(model, data, caller, write, keep or ())
+    terminal.print_notes(caller.notes)
     terminal.show([terminal.wrote(rows, out)])
 
 
@@ -111,28 +105,22 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Measure a model on a table that has the target."""
-    from talweg.models.storage import load_model
-    from talweg.scoring import evaluate_files
-    from talweg.tables.encoding.encoder import Findings
+    from talweg import api
+    from talweg.diagnostics import notes_as_json
+    from talweg.model.format import load_model
 
-    model, findings = load_model(model_file), Findings()
-    location = location_of(data, context)
-    with terminal.progress_bars() as progress:
-        if spark is None:
-            metrics = evaluate_files(model, location, findings, memory, progress)
-        else:
-            from talweg.cluster import scoring
-
-            metrics = scoring.evaluate_files(model, location, spark, findings)
-    terminal.print_notes(findings.notes)
-    report = metrics | vars(findings)
+    model = load_model(model_file)
+    with called_by(context) as caller:
+        metrics = api.evaluate(model, data, caller)
+    terminal.print_notes(caller.notes)
+    report = metrics | notes_as_json(caller.notes)
     terminal.show(report if as_json else terminal.metric_lines(metrics, model.target))
 
 
 @app.command()
 def show(model_file: ModelFile, as_json: AsJson = False) -> None:
     """Print a model's intercept and coefficients, in the data's own units."""
-    from talweg.models.storage import load_model
+    from talweg.model.format import load_model
 
     model = load_model(model_file)
     intercept, coefficients = model.named_coefficients()
@@ -141,11 +129,11 @@ def show(model_file: ModelFile, as_json: AsJson = False) -> None:
         "target": model.target.name,
         "loss_function": model.target.loss.name,
         "labels": None if labels is None else labels.to_pylist(),
-        "rank": model.form.rank,
+        "rank": model.summary.rank,
         "intercept": intercept,
         "coefficients": coefficients,
         "fallbacks": model.fallbacks(),
-        "left_out": model.summary["left_out"],
+        "left_out": model.summary.left_out,
     }
     terminal.show(report if as_json else terminal.coefficient_lines(report, model.target.loss.link))
 
@@ -164,20 +152,16 @@ def report(
     memory: Memory = None,
 ) -> None:
     """Write one self-contained page about a model, and about its accuracy on a table."""
-    from talweg.models.storage import load_model
+    from talweg.api import scored_here
+    from talweg.model.format import load_model
     from talweg.report.writing import write_report
-    from talweg.scoring import scored_files
-    from talweg.tables.encoding.encoder import Findings
 
     check_output(out, data or (), model_file)
-    model, findings = load_model(model_file), Findings()
-    with terminal.progress_bars() as progress:
-        location = location_of(data, context) if data else None
-        parts = (
-            None if location is None else scored_files(model, location, findings, memory, progress)
-        )
-        write_report(model, out, location.label if location else "", parts, findings.notes)
-    terminal.print_notes(findings.notes)
+    model = load_model(model_file)
+    with called_by(context) as caller:
+        parts = scored_here(model, data, caller) if data else None
+        write_report(model, out, caller.located(data).label if data else "", parts, caller.notes)
+    terminal.print_notes(caller.notes)
     terminal.show([f"Wrote {terminal.shown(out)}"])
 
 
@@ -213,5 +197,5 @@ def run() -> None:
             reason = f"{error.filename}: {error.strerror}"
         sys.exit(f"talweg: error: {terminal.printable(reason)}")
     finally:
-        if transfers := sys.modules.get("talweg.transfers"):
+        if transfers := sys.modules.get("talweg.runtime.transfers"):
             transfers.cancel_transfers()

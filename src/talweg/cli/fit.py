@@ -21,6 +21,7 @@ from talweg.cli.arguments import (
     Spark,
     Text,
     Texts,
+    called_by,
     check_output,
 )
 from talweg.rules import RULES
@@ -99,20 +100,14 @@ def fit(
     as_json: AsJson = False,
 ) -> None:
     """Fit a model to a table."""
-    from talweg.fitting import concluded, fit_files
-    from talweg.models.storage import save_model
-    from talweg.training.options import Options, Settings
+    from talweg import api
+    from talweg.model.format import save_model
+    from talweg.options import Options, Settings
 
     options = Options(**{k: v for k, v in context.params.items() if k in Settings.__annotations__})
     check_output(out, [data, *filter(None, [validation])])
-    with terminal.progress_bars() as progress:
-        if options.runs_on_spark(data):
-            from talweg.cluster.fitting import fit_on_spark
-
-            fitted = fit_on_spark(data, target, options, progress)
-        else:
-            fitted = fit_files(data, target, options, progress)
-    fitted = concluded(fitted, options, data)
+    with called_by(context) as caller:
+        fitted = api.fit(data, target, options, caller)
     save_model(fitted, out)
-    terminal.print_notes(fitted.summary["notes"])
-    terminal.show(fitted.summary if as_json else terminal.fit_summary(fitted.summary, out))
+    terminal.print_notes(fitted.summary.notes)
+    terminal.show(fitted.summary.as_json() if as_json else terminal.fit_summary(fitted, out))

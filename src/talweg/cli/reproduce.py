@@ -12,7 +12,7 @@ from typer import Option
 from talweg.cli import terminal
 from talweg.errors import TalwegError, counted
 from talweg.experiments.cifar.recipes import RUNS
-from talweg.extras import require
+from talweg.runtime.extras import require
 
 app = typer.Typer(help="Repeat the papers' experiments.", no_args_is_help=True)
 

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from talweg.errors import counted
-from talweg.progress import Progress, no_progress
+from talweg.runtime.progress import Progress, no_progress
 
 if TYPE_CHECKING:
-    from talweg.models.target import Target
+    from talweg.model.model import Model
+    from talweg.targets.outcomes import Target
 
 _NAMES_SHOWN = 8
 
@@ -51,14 +52,14 @@ def show(report: Any) -> None:
         print(json.dumps(report, indent=2, default=str))
 
 
-def print_notes(notes: Iterable[str]) -> None:
+def print_notes(notes: Iterable[object]) -> None:
     for note in notes:
-        print(f"note: {printable(note)}", file=sys.stderr)
+        print(f"note: {printable(str(note))}", file=sys.stderr)
 
 
 def shown(path: str | Path) -> str:
     """Without the keys that a URI may hold."""
-    from talweg.uris import place_of
+    from talweg.runtime.uris import place_of
 
     return str(place_of(path))
 
@@ -67,46 +68,46 @@ def wrote(rows: int, path: str | Path) -> str:
     return f"Wrote {counted(rows, 'row')} to {shown(path)}"
 
 
-def fit_summary(summary: Mapping[str, Any], out: str | Path) -> list[str]:
-    from talweg.models.losses import LOSSES
-    from talweg.models.verdict import verdict
-
-    work = []
-    if summary["consensus_rounds"]:
-        rounds = counted(summary["consensus_rounds"], "consensus round")
-        work.append(f"{rounds} of {summary['optimizer']}")
-    if summary["newton_steps"] or not work:
-        work.append(counted(summary["newton_steps"], "quasi-Newton step"))
-    how = f"{summary['method']}: {', then '.join(work)}, on {counted(summary['workers'], 'worker')}"
-    reported_as, held_out = LOSSES[summary["loss_function"]].reported_as, summary["held_out_loss"]
-    kind = f"factorization machine of rank {summary['rank']}" if summary["rank"] else "linear"
-    penalties = ", ".join(f"{name} = {summary[name]:.3g}" for name in ("l2", "l1") if summary[name])
-    reasons = [f"{name} ({reason})" for name, reason in summary["left_out"].items()]
-    if summary["rows_without_target"]:
-        reasons.insert(0, f"{counted(summary['rows_without_target'], 'row')} with no target")
+def fit_summary(model: "Model", out: str | Path) -> list[str]:
+    summary, work = model.summary, []
+    if summary.consensus_rounds:
+        rounds = counted(summary.consensus_rounds, "consensus round")
+        work.append(f"{rounds} of {summary.optimizer}")
+    if summary.newton_steps or not work:
+        work.append(counted(summary.newton_steps, "quasi-Newton step"))
+    how = f"{summary.method}: {', then '.join(work)}, on {counted(summary.workers, 'worker')}"
+    loss, held_out = model.target.loss, summary.held_out_loss
+    settings = {"l2": summary.l2, "l1": summary.l1}
+    penalties = ", ".join(f"{name} = {value:.3g}" for name, value in settings.items() if value)
+    described = f"{model.family.title.removesuffix(' model')}, {loss.name} loss"
+    if loss.parameter and not loss.option:
+        described += f" with {loss.parameter.name} {model.loss_params[0]:.4g}"
+    reasons = [f"{name} ({reason})" for name, reason in summary.left_out.items()]
+    if summary.rows_without_target:
+        reasons.insert(0, f"{counted(summary.rows_without_target, 'row')} with no target")
     lines = {
-        "Numbers": _some(summary["numbers"]),
-        "Dates": _some(summary["dates"]),
-        "Categories": _some([f"{name} ({size:,})" for name, size in summary["categories"].items()]),
-        "Derived": _some(summary["derived"]),
-        "Sparse features": f"{summary['sparse_features']:,}" * bool(summary["sparse_features"]),
+        "Numbers": _some(summary.numbers),
+        "Dates": _some(summary.dates),
+        "Categories": _some([f"{name} ({size:,})" for name, size in summary.categories.items()]),
+        "Derived": _some(summary.derived),
+        "Sparse features": f"{summary.sparse_features:,}" * bool(summary.sparse_features),
         "Left out": _some(reasons) or "nothing",
-        "Model": f"{kind}, {summary['loss_function']} loss, {penalties or 'no penalty'}",
+        "Model": f"{described}, {penalties or 'no penalty'}",
         "Method": how,
-        "Converged": verdict(summary),
-        "Training loss": f"{summary['loss']:.6g} ({reported_as})",
+        "Converged": summary.verdict,
+        "Training loss": f"{summary.loss:.6g} ({loss.reported_as})",
         "Held-out loss": "" if held_out is None else f"{held_out:.6g}",
         "Written to": shown(out),
     }
     heading = (
-        f"Fitted {summary['target']} on {counted(summary['rows'], 'row')} and "
-        f"{counted(summary['features'], 'feature')} in {summary['seconds']['total']:.2f} s"
+        f"Fitted {summary.target} on {counted(summary.rows, 'row')} and "
+        f"{counted(summary.features, 'feature')} in {summary.seconds['total']:.2f} s"
     )
     return [heading, *_aligned([(name, text) for name, text in lines.items() if text], "  ")]
 
 
 def metric_lines(metrics: Mapping[str, Any], target: "Target") -> list[str]:
-    from talweg.models.metrics import named_metrics
+    from talweg.model.metrics import named_metrics
 
     shown = {key: value for key, value in metrics.items() if value or key != "rows_without_target"}
     lines = {name: _figure(value) for name, value in named_metrics(shown, target.loss).items()}

@@ -7,10 +7,9 @@ from operator import iadd
 from talweg.arrays import Floats, Integers
 from talweg.compiling.kernels import specialise
 from talweg.consensus import merge
+from talweg.engines.protocol import Steps, WorkerProgram
 from talweg.errors import TalwegError
-from talweg.tables.rows import Shard
-from talweg.training.shards import Learner, Steps
-from talweg.training.worker import run_round
+from talweg.matrix.rows import Shard
 
 
 def total_over(function: Callable[[Shard], Floats], blocks: Iterable[Shard]) -> Floats:
@@ -23,7 +22,7 @@ def steps_of(worker: int, steps: Steps) -> Steps:
 
 
 def round_over(
-    learner: Learner, blocks: Iterable[Shard], rows: int, steps: Steps, held: Floats
+    program: WorkerProgram, blocks: Iterable[Shard], rows: int, steps: Steps, held: Floats
 ) -> None:
     """One round of one worker's `steps`, on blocks of `rows` rows in all.
 
@@ -31,11 +30,11 @@ def round_over(
     """
     offsets, start, done = steps.offsets[0] % rows, 0, 0
     for block in blocks:
-        stop = start + block.stop - block.start
+        stop = start + block.size
         own = offsets[(start <= offsets) & (offsets < stop)] - start
         if len(own):
             part = steps.part(done, done + len(own))._replace(offsets=own[None])
-            run_round(learner, block, part, 0, 0, held)
+            program.run_round(block, part, held)
         start, done = stop, done + len(own)
 
 
@@ -44,7 +43,7 @@ def merge_by_rows(server: Floats, held: Floats, rows: Integers, drift: float) ->
     specialise(merge)(server, held, rows / rows.sum(), drift, 0, server.shape[1])
 
 
-def deputy_of(worker: int, workers: int) -> int:
+def backup_of(worker: int, workers: int) -> int:
     """The worker that holds a copy of this one's rows."""
     return (worker + 1) % workers
 

@@ -7,12 +7,13 @@ from time import perf_counter
 from typing import NamedTuple
 
 from talweg.arrays import Floats
-from talweg.fitting import fit_prepared
-from talweg.models.model import Model
-from talweg.preparing import Prepared
-from talweg.tables.rows import Shard
-from talweg.training.options import Options
-from talweg.training.shards import Arrays, Engine, Learner, Steps
+from talweg.engines.protocol import Engine, Steps, WorkerProgram
+from talweg.matrix.rows import Shard
+from talweg.matrix.subsets import Arrays
+from talweg.model.model import Model
+from talweg.options import Options
+from talweg.preparing.encoding import Prepared
+from talweg.training.fitting import fit_prepared
 
 WORKERS = 8
 PAPER_METHODS = ("sync-sgd", "local-sgd", "casgd")
@@ -55,9 +56,11 @@ class _Metered:
     def collect(self, function: Callable[[Shard], Arrays]) -> list[Arrays]:
         return self._engine.collect(function)
 
-    def run_rounds(self, learner: Learner, steps: Steps, server: Floats, workers: Floats) -> None:
+    def run_rounds(
+        self, program: WorkerProgram, steps: Steps, server: Floats, workers: Floats
+    ) -> None:
         began, before = perf_counter(), self.wire_bytes
-        self._engine.run_rounds(learner, steps, server, workers)
+        self._engine.run_rounds(program, steps, server, workers)
         self.round_seconds += perf_counter() - began
         self.round_bytes += self.wire_bytes - before
 
@@ -78,24 +81,24 @@ def run_method(prepared: Prepared, method: str, epochs: int | None, rate: float 
         costs[done if phase == "Training" else max(costs, default=0) + 1] = so_far()
 
     model = fit_prepared(nullcontext(replace(prepared, engine=engine, notes=[])), options, stamp)
-    end, marks = so_far(), [mark for mark in model.summary["curve"] if mark["passes"]]
+    end, marks = so_far(), [mark for mark in model.summary.curve if mark["passes"]]
     curve = []
     for mark in marks:
         seconds, counted = costs.get(mark["passes"], end)
         share = 1.0 if is_ours else mark["passes"] / marks[-1]["passes"]
-        computed = round(share * model.summary["bytes_exchanged"])
+        computed = round(share * model.summary.bytes_exchanged)
         curve.append(Moment(seconds, counted or computed, mark["loss"]))
-    return Run(method, model.summary["learning_rate"], curve, model)
+    return Run(method, model.summary.learning_rate, curve, model)
 
 
 def tuned_run(prepared: Prepared, method: str, epochs: int) -> Run:
     """From the default rate, go down or else up by a fixed factor while the final loss falls."""
     best = first = run_method(prepared, method, epochs, None)
-    rate = first.model.summary["learning_rate"]
+    rate = first.learning_rate or 0.0
     for factor in (1 / _RATE_FACTOR, _RATE_FACTOR):
         for _ in range(_MOST_TRIALS):
             trial = run_method(prepared, method, epochs, rate * factor)
-            if trial.model.summary["rollbacks"] or trial.curve[-1].loss >= best.curve[-1].loss:
+            if trial.model.summary.rollbacks or trial.curve[-1].loss >= best.curve[-1].loss:
                 break
             best, rate = trial, rate * factor
         if best is not first:
@@ -105,7 +108,7 @@ def tuned_run(prepared: Prepared, method: str, epochs: int) -> Run:
 
 def least_loss(prepared: Prepared) -> float:
     options = Options(l2=_l2(prepared), tol=1e-9)
-    return fit_prepared(nullcontext(replace(prepared, notes=[])), options).summary["loss"]
+    return fit_prepared(nullcontext(replace(prepared, notes=[])), options).summary.loss
 
 
 def compare(prepared: Prepared, epochs: int, rates: Mapping[str, float] | None) -> Iterator[Run]:

@@ -11,9 +11,8 @@ from talweg.experiments.consensus import PAPER_METHODS, WORKERS, Moment, Run, co
 from talweg.experiments.consensus_shards import on_spark, on_threads
 from talweg.experiments.exhibits import markdown_table, new_figure, save_figure, save_lines
 from talweg.experiments.tpcds import write_tpcds
-from talweg.scoring import measured, scored_parts
-from talweg.tables.encoding.encoder import Findings
-from talweg.tables.sources.parts import open_dataset
+from talweg.model.scoring import measured, scored_parts
+from talweg.sources.parts import open_dataset
 
 _LAYOUTS = ("even", "skewed")
 _METHODS = {
@@ -88,9 +87,7 @@ def _table(runs: Sequence[Run], least: float, test: Path) -> list[str]:
     for run in runs:
         end, reached = run.curve[-1], _reaching(run, target)
         common = _reaching(run, least * (1 + _COMMON_EXCESS))
-        parts = scored_parts(
-            run.model, open_dataset(test, [], []), Findings(), run.model.target.name
-        )
+        parts = scored_parts(run.model, open_dataset(test, [], []), [], run.model.target.name)
         explained = measured(run.model, (part.tally for part in parts))["r2"] or 0.0
         rows.append(
             [

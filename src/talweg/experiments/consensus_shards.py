@@ -7,15 +7,16 @@ from pathlib import Path
 import numpy as np
 
 from talweg.arrays import Floats
-from talweg.engines.local import LocalEngine
+from talweg.engines.threads import ThreadEngine
 from talweg.errors import TalwegError
 from talweg.experiments.consensus import WORKERS
-from talweg.preparing import Prepared, prepare
+from talweg.matrix.rows import Shard
+from talweg.options import Options
+from talweg.preparing.encoding import Prepared
+from talweg.preparing.local import prepare
 from talweg.preparing.request import Request
-from talweg.progress import no_progress
-from talweg.tables.rows import Shard
-from talweg.tables.sources.parts import open_dataset
-from talweg.training.options import Options
+from talweg.runtime.progress import no_progress
+from talweg.sources.parts import open_dataset
 
 TARGET = "net_profit"
 
@@ -24,14 +25,14 @@ TARGET = "net_profit"
 def on_threads(train: Path, skewed: bool) -> Iterator[Prepared]:
     dataset = open_dataset(train, [TARGET], [])
     with prepare(dataset, TARGET, Options(workers=WORKERS), no_progress) as prepared:
-        if not isinstance(prepared.engine, LocalEngine):
+        if not isinstance(prepared.engine, ThreadEngine):
             raise TalwegError(f"{train} does not fit in memory; lower --scale, or use --spark")
         if skewed:
             _sort_across(prepared.engine)
         yield prepared
 
 
-def _sort_across(engine: LocalEngine) -> None:
+def _sort_across(engine: ThreadEngine) -> None:
     """Give each worker one range of the target, in the shuffled order that its rows had."""
     shards: list[Shard] = []
 
@@ -43,12 +44,7 @@ def _sort_across(engine: LocalEngine) -> None:
     rows, targets = shards[0].rows, shards[0].targets  # The shards share their arrays.
     owners = np.empty(len(targets), np.uint8)
     owners[np.argsort(targets, kind="stable")] = np.repeat(range(len(shards)), engine.shard_sizes)
-    order, numbers = (
-        np.argsort(owners, kind="stable"),
-        rows.doubles if rows.precise else rows.singles,
-    )
-    lines = [targets, *(numbers[slot] for slot in rows.number_columns[:, 0])]
-    lines += map(rows.codes, range(len(rows.byte_columns) + len(rows.word_columns)))
+    order, lines = np.argsort(owners, kind="stable"), [targets, *rows.numbers(), *rows.categories()]
     for line in lines:
         line[: len(order)] = line[order]
 
@@ -56,10 +52,10 @@ def _sort_across(engine: LocalEngine) -> None:
 @contextmanager
 def on_spark(master: str, train: Path, skewed: bool) -> Iterator[Prepared]:
     """Through the parameter server, as the paper's rounds are far too short for a job each."""
-    from talweg.cluster import preparing
-    from talweg.cluster.frames import FrameInput
-    from talweg.cluster.reading import scanned
-    from talweg.cluster.sessions import open_session
+    from talweg.spark import preparing
+    from talweg.spark.frames import FrameInput
+    from talweg.spark.reading import scanned
+    from talweg.spark.sessions import open_session
 
     with open_session(master) as spark:
         frame = spark.read.parquet(train.absolute().as_uri())

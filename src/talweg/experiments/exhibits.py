@@ -5,7 +5,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from talweg.files import replacing
+from talweg.runtime.files import replacing
 
 OPTIMIZERS = {"adam": "Adam", "adabelief": "AdaBelief", "diffgrad": "diffGrad", "adadb": "Adadb"}
 COLOURS = {"adam": "#0072b2", "adabelief": "#009e73", "diffgrad": "#e69f00", "adadb": "#cc3311"}

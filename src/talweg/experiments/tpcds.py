@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from talweg.errors import TalwegError
-from talweg.extras import find_program, require
-from talweg.files import replacing
-from talweg.progress import Progress, no_progress
+from talweg.runtime.extras import find_program, require
+from talweg.runtime.files import replacing
+from talweg.runtime.progress import Progress, no_progress
 
 _TICKETS_AT_ONCE = 30_000  # About 350,000 rows, whatever the scale.
 _ROW_GROUP = 1 << 17

@@ -5,43 +5,70 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from talweg.engines.spill import Spill
-from talweg.memory import release_freed
+from talweg.columns.packs import Pack
+from talweg.matrix.rows import BYTE_LEVELS, Shard
+from talweg.options import Options
 from talweg.preparing.encoding import Encoding
 from talweg.preparing.packing import Profile, assemble, merge_profiles, read_part, settle
-from talweg.preparing.parts import Parts
 from talweg.preparing.request import Request
-from talweg.progress import Progress
-from talweg.tables.encoding.packs import Pack
-from talweg.tables.rows import BYTE_LEVELS, Shard
-from talweg.tables.table import MAX_ROWS
-from talweg.training.options import Options
+from talweg.runtime.memory import release_freed
+from talweg.runtime.progress import Progress
+from talweg.runtime.spill import Spill
+from talweg.sources.parts import Dataset
+from talweg.tables.table import MAX_ROWS, Table
+from talweg.targets.profile import Outside
 
-_WORKING_BYTES = 64  # A row's target, weight and offset, and its cells in the threads' hands.
+_WORKING_BYTES = 64  # A row's target, weight and offset, and its cells with the threads.
 _FEATURE_BYTES = 400  # Its level, and its place in the vectors of training.
 _MANY_LEVELS = 1 << 19
 _ENTRY_BYTES = 32  # A sparse entry is copied as it is stacked and shuffled.
 
 
+class Parts:
+    """Each loop over them reads the data anew, except that `whole` costs the first one nothing."""
+
+    def __init__(self, dataset: Dataset, outside: Outside, room: int) -> None:
+        self.dataset, self.room, self._outside = dataset, room, outside
+        self._rest = _read(dataset, outside, room)
+        self._ahead = [next(self._rest)]
+
+    def whole(self) -> Table | None:
+        """The only part, if there are no others. Ask before any loop."""
+        first, _ = self._ahead[0]
+        return first if first.is_whole else None
+
+    def __iter__(self) -> Iterator[tuple[Table, Outside]]:
+        if self._ahead:
+            yield self._ahead.pop()
+            yield from self._rest
+        else:
+            yield from _read(self.dataset, self._outside, self.room)
+
+
+def _read(dataset: Dataset, outside: Outside, room: int) -> Iterator[tuple[Table, Outside]]:
+    """As a method, it would form a cycle with its object, which kept the raw table in memory."""
+    for part in dataset.parts(room):
+        yield part, Outside(*(column and column.within(part) for column in outside))
+
+
 def read_packs(
-    parts: Parts, request: Request, packs: Spill[Pack], options: Options, progress: Progress
-) -> tuple[Encoding, int]:
+    parts: Parts, packs: Spill[Pack], options: Options, progress: Progress, request: Request
+) -> tuple[Encoding, int] | Request:
     """Fill `packs`. Returns their encoding, and the number of blocks that they have to make."""
-    while True:
-        packs.clear()
-        profiles: list[Profile] = []
-        progress("Reading", 0, parts.dataset.rows)
-        for part, outside in parts:
-            pack, profile = read_part(part, request, options.workers, outside)
-            packs.add(pack.dealt((options.seed, part.first_row)))
-            progress("Reading", part.first_row + part.rows, parts.dataset.rows)
-            del part, pack
-            profiles = [_merged([*profiles, profile])]
-            del profile
-        if isinstance(outcome := settle(profiles[0], request), Encoding):
-            release_freed()
-            return outcome, _count_blocks(outcome, profiles[0], packs.bytes, parts.room)
-        request = outcome
+    packs.clear()
+    profiles: list[Profile] = []
+    progress("Reading", 0, parts.dataset.rows)
+    for part, outside in parts:
+        pack, profile = read_part(part, request, options.workers, outside)
+        packs.add(pack.dealt((options.seed, part.first_row)))
+        progress("Reading", part.first_row + part.rows, parts.dataset.rows)
+        del part, pack
+        profiles = [_merged([*profiles, profile])]
+        del profile
+    if isinstance(outcome := settle(profiles[0], request), Request):
+        return outcome
+    release_freed()
+    return outcome, _count_blocks(outcome, profiles[0], packs.bytes, parts.room)
 
 
 def _merged(profiles: list[Profile]) -> Profile:
@@ -49,7 +76,7 @@ def _merged(profiles: list[Profile]) -> Profile:
 
     It empties `profiles`, so that their room can be given back too.
     """
-    counted = (survey.levels for profile in profiles for survey in profile.columns.values())
+    counted = (stats.levels for profile in profiles for stats in profile.columns.values())
     if are_long := sum(len(levels.keys) for levels in counted if levels) > _MANY_LEVELS:
         release_freed()
     merged = merge_profiles(profiles)

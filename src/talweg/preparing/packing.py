@@ -1,14 +1,7 @@
 """Preparing a table whose parts are read apart, on one machine or on many.
 
-    request = Request.of(dataset.names, dataset.label, target, options)
-    while isinstance(request, Request):    # Once, unless the parts dispute what a column means.
-        packs, profiles = zip(*(read_part(part, request) for part in parts))
-        request = settle(merge_profiles(profiles), request)
-    encoding = request
-    shards = [assemble(some_packs, encoding, seed), ...]
-    prepared = encoding.prepared(an_engine_over(shards))
-
-Requests, packs, profiles, encodings and shards all pickle, and the last four compactly.
+Each part becomes a pack and a profile. The merged profiles `settle` the encoding, by which any
+packs are assembled into a shard. All of these pickle compactly.
 """
 
 from collections.abc import Sequence
@@ -18,32 +11,33 @@ from functools import partial
 import numpy as np
 
 from talweg.arrays import Floats
+from talweg.columns.column_types import IDS, Numbers
+from talweg.columns.each_column import each_column, raise_together
+from talweg.columns.fitted import CategoryColumn
+from talweg.columns.learning import learn_column
+from talweg.columns.level_counts import LevelCounts, count_pairs, merge_counts
+from talweg.columns.levels import Levels
+from talweg.columns.packs import Pack, Packed, joined_codes, joined_numbers, pack_cells
+from talweg.columns.sparse_stats import SparseStats
+from talweg.columns.stats import ColumnStats, infer_type, merge_stats, summarise_column
+from talweg.columns.storage import Storage
+from talweg.diagnostics import Note, merge_notes
+from talweg.encoding.row_writer import RowWriter, room_for
 from talweg.errors import TalwegError
+from talweg.matrix.building import in_order, needs_float64
+from talweg.matrix.rows import Rows, Shard
+from talweg.matrix.shuffle import shuffle
 from talweg.preparing.encoding import Encoding, encoding_of
 from talweg.preparing.request import Request
-from talweg.preparing.targets import (
+from talweg.runtime.threads import Threads
+from talweg.tables.table import Column, Table
+from talweg.targets.profile import (
     Outside,
     TargetProfile,
     TargetRequest,
     read_targets,
     settle_target,
 )
-from talweg.tables.cells.readings import IDS, Numbers
-from talweg.tables.cells.storage_types import Storage
-from talweg.tables.each_column import each_column, raise_together
-from talweg.tables.encoding.columns import CategoryColumn
-from talweg.tables.encoding.crosses import count_pairs
-from talweg.tables.encoding.level_counts import LevelCounts, merge_counts
-from talweg.tables.encoding.matrix import MatrixProfile
-from talweg.tables.encoding.packs import Pack, Packed, joined_codes, joined_numbers, pack_cells
-from talweg.tables.encoding.profile import learn_column
-from talweg.tables.encoding.survey import Survey, merge_surveys, survey_column, verdict
-from talweg.tables.levels import Levels
-from talweg.tables.notes import add_notes
-from talweg.tables.order import shuffle
-from talweg.tables.rows import Rows, Shard, in_order, needs_doubles
-from talweg.tables.table import Column, Table
-from talweg.threads import Threads
 
 
 @dataclass(frozen=True)
@@ -51,10 +45,10 @@ class Profile:
     """What some parts of a table hold. Its size does not grow with their rows."""
 
     target: TargetProfile
-    columns: dict[str, Survey]
+    columns: dict[str, ColumnStats]
     pairs: dict[tuple[str, str], LevelCounts]
-    matrix: MatrixProfile | None
-    notes: list[str]
+    matrix: SparseStats | None
+    notes: list[Note]
 
     @property
     def rows(self) -> int:
@@ -69,35 +63,36 @@ def read_part(
     targets, table = read_targets(part, request.target, outside, tentative=True)
     crossed: dict[str, Levels | None] = {}
 
-    def read(column: Column, _: list[str]) -> tuple[Packed, Survey]:
+    def read(column: Column, _: list[Note]) -> tuple[Packed, ColumnStats]:
         try:
-            cells, survey = survey_column(column, request.wish(column.name), targets.weights, True)
+            cells, stats = summarise_column(
+                column, request.column_options(column.name), targets.weights, True
+            )
         except TalwegError as error:
-            cells, survey = None, Survey(Storage.of(column), table.rows, fault=str(error))
-        if not isinstance(cells, Numbers) and column.name in request.crossed:
+            cells, stats = None, ColumnStats(Storage.of(column), table.rows, fault=str(error))
+        if not isinstance(cells, Numbers) and column.name in request.terms.crossed:
             crossed[column.name] = cells
-        return pack_cells(cells), survey
+        return pack_cells(cells), stats
 
     names = [] if request.target.awaits_classes else request.features
     with Threads(table.rows, most_threads) as threads:
         found = dict(zip(names, each_column(table, names, read, threads, []), strict=True))
     columns = {name: packed for name, (packed, _) in found.items()}
     pack = Pack(targets.cells, targets.weights, targets.offsets, columns, table.sparse)
-    surveys = {name: survey for name, (_, survey) in found.items()}
-    pairs = count_pairs(request.crosses, crossed, table.rows)
-    return pack, Profile(targets.profile, surveys, pairs, MatrixProfile.of(table), part.notes)
+    all_stats = {name: stats for name, (_, stats) in found.items()}
+    pairs = count_pairs(request.terms.crosses, crossed, table.rows)
+    return pack, Profile(targets.profile, all_stats, pairs, SparseStats.of(table), part.notes)
 
 
 def merge_profiles(profiles: Sequence[Profile]) -> Profile:
     """The profile of all their parts, however those were grouped. There must be at least one."""
     crosses = {cross: None for profile in profiles for cross in profile.pairs}
-    notes: list[str] = []
-    add_notes(notes, (note for profile in profiles for note in profile.notes))
+    notes = merge_notes(profile.notes for profile in profiles)
     return Profile(
         TargetProfile.merged([profile.target for profile in profiles]),
-        {name: merge_surveys([p.columns[name] for p in profiles]) for name in profiles[0].columns},
+        {name: merge_stats([p.columns[name] for p in profiles]) for name in profiles[0].columns},
         {at: merge_counts([p.pairs[at] for p in profiles if at in p.pairs]) for at in crosses},
-        MatrixProfile.merged([profile.matrix for profile in profiles]),
+        SparseStats.merged([profile.matrix for profile in profiles]),
         notes,
     )
 
@@ -108,18 +103,18 @@ def settle(profile: Profile, request: Request) -> Encoding | Request:
     if isinstance(target, TargetRequest):
         return replace(request, target=target)
     notes = [*profile.notes, *target.notes]
-    surveys = profile.columns
-    verdicts, errors = {}, {}
-    for name, survey in surveys.items():
+    all_stats = profile.columns
+    inferred, errors = {}, {}
+    for name, stats in all_stats.items():
         try:
-            verdicts[name] = verdict(survey, request.wish(name), notes)
+            inferred[name] = infer_type(stats, request.column_options(name), notes)
         except TalwegError as error:
             errors[name] = error
-    if disputed := {name: v for name, v in verdicts.items() if not surveys[name].agrees_with(v)}:
-        ids = {name: IDS for name, reading in verdicts.items() if reading == IDS}
-        return replace(request, readings={**request.readings, **ids, **disputed})
+    if disputed := {name: v for name, v in inferred.items() if not all_stats[name].agrees_with(v)}:
+        ids = {name: IDS for name, column_type in inferred.items() if column_type == IDS}
+        return replace(request, column_types={**request.column_types, **ids, **disputed})
     raise_together(errors)  # Only now, as another reading may turn up more.
-    learnt = [learn_column(surveys[name], verdicts[name], notes) for name in surveys]
+    learnt = [learn_column(all_stats[name], inferred[name], notes) for name in all_stats]
     return encoding_of(request, target, learnt, profile.pairs, profile.matrix, notes)
 
 
@@ -131,23 +126,23 @@ def assemble(
     order = shuffle(count := sum(sizes), seed)
 
     def encode(precise: bool, threads: Threads) -> Rows:
-        filling = encoder.filling(count, order, precise)
+        writer = RowWriter(count, order, precise, room_for(encoder), encoding.terms)
 
         def put(index: int) -> None:
             column = encoder.used[index]
             parts = [pack.columns[column.name] for pack in packs]
             if isinstance(column, CategoryColumn):
                 locate = partial(encoding.spellings[column.name].levels_of, column=column)
-                filling.put_codes(column, *joined_codes(parts, sizes, locate))
+                writer.put_codes(column, *joined_codes(parts, sizes, locate))
             else:
-                filling.put_numbers(column, joined_numbers(parts, sizes))
+                writer.put_numbers(column, joined_numbers(parts, sizes))
 
         list(threads.map(put, range(len(encoder.used))))
-        return filling.rows(encoder, [pack.matrix for pack in packs])
+        return writer.rows(encoder, [pack.matrix for pack in packs])
 
     with Threads(count, most_threads) as threads:
         rows = encode(encoding.small, threads)
-        if needs_doubles(rows, count, threads):
+        if needs_float64(rows, count, threads):
             del rows
             rows = encode(True, threads)
 
@@ -156,4 +151,4 @@ def assemble(
 
     targets = in_order(encoding.target.values([pack.targets for pack in packs], sizes), order)
     weights, offsets = per_row([p.weights for p in packs]), per_row([p.offsets for p in packs])
-    return Shard(rows, targets, weights, offsets, np.zeros(count, np.uint8), 0, count)
+    return Shard.of(rows, targets, weights, offsets)

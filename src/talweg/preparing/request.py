@@ -1,20 +1,25 @@
 """What is to be read from each part of a training table."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Self
+from functools import cached_property, partial
+from typing import Self, TypeVar
 
+from talweg.columns.column_types import DECLARED_NUMBER, ColumnType
+from talweg.columns.fitted import Reason
+from talweg.columns.stats import ColumnOptions
+from talweg.columns.time_zones import check_zone
 from talweg.errors import TalwegError, quoted
-from talweg.models.losses import LOSSES
-from talweg.preparing.targets import TargetRequest
-from talweg.tables.cells.readings import DECLARED_NUMBER, Reading
-from talweg.tables.cells.time_zones import check_zone
-from talweg.tables.encoding.columns import IGNORED
-from talweg.tables.encoding.survey import Wish
+from talweg.families.registry import FAMILIES
+from talweg.losses.registry import LOSSES
+from talweg.options import Options
 from talweg.tables.names import Names
 from talweg.tables.table import Column
-from talweg.training.options import Options
+from talweg.targets.profile import TargetRequest
+from talweg.terms.evidence import TermOptions
+from talweg.terms.registry import summaries
+
+Result = TypeVar("Result")
 
 _ROLES = ("weight", "exposure", "offset")
 
@@ -24,26 +29,17 @@ class Request:
     target: TargetRequest
     inputs: list[str]
     """The table's columns but the target, in their order."""
-    unused: Mapping[str, str]
+    unused: Mapping[str, Reason]
     """The inputs that are no features, each with the reason."""
     categorical: frozenset[str]
-    splines: list[str]
-    crosses: list[tuple[str, str]]
+    terms: TermOptions
     time_zone: str | None
     nulls: list[str]
-    has_factors: bool
-    readings: Mapping[str, Reading] = field(default_factory=dict)
-    """The declared numbers, and verdicts on columns that the parts have read in different ways."""
+    column_types: Mapping[str, ColumnType] = field(default_factory=dict)
+    """The declared numbers, and the types of columns that the parts have read in different ways."""
 
     @classmethod
-    def of(
-        cls,
-        names: Names,
-        label: str,
-        target: str | Column,
-        options: Options,
-        classify: bool = False,
-    ) -> Self:
+    def of(cls, names: Names, label: str, target: str | Column, options: Options) -> Self:
         """For a table with these columns. A `target` that is a `Column` is not among them."""
 
         def resolve(name: str) -> str:
@@ -52,26 +48,28 @@ class Request:
         own_target = resolve(target) if isinstance(target, str) else None
         given = {"target": own_target, **{role: getattr(options, role) for role in _ROLES}}
         roles = {role: None if name is None else resolve(str(name)) for role, name in given.items()}
-        unused = dict.fromkeys(map(resolve, options.ignore), IGNORED)
+        unused = dict.fromkeys(map(resolve, options.ignore), Reason.IGNORED)
         if own_target in unused:
             raise TalwegError(f"{quoted(own_target)} is the target, so it cannot be ignored")
-        taken: dict[str, str] = {}
+        taken: dict[str, Reason] = {}
         for role, name in roles.items():
-            if name is not None and taken.setdefault(name, f"the {role}") != f"the {role}":
-                raise TalwegError(f"{quoted(name)} cannot be both {taken[name]} and the {role}")
+            if name is not None and taken.setdefault(name, why := Reason[role.upper()]) != why:
+                raise TalwegError(f"{quoted(name)} cannot be both {taken[name]} and {why}")
         unused |= taken
-        splines = list(dict.fromkeys(map(resolve, options.spline)))
         pairs = (_split_cross(cross, names, label) for cross in options.cross)
-        crosses = list({frozenset(pair): pair for pair in pairs}.values())
-        for name in (*splines, *(name for cross in crosses for name in cross)):
-            if name in unused:
-                raise TalwegError(f"{quoted(name)} is {unused[name]}, so it has no spline or cross")
+        terms = TermOptions(
+            splines=list(dict.fromkeys(map(resolve, options.spline))),
+            crosses=list({frozenset(pair): pair for pair in pairs}.values()),
+            clips_all=FAMILIES[options.model].clips_all,
+        )
+        for name in sorted((terms.quantities | terms.crossed) & unused.keys()):
+            raise TalwegError(f"{quoted(name)} is {unused[name]}, so it has no spline or cross")
         check_zone(options.time_zone)
         categorical = frozenset(map(resolve, options.categorical))
         numeric = dict.fromkeys(map(resolve, options.numeric), DECLARED_NUMBER)
         if both := sorted(categorical.intersection(numeric)):
             raise TalwegError(f"{quoted(both[0])} cannot be both categorical and numeric")
-        classify = classify or own_target in categorical
+        classify = options.labelled or own_target in categorical
         is_rate = not (options.loss or classify or roles["exposure"] is None)
         loss = LOSSES.get("poisson" if is_rate else options.loss or "")
         wanted = TargetRequest(
@@ -87,22 +85,24 @@ class Request:
             numeric.get(own_target or ""),
         )
         inputs = [name for name in names if name != own_target]
-        zone, nulls, has_factors = options.time_zone, list(options.null), options.model == "fm"
-        return cls(
-            wanted, inputs, unused, categorical, splines, crosses, zone, nulls, has_factors, numeric
-        )
+        zone, nulls = options.time_zone, list(options.null)
+        return cls(wanted, inputs, unused, categorical, terms, zone, nulls, numeric)
 
     @cached_property
     def features(self) -> list[str]:
         return [name for name in self.inputs if name not in self.unused]
 
-    @cached_property
-    def crossed(self) -> set[str]:
-        return {name for cross in self.crosses for name in cross}
+    def column_options(self, name: str) -> ColumnOptions:
+        declared = name in self.categorical, name in self.terms.quantities
+        summarise = partial(summaries, self.terms, name)
+        return ColumnOptions(self.column_types.get(name), *declared, self.time_zone, summarise)
 
-    def wish(self, name: str) -> Wish:
-        declared, has_spline = name in self.categorical, name in self.splines
-        return Wish(self.readings.get(name), declared, has_spline, self.time_zone)
+
+def until_settled(read: Callable[[Request], Result | Request], request: Request) -> Result:
+    """Read a table once, and again for as long as its parts dispute what a column means."""
+    while isinstance(outcome := read(request), Request):
+        request = outcome
+    return outcome
 
 
 def _split_cross(cross: str, names: Names, label: str) -> tuple[str, str]:

@@ -1,110 +1,111 @@
 """Preparing a table that fits in memory. Each column goes to its place as soon as it is read."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from talweg.arrays import Floats
+from talweg.columns.checks import without_markers
+from talweg.columns.column_types import Numbers
+from talweg.columns.each_column import each_column
+from talweg.columns.fitted import CategoryColumn, NumberColumn
+from talweg.columns.learning import FittedColumn, learn_column
+from talweg.columns.level_counts import count_pairs
+from talweg.columns.levels import Levels
+from talweg.columns.sparse_stats import SparseStats
+from talweg.columns.stats import ColumnStats, infer_type, summarise_block, summarise_column
+from talweg.diagnostics import Note
+from talweg.encoding.row_writer import RowWriter
+from talweg.matrix.building import in_order, needs_float64
+from talweg.matrix.rows import Rows, Shard
+from talweg.matrix.shuffle import shuffle
 from talweg.preparing.encoding import Encoding, encoding_of, is_small
 from talweg.preparing.request import Request
-from talweg.preparing.targets import Outside, TargetRequest, read_targets, settle_target
-from talweg.progress import Progress
+from talweg.runtime.progress import Progress
+from talweg.runtime.threads import Threads
 from talweg.tables.bulk import Block
-from talweg.tables.cells.checks import without_markers
-from talweg.tables.cells.readings import Numbers
-from talweg.tables.each_column import each_column
-from talweg.tables.encoding.calendar import PARTS
-from talweg.tables.encoding.columns import CategoryColumn, NumberColumn
-from talweg.tables.encoding.crosses import count_pairs
-from talweg.tables.encoding.encoder import Filling
-from talweg.tables.encoding.matrix import MatrixProfile
-from talweg.tables.encoding.profile import Learnt, learn_column
-from talweg.tables.encoding.splines import MOST_KNOTS
-from talweg.tables.encoding.survey import Survey, survey_block, survey_column, verdict
-from talweg.tables.levels import Levels
-from talweg.tables.order import shuffle
-from talweg.tables.rows import Rows, Shard, Slots, in_order, needs_doubles
 from talweg.tables.table import Column, Table
-from talweg.threads import Threads
+from talweg.targets.profile import Outside, TargetRequest, read_targets, settle_target
+from talweg.terms.date_parts import PARTS
+from talweg.terms.spline import MOST_KNOTS
 
 
 def encode_whole(
     whole: Table,
-    request: Request,
     outside: Outside,
     seed: int,
     threads: Threads,
     progress: Progress,
-) -> tuple[Encoding, Shard]:
+    request: Request,
+) -> tuple[Encoding, Shard] | Request:
     """What `packing` makes of the table as its only part, without a pack in between."""
-    outcome = request.target
-    while True:
-        read, table = read_targets(whole, outcome, outside, tentative=False)
-        if not isinstance(target := settle_target(read.profile, outcome), TargetRequest):
-            break
-        outcome = target
+    read, table = read_targets(whole, request.target, outside, tentative=False)
+    if isinstance(target := settle_target(read.profile, request.target), TargetRequest):
+        return replace(request, target=target)
     order, weights = shuffle(table.rows, seed), read.weights
     per_row = [in_order(x, order) for x in (target.values([read.cells], [table.rows]), *read[1:3])]
     del read
-    matrix = MatrixProfile.of(table)
+    matrix = SparseStats.of(table)
 
     def encode(precise: bool) -> tuple[Encoding, Rows]:
-        most = len(request.features) + len(request.crosses)
-        room = most + MOST_KNOTS * len(request.splines), most * (1 + len(PARTS)), most
-        slots = Slots(table.rows, order, precise, room)
-        filling = Filling(slots, order, request.crossed.union(request.splines))
+        most = len(request.features) + len(request.terms.crosses)
+        room = most + MOST_KNOTS * len(request.terms.splines), most * (1 + len(PARTS)), most
+        writer = RowWriter(table.rows, order, precise, room, request.terms)
         crossed: dict[str, Levels | None] = {}
 
-        def learn(cells: Numbers | Levels | None, survey: Survey, notes: list[str]) -> Learnt:
-            name = survey.storage.name
-            learnt = learn_column(survey, verdict(survey, request.wish(name), notes), notes)
+        def learn(
+            cells: Numbers | Levels | None, stats: ColumnStats, notes: list[Note]
+        ) -> FittedColumn:
+            name = stats.storage.name
+            learnt = learn_column(
+                stats, infer_type(stats, request.column_options(name), notes), notes
+            )
             if isinstance(learnt.column, NumberColumn) and isinstance(cells, Numbers):
-                filling.put_numbers(learnt.column, cells.values)
+                writer.put_numbers(learnt.column, cells.values)
             elif isinstance(learnt.column, CategoryColumn) and isinstance(cells, Levels):
                 assert learnt.spellings is not None
                 level_of = learnt.spellings.level_of[cells.level_of]
-                filling.put_codes(learnt.column, cells.codes, level_of)
-                if name in request.crossed:
+                writer.put_codes(learnt.column, cells.codes, level_of)
+                if name in request.terms.crossed:
                     crossed[name] = cells
             return learnt
 
         notes = [*whole.notes, *target.notes]
         learnt = _each_feature(table, request, weights, learn, threads, notes, progress)
-        pairs = count_pairs(request.crosses, crossed, table.rows)
+        pairs = count_pairs(request.terms.crosses, crossed, table.rows)
         encoding = encoding_of(request, target, learnt, pairs, matrix, notes)
-        return encoding, filling.rows(encoding.encoder, [table.sparse])
+        return encoding, writer.rows(encoding.encoder, [table.sparse])
 
     encoding, rows = encode(precise=is_small(table.rows, request, matrix))
-    if needs_doubles(rows, table.rows, threads):
+    if needs_float64(rows, table.rows, threads):
         del rows
         encoding, rows = encode(precise=True)
-    targets, weights, offsets = per_row
-    folds = np.zeros(table.rows, np.uint8)
-    return encoding, Shard(rows, targets, weights, offsets, folds, 0, table.rows)
+    return encoding, Shard.of(rows, *per_row)
 
 
 def _each_feature(
     table: Table,
     request: Request,
     weights: Floats,
-    learn: Callable[[Numbers | Levels | None, Survey, list[str]], Learnt],
+    learn: Callable[[Numbers | Levels | None, ColumnStats, list[Note]], FittedColumn],
     threads: Threads,
-    notes: list[str],
+    notes: list[Note],
     progress: Progress,
-) -> list[Learnt]:
-    """Surveys plain numbers a block at a time, and then each column that is left."""
+) -> list[FittedColumn]:
+    """Summarises plain numbers a block at a time, and then each column that is left."""
     names = list(table.names)
 
-    def of_block(block: Block) -> list[Learnt]:
-        wishes = {names[at]: request.wish(names[at]) for at in block.positions.tolist()}
+    def of_block(block: Block) -> list[FittedColumn]:
+        wanted = {names[at]: request.column_options(names[at]) for at in block.positions.tolist()}
         values = without_markers(block.read(), table.nulls)
-        return [learn(*found, []) for found in survey_block(wishes, values, weights)]
+        return [learn(*found, []) for found in summarise_block(wanted, values, weights)]
 
-    def of_column(column: Column, notes: list[str]) -> Learnt:
-        wish = request.wish(column.name)
-        return learn(*survey_column(column, wish, weights, tentative=False), notes)
+    def of_column(column: Column, notes: list[Note]) -> FittedColumn:
+        options = request.column_options(column.name)
+        return learn(*summarise_column(column, options, weights, tentative=False), notes)
 
-    learnt: dict[str, Learnt] = {}
+    learnt: dict[str, FittedColumn] = {}
     undeclared = [name for name in request.features if name not in request.categorical]
     if (bulk := table.bulk) and undeclared:
         blocks = bulk.blocks(np.array(list(map(table.names.position, undeclared))), whole=True)

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from talweg.arrays import Floats, Integers
-from talweg.models.metrics import Metrics, Tally
-from talweg.models.model import Model
+from talweg.figures import figure, percent, short
+from talweg.model.metrics import Metrics, Tally
+from talweg.model.model import Model
+from talweg.model.scoring import Scored, measured
 from talweg.report.charts import Chart, Series
-from talweg.report.figures import figure, percent, short
 from talweg.report.groups import Groups
-from talweg.scoring import Scored, measured
 
 _SAMPLED = 600
 _FOLLOWED_CLASSES = 24
@@ -72,7 +72,7 @@ def _outcomes(
     elif len(model.target.labels) == 2:
         yield 1, (means[-1], targets)
     else:  # The highest intercepts are about those of the commonest classes.
-        for label in np.argsort(-model.weights[: len(means), 0])[:_FOLLOWED_CLASSES].tolist():
+        for label in np.argsort(-model.weights[:, 0])[:_FOLLOWED_CLASSES].tolist():
             yield label, (means[label], 1.0 * (targets == label))
 
 
@@ -90,12 +90,14 @@ def _averages(model: Model, fine: Groups, rows: int) -> Chart:
     x, y = groups.predicted, groups.actual
     dots = "Each dot is a group of rows with similar predictions."
     if model.target.loss.kinked:
-        quantile = model.shape[0]
+        quantile = model.loss_params[0]
         guide = Series(x[[0, -1]], np.full(2, quantile), "guide")
         caption = f"{dots} On the dashed line, {percent(quantile)} of them are at or below it."
         series = [guide, Series(x, y)]
         return Chart("Coverage", caption, "Predicted", "At or below it", series, ("", "%"))
-    rate = " A value is for one unit of exposure." * bool(model.target.exposure)
+    rate = " A value is for one unit of exposure." * bool(
+        model.target.exposure and model.target.loss.takes_rates
+    )
     caption = f"{dots} On the dashed line, they are right on average.{rate}"
     series = [_diagonal(x, y), Series(x, y)]
     return Chart("Actual against predicted", caption, "Mean predicted", "Mean actual", series)

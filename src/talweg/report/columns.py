@@ -5,14 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from talweg.columns.fitted import CategoryColumn, LeftOut, NumberColumn, UsedColumn
 from talweg.errors import counted
-from talweg.models.model import Model
-from talweg.report.effects import level_text, number_text, step_text
-from talweg.report.figures import short
-from talweg.tables.encoding.calendar import Calendar
-from talweg.tables.encoding.columns import CategoryColumn, LeftOut, NumberColumn
-from talweg.tables.encoding.encoder import Derived, Encoded
-from talweg.tables.encoding.splines import Spline
+from talweg.figures import short
+from talweg.model.model import Model
+from talweg.terms.base import Term
 
 _EXAMPLES = 4
 
@@ -30,7 +27,7 @@ def treatments(model: Model, most: int) -> tuple[list[Treatment], int]:
     columns = [x for x in encoder.columns if not (isinstance(x, LeftOut) and x.name in roles)]
     found = list(_of_roles(model))
     room = most - len(found)
-    return [*found, *_of_columns(columns[:room], encoder.derived)], len(columns[room:])
+    return [*found, *_of_columns(columns[:room], encoder.terms)], len(columns[room:])
 
 
 def _of_roles(model: Model) -> Iterator[Treatment]:
@@ -47,46 +44,31 @@ def _of_roles(model: Model) -> Iterator[Treatment]:
 
 
 def _of_columns(
-    columns: Sequence[Encoded | LeftOut], terms: Sequence[Derived]
+    columns: Sequence[UsedColumn | LeftOut], terms: Sequence[Term]
 ) -> Iterator[Treatment]:
-    derived = defaultdict(list)
+    remarks = defaultdict(list)
     for term in terms:
-        for source in term.sources:
-            derived[source.name].append(term)
+        for source in dict.fromkeys(term.sources):
+            remarks[source].append(term.remark(source))
     for column in columns:
         if isinstance(column, LeftOut):
             yield Treatment(short(column.name), "left out", column.reason)
-            continue
-        facts = _number(column) if isinstance(column, NumberColumn) else _category(column)
-        facts += _derived(column.name, derived[column.name])
-        kind = column.kind if isinstance(column, NumberColumn) else "category"
-        yield Treatment(short(column.name), kind, "; ".join(facts))
+        else:
+            facts = _number(column) if isinstance(column, NumberColumn) else _category(column)
+            details = "; ".join(filter(None, [*facts, *remarks[column]]))
+            yield Treatment(short(column.name), column.kind, details)
 
 
 def _number(column: NumberColumn) -> list[str]:
-    mean = number_text(column, 0)
-    spread = f"mean {mean}, deviation {step_text(column)}"
-    facts = [spread if math.isfinite(column.scale) else f"always {mean}"]
-    return facts + ["missing cells have an effect of their own"] * column.has_missing
+    spread = f"mean {column.text(0)}, deviation {column.deviation_text}"
+    return [spread if math.isfinite(column.scale) else f"always {column.text(0)}"]
 
 
 def _category(column: CategoryColumn) -> list[str]:
     count = len(column.levels)
-    examples = [level_text(column, level) for level in range(min(count, _EXAMPLES))]
+    examples = list(map(column.text, range(min(count, _EXAMPLES))))
     rare = f"rarer ones share {counted(column.buckets, 'coefficient')}"
-    return [f"{counted(count, 'level')}: {_some(examples, count)}"] + [rare] * bool(column.buckets)
-
-
-def _derived(name: str, terms: list[Derived]) -> list[str]:
-    parts = [term.part.replace("_", " ") for term in terms if isinstance(term, Calendar)]
-    facts = [f"a trend, and levels for the {', '.join(parts)}"] * bool(parts)
-    for term in terms:
-        if isinstance(term, Spline):
-            facts.append(f"a curve with {len(term.knots)} knots")
-        elif not isinstance(term, Calendar):
-            other = term.second if term.first.name == name else term.first
-            facts.append(f"crossed with {short(other.name)}")
-    return facts
+    return [f"{counted(count, 'level')}: {_some(examples, count)}", rare * bool(column.buckets)]
 
 
 def _some(texts: list[str], count: int) -> str:

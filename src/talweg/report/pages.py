@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import jinja2
 import numpy as np
 
+from talweg.diagnostics import Note
 from talweg.errors import counted
-from talweg.models.metrics import named_metrics
-from talweg.models.model import Model
-from talweg.models.verdict import verdict
+from talweg.figures import figure, short
+from talweg.model.metrics import named_metrics
+from talweg.model.model import Model
 from talweg.report.accuracy import Accuracy
 from talweg.report.charts import Chart, Series
 from talweg.report.columns import treatments
 from talweg.report.effects import Effect, largest_effects, strongest_pairs
-from talweg.report.figures import figure, short
 
 _MOST_COLUMNS = 300
 _MOST_NOTES = 50
@@ -27,7 +27,7 @@ class Measurement(NamedTuple):
 
     data: str
     accuracy: Accuracy
-    notes: Sequence[str]
+    notes: Sequence[Note]
 
 
 class Bar(NamedTuple):
@@ -43,9 +43,8 @@ class Bar(NamedTuple):
 def page(model: Model, measurement: Measurement | None = None) -> str:
     """A whole document, which needs neither a network nor scripts."""
     columns, more_columns = treatments(model, _MOST_COLUMNS)
-    notes = list(
-        dict.fromkeys([*model.summary["notes"], *(measurement.notes if measurement else ())])
-    )
+    found = [*model.summary.notes, *(measurement.notes if measurement else ())]
+    notes = list(dict.fromkeys(map(str, found)))
     return _template("page").render(
         **_overview(model, effects=15),
         measurement=measurement,
@@ -77,21 +76,20 @@ def _template(name: str) -> jinja2.Template:
 
 
 def _overview(model: Model, effects: int) -> dict[str, Any]:
-    facts, loss, rank = model.summary, model.target.loss, model.form.rank
-    kind = f"A factorization machine of rank {rank}" if rank else "A linear model"
+    facts, loss = model.summary, model.target.loss
     tiles = {
-        "Rows": figure(facts["rows"]),
-        "Features": figure(facts["features"]),
-        f"Training {loss.reported_as}": figure(facts["loss"]),
+        "Rows": figure(facts.rows),
+        "FeatureStats": figure(facts.features),
+        f"Training {loss.reported_as}": figure(facts.loss),
     }
-    if facts.get("held_out_loss") is not None:
-        tiles[f"Held-out {loss.reported_as}"] = figure(facts["held_out_loss"])
+    if facts.held_out_loss is not None:
+        tiles[f"Held-out {loss.reported_as}"] = figure(facts.held_out_loss)
     return {
         "target": short(model.target.name),
-        "kind": f"{kind}. Loss: {loss.name}.",
-        "converged": facts["converged"],
-        "verdict": f"Converged: {verdict(facts)}",
-        "tiles": tiles | {"Time to fit": f"{facts['seconds']['total']:,.2f} s"},
+        "kind": f"A {model.family.title}. Loss: {loss.name}.",
+        "converged": facts.converged,
+        "verdict": f"Converged: {facts.verdict}",
+        "tiles": tiles | {"Time to fit": f"{facts.seconds['total']:,.2f} s"},
         "curve": _curve(model),
         "settings": _settings(model),
         "effects": _bars(model, largest_effects(model, effects), factors=loss.link != "identity"),
@@ -104,23 +102,25 @@ def _settings(model: Model) -> dict[str, str]:
     counts = {"consensus_rounds": "Consensus rounds", "newton_steps": "Quasi-Newton steps"}
     numbers = {"workers": "Workers", "l2": "L2 penalty", "l1": "L1 penalty"}
     shown = {
-        "Method": facts["method"],
-        **({"Optimizer": facts["optimizer"]} if facts["consensus_rounds"] else {}),
-        **{name: figure(facts[key]) for key, name in (counts | numbers).items() if facts.get(key)},
+        "Method": facts.method,
+        **({"Optimizer": facts.optimizer} if facts.consensus_rounds else {}),
+        **{
+            name: figure(x)
+            for key, name in (counts | numbers).items()
+            if (x := getattr(facts, key))
+        },
     }
-    if option := model.target.loss.option:
-        shown[option.replace("_", " ").capitalize()] = figure(model.shape[0])
-    if facts["rows_without_target"]:
-        shown["Rows with no target"] = figure(facts["rows_without_target"])
+    if parameter := model.target.loss.parameter:
+        shown[parameter.name.replace("_", " ").capitalize()] = figure(model.loss_params[0])
+    if facts.rows_without_target:
+        shown["Rows with no target"] = figure(facts.rows_without_target)
     return shown
 
 
 def _curve(model: Model) -> Chart | None:
     series = []
     for colour, (key, name) in enumerate({"loss": "Training", "held_out": "Held out"}.items()):
-        marks = [
-            (x["passes"], x[key]) for x in model.summary.get("curve", ()) if x[key] is not None
-        ]
+        marks = [(x["passes"], x[key]) for x in model.summary.curve if x[key] is not None]
         if marks:
             x, y = np.array(marks, float).T
             series.append(Series(x, y, "marked" if len(x) < 40 else "line", name, colour))
@@ -142,13 +142,13 @@ def _effects_caption(model: Model) -> str:
         caption += " A number goes up by one standard deviation."
     if model.encoder.coded:
         caption += " A level is set against the average one, and only a column's largest are shown."
-    return caption + " All other columns stay at their average." * bool(model.form.rank)
+    return caption + " All other columns stay at their average." * (not model.family.is_linear)
 
 
 def _bars(model: Model, effects: Sequence[Effect], factors: bool) -> list[Bar]:
     values = [0.0, *(effect.value for effect in effects)]
     low, span = min(values), max(values) - min(values)
-    labels = model.target.labels if model.form.outputs > 1 and factors else None
+    labels = model.target.labels if model.family.outputs > 1 and factors else None
     bars = []
     for effect in effects:
         value = effect.value

@@ -9,14 +9,14 @@ from pyspark.ml.util import DefaultParamsReadable, DefaultParamsWritable, MLRead
 from pyspark.sql import DataFrame
 
 import talweg
-from talweg.cluster.frames import FrameInput, as_spark_compares, named
-from talweg.cluster.scoring import evaluate, frame_to_score
-from talweg.cluster.transforming import with_predictions
-from talweg.cluster.vectors import the_vector
+from talweg.diagnostics import Note, notes_as_json
 from talweg.errors import TalwegError, listed, quoted
+from talweg.spark.frames import FrameInput, as_spark_compares, named
 from talweg.spark.params import CLASS_OUTPUTS, FITTED, INPUTS, OUTPUTS, SPARK_NAMES, TRAINING, Stage
 from talweg.spark.persistence import ModelReader, ModelWriter, StageWriter
-from talweg.tables.encoding.encoder import Findings
+from talweg.spark.scoring import evaluate, frame_to_score
+from talweg.spark.transforming import with_predictions
+from talweg.spark.vectors import the_vector
 from talweg.tables.names import Names
 
 _USUAL_VECTOR = "features"
@@ -52,8 +52,10 @@ class _Model(
 
     def evaluate(self, dataset: DataFrame) -> dict[str, Any]:
         """What `talweg evaluate --json` prints, with the count of unseen levels."""
-        model, findings = self._local.model_, Findings()
-        return evaluate(model, self._table(dataset), findings) | vars(findings)
+        model, notes = self._local.model_, list[Note]()
+        return evaluate(model, self._table(dataset), notes, model.target.name) | notes_as_json(
+            notes
+        )
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         wanted = [name for name in OUTPUTS | CLASS_OUTPUTS if self.hasParam(name)]

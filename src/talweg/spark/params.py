@@ -10,8 +10,8 @@ import numpy as np
 from pyspark.ml.param import Param, Params
 
 from talweg.errors import TalwegError, quoted
-from talweg.models.pickling import MAY_HOLD_ROWS, Withheld, withheld
-from talweg.training.options import Settings
+from talweg.options import Settings
+from talweg.pickling import MAY_HOLD_ROWS, Withheld, withheld
 
 SPARK_NAMES = {"weight": "weightCol", "exposure": "exposureCol", "offset": "offsetCol"}
 """The settings that Spark users know by another name. Either name sets them."""

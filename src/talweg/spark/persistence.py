@@ -9,10 +9,10 @@ from pyspark.ml import Model
 from pyspark.ml.util import DefaultParamsReader, DefaultParamsWriter
 
 import talweg
-from talweg.cluster.jobs import Job, collect
-from talweg.cluster.sessions import is_connect
 from talweg.errors import TalwegWarning
-from talweg.uris import Uri, place_of
+from talweg.runtime.uris import Uri, place_of
+from talweg.spark.jobs import Job, collect
+from talweg.spark.sessions import is_connect
 
 _ROW_BYTES = 1 << 20
 

@@ -1,1 +1,1 @@
-"""From files and data frames to compact rows: read, profile, encode, shuffle."""
+"""A table as named columns of Arrow chunks, wherever it came from."""

@@ -6,11 +6,11 @@ from typing import Literal
 import pyarrow as pa
 from pyarrow import types
 
-Family = Literal["number", "date", "text", "category", "null", "unsupported"]
+TypeFamily = Literal["number", "date", "text", "category", "null", "unsupported"]
 
 
 @cache
-def family(kind: pa.DataType) -> Family:
+def family(kind: pa.DataType) -> TypeFamily:
     if types.is_dictionary(kind):
         return "unsupported" if family(kind.value_type) == "unsupported" else "category"
     if types.is_boolean(kind) or kind == pa.uuid():

@@ -1,8 +1,8 @@
 """Reading many columns of a table in memory at once."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -28,8 +28,8 @@ class Bulk(Protocol):
     def blocks(self, positions: Integers, whole: bool = False) -> Iterable[Block]:
         """Those of these columns that are quickest read in blocks. A `whole` one has all rows."""
 
-    def objects(self, positions: Integers) -> np.ndarray | None:
-        """A column of Python objects for each position, unless blocks are always the quicker."""
+    def row(self) -> Sequence[Any] | None:
+        """The cells of its only row as Python objects, unless blocks are the quicker."""
 
 
 class KeptRows:
@@ -47,8 +47,8 @@ class KeptRows:
         values = block.read()
         return values[self._kept[block.first_row :][: len(values)]]
 
-    def objects(self, positions: Integers) -> None:
-        """The few rows that are kept may be among very many."""
+    def row(self) -> None:
+        """The row that is kept may be among very many."""
 
 
 def as_index(positions: Integers) -> slice | Integers:

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from talweg.arrays import Flags
+from talweg.diagnostics import Note
 from talweg.errors import TalwegError, counted, listed, quoted
 from talweg.tables.bulk import Bulk, KeptRows
 from talweg.tables.chunks import joined, sliced
@@ -22,7 +23,7 @@ _WORKING_COLUMNS = 4  # For the columns in hand and the order of the rows.
 _ENTRY_BYTES = 20  # A sparse entry takes 12, and is copied when sources are joined.
 
 
-class Mark(NamedTuple):
+class DecimalMark(NamedTuple):
     """What a file says of one column's decimal mark."""
 
     shown: str | None = "."
@@ -40,7 +41,7 @@ class Mark(NamedTuple):
         return trained or self.shown or self.usual
 
 
-POINT = Mark()
+POINT = DecimalMark()
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Cells:
     chunks: Callable[[], Iterable[pa.Array]]
     typed: bool = True
     """False for text that nobody declared to be text, as in a CSV file."""
-    mark: Mark = POINT
+    mark: DecimalMark = POINT
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ class Source:
     names: Sequence[str]
     rows: int
     read: Callable[[str], Cells]
-    notes: Sequence[str] = ()
+    notes: Sequence[Note] = ()
     first_row: int = 0
     """The rows of its file that come before it."""
     raw_bytes: int = 0
@@ -170,7 +171,7 @@ class Origin:
     def name_set(self) -> Names:
         return Names.of(self.names)
 
-    def with_notes(self, notes: Sequence[str]) -> Self:
+    def with_notes(self, notes: Sequence[Note]) -> Self:
         def sources(most_bytes: int) -> Iterator[Source]:
             for at, source in enumerate(self.sources(most_bytes)):
                 yield source if at else replace(source, notes=[*source.notes, *notes])
@@ -205,7 +206,7 @@ class Table:
         return self.sources[0].label
 
     @property
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note]:
         return [note for source in self.sources for note in source.notes]
 
     @cached_property

@@ -1,1 +1,1 @@
-"""Finding the weights: consensus rounds of local steps, and a finish on merged statistics."""
+"""From prepared rows, on any engine, to a model and its summary."""

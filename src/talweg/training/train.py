@@ -1,192 +1,218 @@
-"""One training run, on any engine, from raw targets to weights in the targets' own unit."""
+"""One training run, on any engine: the objective, the choice of its l2, and the family's fit."""
 
+import math
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from time import perf_counter
-from typing import Any
 
 import numpy as np
 
 from talweg.arrays import Floats
-from talweg.errors import TalwegError, listed
-from talweg.models.form import Form
-from talweg.models.losses import Loss, Shape
-from talweg.progress import Progress
-from talweg.tables.encoding.encoder import Features
-from talweg.tables.encoding.feature_names import FeatureNames
-from talweg.training.checkpoint import Checkpoint
-from talweg.training.convex import finished, fit_linear
-from talweg.training.copies import copies_of_target
-from talweg.training.factorization import default_rank, fit_factors
-from talweg.training.facts import facts_of
-from talweg.training.finish import FIRST_ROUNDING, Precision, descend
-from talweg.training.holdout import Split, Validation
-from talweg.training.journal import Journal
-from talweg.training.objective import Objective, count_occurrences
-from talweg.training.options import Options
-from talweg.training.passes import Problem
-from talweg.training.preconditioner import Preconditioner
-from talweg.training.sample import LocalEngineOf, sampled
-from talweg.training.scaling import Scaling, learn_scaling
-from talweg.training.search import has_rows_to_spare, is_in_doubt, is_too_noisy, l2_factor
-from talweg.training.shards import Engine
+from talweg.diagnostics import Note, Topic
+from talweg.errors import TalwegError
+from talweg.families.base import Family, FitContext
+from talweg.families.linear import Linear
+from talweg.families.registry import FAMILIES
+from talweg.model.model import Model
+from talweg.model.warm_start import starting_lines
+from talweg.options import Options
+from talweg.penalties import Penalty
+from talweg.preparing.encoding import Prepared
+from talweg.runtime.progress import Progress
+from talweg.selection.holdout import Split, Validation
+from talweg.selection.ridge import has_rows_to_spare, is_in_doubt, is_too_noisy, l2_factor
+from talweg.selection.sample import sampled
+from talweg.solvers.checkpoint import Checkpoint
+from talweg.solvers.convex import Fitted
+from talweg.solvers.hessian.preconditioner import Preconditioner
+from talweg.solvers.loss_parameter import NEGLIGIBLE_GAIN, estimate_parameter
+from talweg.solvers.monitor import FitMonitor
+from talweg.solvers.objective import Objective
+from talweg.solvers.passes import PassSpec
+from talweg.solvers.quasi_newton import FIRST_ROUNDING, descend
+from talweg.solvers.scaling import Scaling, learn_scaling
+from talweg.solvers.stopping import StoppingRule
 
 MAX_WEIGHTS = 1 << 28
-
-
-@dataclass(frozen=True)
-class Task:
-    engine: Engine
-    features: Features
-    loss: Loss
-    classes: int
-    small: bool
-    validation: Validation | None
-    warm: Floats | None
-    """An earlier model's lines, for these features."""
-    names: FeatureNames
-    local_engine: LocalEngineOf
+_MOST_REFITS = 10
+_RESUMED = Topic("resumed from the checkpoint in {folder}")
+_USELESS_START = Topic(
+    "the model to start from is worse on this table than a constant, so it was not used"
+)
 
 
 @dataclass(frozen=True)
 class Trained:
-    lines: Floats
-    shape: Shape
-    facts: dict[str, Any]
-    seconds: dict[str, float]
+    fitted: Fitted
+    scaling: Scaling
+    context: FitContext
+    l2: float
+    resumed: bool
+
+    @property
+    def family(self) -> Family:
+        family = self.fitted.objective.family
+        assert isinstance(family, Family)
+        return family
 
 
-def train(task: Task, options: Options, notes: list[str], progress: Progress) -> Trained:
-    began, loss = perf_counter(), task.loss
+def train(
+    prepared: Prepared, options: Options, earlier: Model | None, progress: Progress
+) -> Trained:
+    encoder, target, notes = prepared.encoder, prepared.target.target, prepared.notes
+    loss, parameter = target.loss, target.loss.parameter
     if options.offset is not None and loss.link == "softmax":
         raise TalwegError(
             "softmax takes no offset: the same offset for every class changes nothing"
         )
-    form = Form(len(task.features.squares), task.classes if loss.link == "softmax" else 1)
-    rank = _rank(options, form, task.warm)
-    option = getattr(options, loss.option) if loss.option else 0.0
-    scaling = learn_scaling(task.engine, loss, option, task.classes)
-    l2 = 1 / scaling.total_weight if options.l2 == "auto" else float(options.l2 or 0)
-    goal = scaling.goal._replace(shape=(option, FIRST_ROUNDING * loss.kinked))
-    facts = task.engine, task.features, Problem(loss, form, goal), scaling.intercepts
-    penalties = scaling.penalty(l2, 2), scaling.penalty(options.l1, 1)
-    objective = Objective(*facts, count_occurrences(task.engine, task.features), *penalties)
-    journal = Journal(progress, notes, _checkpoint(options, objective, scaling, task), task.names)
-    if resumed := journal.checkpoint.open():
-        notes.append(f"resumed from the checkpoint in {options.checkpoint}")
-    factor = _first_factor(objective, scaling, task, options, journal)
-    objective = objective.with_l2(objective.l2 * factor) if factor else objective
-
-    rank = rank if scaling.unit else 0  # A constant has no interactions.
-    warm = None if task.warm is None else _warm(scaling.scaled(task.warm), objective, rank, notes)
-    if rank:
-        objective, fitted = fit_factors(
-            objective, rank, options, warm, task.validation, task.small, journal
-        )
-    else:
-        fitted = fit_linear(objective, options, warm, task.small, journal)
-    if factor is None and fitted.end and is_in_doubt(fitted.end.descent):
-        factor = _searched(objective, scaling, task, journal)
-        if factor != 1:
-            objective = objective.with_l2(objective.l2 * factor)
-            start = objective.at(fitted.point.weights)
-            fitted = finished(fitted, objective, start, options, task.small, journal)
-    if copies := copies_of_target(objective, fitted.point.mean_loss):
-        notes.append(
-            f"{listed(task.names.terms(copies))} alone gives the target exactly; "
-            "if that is not known when predicting, leave it out with --ignore"
-        )
-    report = facts_of(objective, fitted, scaling, task.validation, options, journal)
-    journal.checkpoint.clear()
-    seconds = {"search": journal.search_seconds, "consensus": fitted.consensus_seconds}
-    seconds["finish"] = perf_counter() - began - sum(seconds.values())
-    lines = scaling.restored(objective.form.lines(fitted.point.weights))
-    if not np.isfinite(lines).all():
-        raise TalwegError("the fit overflowed; the table has numbers too extreme for this loss")
-    chosen = {
-        "l2": l2 * (factor or 1),
-        "l1": options.l1,
-        "method": options.method,
-        "resumed": resumed,
-    }
-    return Trained(lines, scaling.shape, report | chosen, seconds)
-
-
-def _rank(options: Options, form: Form, warm: Floats | None) -> int:
-    earlier = 0 if warm is None else len(warm) // form.outputs - 1
-    rank = options.rank or earlier or default_rank(form.linear_size) if options.model == "fm" else 0
-    if rank and earlier and rank != earlier:
-        raise TalwegError(f"the model to start from has rank {earlier}, not {rank}")
-    if form.linear_size * (1 + rank) > MAX_WEIGHTS:
-        raise TalwegError(
-            f"the model would have {form.linear_size * (1 + rank):,} weights (features times "
-            f"classes times 1 + rank); the limit is {MAX_WEIGHTS:,}"
-        )
-    return rank
-
-
-def _warm(lines: Floats, linear: Objective, rank: int, notes: list[str]) -> Floats | None:
-    """The earlier model's flat weights, if it has what this one needs and is of any use."""
-    form = replace(linear.form, rank=rank)
-    if lines.size < form.size:
-        return None
-    weights = form.flat(lines[: form.size // form.features])
-    objective = replace(linear, problem=replace(linear.problem, form=form))
-    if objective.at(weights, with_gradient=False).mean_loss <= linear.baseline * 1.01 + 1e-9:
-        return weights
-    notes.append(
-        "the model to start from is worse on this table than a constant, so it was not used"
+    linear = Linear(encoder.width, target.outputs)
+    family = _family(linear, options, earlier)
+    warm = None if earlier is None else starting_lines(earlier, encoder, target)
+    value = (
+        getattr(options, loss.option) if loss.option else parameter.default if parameter else 0.0
     )
+    scaling = learn_scaling(prepared.engine, loss, value, len(target.labels or ()))
+    family = family if scaling.unit else linear  # A constant has no interactions.
+    l2 = 1 / scaling.total_weight if options.l2 == "auto" else float(options.l2 or 0)
+    transform = scaling.transform._replace(params=(value, FIRST_ROUNDING * loss.kinked))
+    penalty = encoder.penalty(scaling.penalty(l2, 2), scaling.penalty(options.l1, 1))
+    spec, penalty = PassSpec(loss, linear, transform), Penalty.joined([penalty] * linear.outputs)
+    objective = Objective(prepared.engine, prepared.features, spec, scaling.intercepts, penalty)
+
+    validation = (
+        Validation(prepared.validation, encoder.with_spares) if prepared.validation else None
+    )
+    checkpoint = _checkpoint(options, objective, scaling, validation, warm)
+    if resumed := checkpoint.open():
+        notes.append(_RESUMED(folder=options.checkpoint))
+    monitor = FitMonitor(progress, notes, checkpoint, encoder)
+    context = FitContext(options, monitor, validation, prepared.small)
+    start = None if warm is None else _start(warm, family, objective, scaling, notes)
+    fitted, factor = _Run(family, objective, scaling, context).fit(start)
+    scaling = replace(scaling, parameter=fitted.objective.spec.transform.params[0])
+    return Trained(fitted, scaling, context, l2 * factor, resumed)
+
+
+@dataclass
+class _Run:
+    family: Family
+    objective: Objective
+    """Of the linear model."""
+    scaling: Scaling
+    context: FitContext
+
+    def fit(self, start: Floats | None) -> tuple[Fitted, float]:
+        """Also returns what the base l2 was multiplied by."""
+        if self._is_estimating:
+            self._take_parameter(estimate_parameter(self.objective, self.objective.start)[0])
+        self._strengthen(factor := self._first_factor())
+        self._notes_before = len(self.context.monitor.notes)
+        fitted = self._with_parameter(self.family.fit(self.objective, self.context, start))
+        if factor is None and fitted.end and is_in_doubt(fitted.end.lbfgs):
+            self._strengthen(factor := self._searched())
+            fitted = fitted if factor == 1 else self._with_parameter(self._refit(fitted))
+        return fitted, factor or 1.0
+
+    def _refit(self, earlier: Fitted) -> Fitted:
+        del self.context.monitor.notes[self._notes_before :]
+        return self.family.refit(self.objective, self.context, earlier)
+
+    @property
+    def _is_estimating(self) -> bool:
+        return bool(self.objective.loss.parameter) and not self.objective.loss.option
+
+    def _take_parameter(self, value: float) -> None:
+        self.objective = self.objective.on(params=(value, self.objective.spec.transform.params[1]))
+
+    def _with_parameter(self, fitted: Fitted) -> Fitted:
+        """Estimate it and the weights in turn, while that gains, and ever less."""
+        gained = math.inf
+        for _ in range(_MOST_REFITS * self._is_estimating):
+            value, gain = estimate_parameter(fitted.objective, fitted.point.weights)
+            if not NEGLIGIBLE_GAIN < gain < gained:
+                break
+            self._take_parameter(value)
+            fitted, gained = self._refit(fitted), gain
+        return fitted
+
+    def _strengthen(self, factor: float | None) -> None:
+        if factor not in (None, 1):
+            self.objective = self.objective.under(self.objective.penalty.scaled(factor or 1))
+
+    def _first_factor(self) -> float | None:
+        """None if that is best left until the base is fitted, which is nearly always enough."""
+        objective, options = self.objective, self.context.options
+        if options.l2 != "auto" or not self.scaling.unit or not has_rows_to_spare(objective):
+            return 1.0
+        if kept := self.context.monitor.checkpoint.recall("l2"):
+            return float(kept["factor"])
+        if not is_too_noisy(objective):
+            if self.family.is_linear and options.method == "auto":
+                return None
+            start, rule = objective.at(objective.start), StoppingRule(1e-3, 1e-3, 10)
+            if not is_in_doubt(descend(objective, Preconditioner(objective), start, rule).lbfgs):
+                return 1.0
+        return self._searched()
+
+    def _searched(self) -> float:
+        began, monitor, validation = perf_counter(), self.context.monitor, self.context.validation
+        with sampled(self.objective, monitor.encoder.shares) as sample:
+            factor = l2_factor(sample, self.scaling.informative, validation, monitor.progress)
+        monitor.checkpoint.keep("l2", factor=factor)
+        monitor.search_seconds += perf_counter() - began
+        return factor
+
+
+def _family(linear: Linear, options: Options, earlier: Model | None) -> Family:
+    kind, before = FAMILIES[options.model], earlier.family if earlier else None
+    family = kind.of(linear.features, linear.outputs, options, before)
+    if family.size > MAX_WEIGHTS:
+        raise TalwegError(
+            f"the model would have {family.size:,} weights (features times classes times "
+            f"1 + rank); the limit is {MAX_WEIGHTS:,}"
+        )
+    return family
+
+
+def _start(
+    lines: Floats, family: Family, linear: Objective, scaling: Scaling, notes: list[Note]
+) -> Floats | None:
+    """The earlier model's parameters, if it has what this one needs and is of any use."""
+    if lines.size < family.size:
+        return None
+    flat = family.flat(lines[: family.outputs * family.depth])
+    family.linear(flat)[:, 0] -= scaling.score_centre
+    flat = family.rescaled(flat, 1 / (scaling.score_unit or math.inf))
+    spec = replace(linear.spec, family=family)
+    sums = linear.total(partial(spec.sums, flat, False), len(flat))
+    if sums[0] / sums[-1] <= linear.baseline * 1.01 + 1e-9:
+        return flat
+    notes.append(_USELESS_START())
     return None
 
 
-def _checkpoint(options: Options, objective: Objective, scaling: Scaling, task: Task) -> Checkpoint:
+def _checkpoint(
+    options: Options,
+    objective: Objective,
+    scaling: Scaling,
+    validation: Validation | None,
+    warm: Floats | None,
+) -> Checkpoint:
     if options.checkpoint is None:
         return Checkpoint()
     # A gradient depends on every feature and target, and not on the order of the rows.
-    weights = objective.start + 0.01 * np.cos(np.arange(objective.form.size)) / np.tile(
-        objective.magnitudes, objective.form.outputs
-    )
-    point, warm = objective.at(weights), np.zeros(0) if task.warm is None else task.warm
-    held_out = Split(task.validation).judge(objective, weights).mean if task.validation else 0.0
+    magnitudes = np.tile(objective.magnitudes, objective.family.outputs)
+    point = objective.at(objective.start + 0.01 * np.cos(np.arange(len(magnitudes))) / magnitudes)
     figures = [
         objective.rows,
-        len(weights),
+        len(point.weights),
         scaling.total_weight,
         scaling.unit,
         abs(scaling.centre) + scaling.unit,
-    ]
-    figures += [
         point.mean_loss,
-        float(np.abs(point.gradient).sum()),
-        held_out,
-        float(np.abs(warm).sum()),
+        np.abs(point.gradient).sum(),
+        Split(validation).judge(objective, point.weights).mean if validation else 0.0,
+        0.0 if warm is None else np.abs(warm).sum(),
     ]
     return Checkpoint(Path(options.checkpoint), options.stored(), np.array(figures))
-
-
-def _searched(objective: Objective, scaling: Scaling, task: Task, journal: Journal) -> float:
-    """What to multiply the base l2 by."""
-    began = perf_counter()
-    with sampled(objective, task.local_engine) as sample:
-        factor = l2_factor(sample, scaling.informative, task.validation, journal.progress)
-    journal.checkpoint.keep("l2", factor=factor)
-    journal.search_seconds += perf_counter() - began
-    return factor
-
-
-def _first_factor(
-    objective: Objective, scaling: Scaling, task: Task, options: Options, journal: Journal
-) -> float | None:
-    """None if that is best left until the base has been fitted, which is nearly always enough."""
-    if options.l2 != "auto" or not scaling.unit or not has_rows_to_spare(objective):
-        return 1.0
-    if kept := journal.checkpoint.recall("l2"):
-        return float(kept["factor"])
-    if not is_too_noisy(objective):
-        if (options.model, options.method) == ("linear", "auto"):
-            return None
-        start, precision = objective.at(objective.start), Precision(1e-3, 1e-3, 10)
-        if not is_in_doubt(descend(objective, Preconditioner(objective), start, precision).descent):
-            return 1.0
-    return _searched(objective, scaling, task, journal)

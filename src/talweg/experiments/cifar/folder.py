@@ -11,7 +11,7 @@ import torch
 from talweg.errors import TalwegError, quoted
 from talweg.experiments.cifar.data import Cifar
 from talweg.experiments.cifar.recipes import RUNS, Trial
-from talweg.files import check_writable, replacing
+from talweg.runtime.files import check_writable, replacing
 
 FORMAT_VERSION = 1
 Record = dict[str, Any]

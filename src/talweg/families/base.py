@@ -1,0 +1,93 @@
+"""What every model family provides. A family joins by being listed in `registry.py`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import ClassVar, Self
+
+import numpy as np
+
+from talweg.arrays import Floats
+from talweg.diagnostics import Note
+from talweg.encoding.transformer import Transformer
+from talweg.options import Options
+from talweg.runtime.threads import Threads
+from talweg.selection.holdout import Validation
+from talweg.solvers.checkpoint import Checkpoint
+from talweg.solvers.convex import Fitted
+from talweg.solvers.monitor import FitMonitor
+from talweg.solvers.objective import Objective
+from talweg.solvers.predictor import Predictor
+from talweg.tables.table import Table
+
+
+@dataclass(frozen=True)
+class FitContext:
+    options: Options
+    monitor: FitMonitor
+    validation: Validation | None
+    small: bool
+    """Whether the table's passes are so cheap that a fit may go on to many digits."""
+
+
+@dataclass(frozen=True)
+class Family(Predictor, ABC):
+    """Its fields are its settings, which the model file holds by their names."""
+
+    name: ClassVar[str]
+    clips_all: ClassVar[bool] = False
+    """Whether it is flat beyond the training range of every number."""
+
+    @classmethod
+    def of(cls, features: int, outputs: int, options: Options, earlier: "Family | None") -> Self:
+        """`earlier` is that of the model to start from."""
+        return cls(features, outputs)
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} model"
+
+    @abstractmethod
+    def fit(self, linear: Objective, context: FitContext, start: Floats | None) -> Fitted:
+        """From the objective of the linear model, which is the result if no more pays."""
+
+    def refit(self, linear: Objective, context: FitContext, earlier: Fitted) -> Fitted:
+        """Go on from the fit of a nearby objective. Its stages are in no checkpoint."""
+        start = earlier.point.weights if earlier.objective.family == self else None
+        monitor = replace(context.monitor, checkpoint=Checkpoint())
+        return self.fit(linear, replace(context, monitor=monitor), start)
+
+    def rescaled(self, flat: Floats, factor: float) -> Floats:
+        """The parameters that give scores so many times as large."""
+        return factor * flat
+
+    def scorer(self, transformer: Transformer, lines: Floats) -> "Scorer":
+        """`lines` has the spare levels."""
+        return partial(_score_rows, transformer, *self.with_lines(lines))
+
+    def row_scores(self, parts: Floats) -> Floats:
+        """Of one row. `parts` has each feature's value times its column of the `lines`."""
+        return parts.sum(axis=0)
+
+
+Scorer = Callable[[Table, Threads, list[Note]], Floats]
+"""It gives a line of scores for each output."""
+
+
+def _score_rows(
+    transformer: Transformer,
+    family: Family,
+    flat: Floats,
+    table: Table,
+    threads: Threads,
+    notes: list[Note],
+) -> Floats:
+    rows, scores = transformer.rows(table, threads, notes), np.empty((family.outputs, table.rows))
+    share = table.rows // threads.count + 1
+
+    def score(start: int) -> None:
+        family.score(rows, start, min(start + share, table.rows), flat, scores)
+
+    list(threads.map(score, range(0, table.rows, share)))
+    return scores

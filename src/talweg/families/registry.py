@@ -1,0 +1,8 @@
+"""Every model family, by the name that `--model` gives it."""
+
+from talweg.families.base import Family
+from talweg.families.fm import FactorizationMachine
+from talweg.families.linear import Linear
+
+_FAMILIES: list[type[Family]] = [Linear, FactorizationMachine]
+FAMILIES = {family.name: family for family in _FAMILIES}

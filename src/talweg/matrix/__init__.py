@@ -1,0 +1,1 @@
+"""The design matrix `X` in compact form. No other part reads its layout."""

@@ -1,0 +1,71 @@
+"""Each row's fold, by a hash of its content: the same in any order, and for any copy of the row."""
+
+import numpy as np
+
+from talweg.arrays import Flags, Floats, Integers
+from talweg.columns.hashing import mixed
+from talweg.matrix.products import projections
+from talweg.matrix.rows import Shard
+
+FOLDS = 128
+ALL_FOLDS = (0, FOLDS)
+"""A run of folds is its first, and how many it has."""
+DEALT_FOLDS = 124
+"""Those that may be held out. The next has the outliers."""
+
+_FILLED = 128  # The bit that tells a fold from the zero that a shard starts with.
+_PROBED = 20_000
+
+
+def complement(folds: tuple[int, int]) -> tuple[int, int]:
+    first, count = folds
+    return (first + count) % FOLDS, FOLDS - count
+
+
+def place_salts(features: int) -> Floats:
+    """Weights under which only equal rows are likely to have equal `projections`."""
+    return np.cos(np.square(np.arange(features, dtype=np.float64)))
+
+
+def hashed(values: Floats) -> Integers:
+    """Without the last digits, which depend on the order in which a mean was summed."""
+    with np.errstate(over="ignore"):
+        return mixed(values.astype(np.float32).view(np.uint32).astype(np.uint64))
+
+
+def fill_folds(shard: Shard, features: int) -> None:
+    """Fill in `shard.folds`, unless an earlier pass has."""
+    folds = shard.folds[shard.start : shard.stop]
+    if len(folds) and not (folds[0] and folds[-1]):
+        deal_folds(shard, hashed(projections(shard, place_salts(features))))
+
+
+def deal_folds(shard: Shard, hashes: Integers) -> None:
+    """By the `hashes` of the rows' features."""
+    contents = mixed(hashes + hashed(shard.targets[shard.start : shard.stop]))
+    # Where equal features come with different targets, the rows are separate observations. They
+    # must be spread over the folds, or no held-out level would be known from training.
+    if _distinct(contents[:_PROBED]) > 1.02 * _distinct(hashes[:_PROBED]):
+        hashes = mixed(contents + _earlier_copies(contents))
+    folds = np.where(_outliers(shard), DEALT_FOLDS, hashes % np.uint64(DEALT_FOLDS))
+    shard.folds[shard.start : shard.stop] = folds.astype(np.uint8) | _FILLED
+
+
+def _distinct(hashes: Integers) -> int:
+    return 1 + int(np.count_nonzero(np.diff(np.sort(hashes))))
+
+
+def _earlier_copies(hashes: Integers) -> Integers:
+    order = np.argsort(hashes, kind="stable")
+    ordered, counts = hashes[order], np.empty(len(hashes), np.uint64)
+    counts[order] = np.arange(len(hashes)) - np.searchsorted(ordered, ordered)
+    return counts
+
+
+def _outliers(shard: Shard) -> Flags:
+    """Rows with a tenth of a number's variance. A fit without one is unlike the fit of all rows,
+    and its loss there would drown that of all the others."""
+    found, limit = np.zeros(shard.size, bool), max(shard.size / 10, 25) ** 0.5
+    for values in shard.rows.numbers():
+        found |= np.abs(shard.own(values)) > limit
+    return found

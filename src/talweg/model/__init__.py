@@ -1,0 +1,1 @@
+"""A fitted model: its scores, metrics, summary and file."""

@@ -1,0 +1,85 @@
+"""What a fit says of itself. docs/usage.md explains each key."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
+
+from talweg.diagnostics import STORED, Note
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitSummary:
+    """The defaults are for what the files of earlier releases lack."""
+
+    rows: int
+    rows_without_target: int
+    target: str
+    loss_function: str
+    model: str = "linear"
+    rank: int = 0
+    loss: float
+    held_out_loss: float | None = None
+    objective: float
+    consensus_objective: float
+    converged: bool
+    gap: float | None
+    workers: int
+    optimizer: str
+    epochs: int
+    tau: int | None
+    drift: float | None
+    batch_size: int | None
+    batch_growth: float | None
+    learning_rate: float | None
+    rollbacks: int
+    consensus_rounds: int
+    newton_steps: int
+    rounds: int
+    bytes_exchanged: int
+    curve: Sequence[Mapping[str, Any]] = ()
+    l2: float
+    l1: float = 0.0
+    method: str
+    resumed: bool = False
+    features: int
+    numbers: Sequence[str]
+    dates: Sequence[str]
+    categories: Mapping[str, int]
+    derived: Sequence[str] = ()
+    sparse_features: int = 0
+    left_out: Mapping[str, str]
+    notes: Sequence[Note]
+    seconds: Mapping[str, float]
+    others: Mapping[str, Any] = field(default_factory=dict)
+    """The keys that only some losses and families have."""
+
+    def as_json(self) -> dict[str, Any]:
+        own: dict[str, Any] = {
+            name: list(x) if isinstance(x, tuple) else x for name, x in vars(self).items()
+        }
+        others = own.pop("others")
+        return own | {"notes": list(map(str, self.notes))} | others
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        others: dict[str, Any] = dict(stored, notes=[STORED(text=text) for text in stored["notes"]])
+        own = {x.name: others.pop(x.name) for x in fields(cls) if x.name in others}
+        return cls(**own, others=others)
+
+    @property
+    def verdict(self) -> str:
+        if not self.converged:
+            return f"NO, {self.shortfall}"
+        if self.gap is None:
+            return "yes, by the held-out loss"
+        return f"yes, within {_percent(max(self.gap, 1e-6))} of the optimum"
+
+    @property
+    def shortfall(self) -> str:
+        if self.gap is None:
+            return "the held-out loss was still falling when the fit stopped"
+        return f"the fit stopped where it may still be {_percent(self.gap)} above the optimum"
+
+
+def _percent(fraction: float) -> str:
+    return f"{float(f'{100 * fraction:.2g}'):g}%"

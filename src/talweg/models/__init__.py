@@ -1,1 +1,0 @@
-"""Losses, the linear model and its kernels, metrics, and the model file."""

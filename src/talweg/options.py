@@ -1,0 +1,220 @@
+"""The options of a fit, checked in one place, and the methods that give them their defaults."""
+
+import math
+import os
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+from talweg.errors import TalwegError, listed, quoted
+from talweg.losses.registry import LOSSES
+from talweg.rules import RULES
+from talweg.sources.read_options import ReadOptions
+
+MAX_WORKERS = 1024
+MAX_RANK = 256
+MODELS = ("linear", "fm")
+OF_THE_LOSSES = {x.option: x.parameter for x in LOSSES.values() if x.option and x.parameter}
+_OF_THE_FILES = tuple(ReadOptions.__annotations__)
+_OF_THE_RUN = ("checkpoint", "memory", "warm_start", "validation", "spark", "exchange")
+
+
+@dataclass(frozen=True)
+class Method:
+    optimizer: str
+    tau: int
+    drift: float
+
+
+METHODS = {
+    "auto": Method("adagrad", tau=10, drift=0.0),
+    "casgd": Method("casgd", tau=10, drift=0.5),
+    "local-sgd": Method("sgd", tau=10, drift=0.0),
+    "sync-sgd": Method("sgd", tau=1, drift=0.0),
+}
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Settings:
+    """As a user gives them. None leaves the choice to talweg. docs/usage.md explains each."""
+
+    loss: str | None = None
+    model: str = "linear"
+    rank: int | None = None
+    l2: float | str | None = "auto"
+    l1: float = 0.0
+    weight: str | None = None
+    class_weight: str | Mapping[Any, float] | None = None
+    """`balanced`, or from a label to its weight."""
+    exposure: str | None = None
+    offset: str | None = None
+    quantile: float | None = None
+    huber_delta: float | None = None
+    tweedie_power: float | None = None
+    ignore: Collection[str] = ()
+    categorical: Collection[str] = ()
+    numeric: Collection[str] = ()
+    null: Collection[str] = ()
+    spline: Collection[str] = ()
+    cross: Collection[str] = ()
+    """Each is `a:b`."""
+    time_zone: str | None = None
+    separator: str | None = None
+    header_row: int | None = None
+    encoding: str | None = None
+    decimal: str | None = None
+    sheet: str | None = None
+    memory: int | str | None = None
+    """Bytes, or a size such as `2GB`."""
+    method: str = "auto"
+    optimizer: str | None = None
+    learning_rate: float | None = None
+    epochs: int | None = None
+    workers: int | None = None
+    tau: int | None = None
+    drift: float | None = None
+    batch_size: int | None = None
+    batch_growth: float = 1.0
+    seed: int = 0
+    tol: float = 1e-3
+    validation: Any = None
+    """Held-out rows: a table like the training one, or a pair of X and y."""
+    warm_start: Any = None
+    """A model file or a fitted estimator. True means the estimator's own last fit."""
+    checkpoint: str | os.PathLike[str] | None = None
+    spark: str | None = None
+    """A master, an `sc://` address, or `auto`."""
+    exchange: str = "jobs"
+
+    def read_options(self) -> ReadOptions:
+        return ReadOptions(**{name: getattr(self, name) for name in _OF_THE_FILES})
+
+
+@dataclass(kw_only=True)
+class Options(Settings):
+    """Settings that have been checked, each in its one plain form."""
+
+    labelled: bool = False
+    """Whether the target holds labels, even if no loss says so."""
+
+    def __post_init__(self) -> None:
+        self._choose("loss", LOSSES)
+        self._choose("method", METHODS)
+        self._choose("optimizer", RULES)
+        self._choose("model", MODELS)
+        self._choose("exchange", ("jobs", "server"))
+        for name in ("ignore", "categorical", "numeric", "null", "spline", "cross"):
+            given = getattr(self, name)
+            several = isinstance(given, Iterable) and not isinstance(given, str)
+            setattr(self, name, list(map(str, given if several else {given} - {None})))
+        if self.drift == 1:
+            raise TalwegError(
+                "drift must be below 1: workers send (1 - drift) of their change, "
+                "so at 1 the model never moves"
+            )
+        self.l2 = _l2_from_text(self._given("l2"))
+        if self.l2 != "auto":
+            self._number("l2", float, 0, 1e100)
+        self._number("l1", float, 0, 1e100)
+        self._number("rank", int, 1, MAX_RANK)
+        for name, parameter in OF_THE_LOSSES.items():
+            self._number(name, float, parameter.low, parameter.high)
+        self._number("learning_rate", float, 1e-100, 1e100)
+        self._number("drift", float, 0, 1)
+        self._number("batch_growth", float, 1, 1e6)
+        self._number("tol", float, 1e-15, 1)
+        self._number("epochs", int, 1, 10**7)
+        self._number("workers", int, 1, MAX_WORKERS)
+        self._number("tau", int, 1, 10**7)
+        self._number("batch_size", int, 1, 2**62)
+        self._number("seed", int, 0, 2**64)
+        self.class_weight = _class_weight_from_text(self.class_weight)
+        self._check_together()
+        self._settle_loss()
+
+    def _settle_loss(self) -> None:
+        """Without a loss, a loss's own option names it."""
+        given = [name for name in OF_THE_LOSSES if getattr(self, name) is not None]
+        if len(given) == len(OF_THE_LOSSES):  # As they are stored.
+            given = [name for name in given if getattr(self, name) != OF_THE_LOSSES[name].default]
+        if self.loss is None and given and not self.labelled:  # Any others get a note.
+            self.loss = next(x.name for x in LOSSES.values() if x.option == given[0])
+        for name, parameter in OF_THE_LOSSES.items():
+            setattr(self, name, getattr(self, name) or parameter.default)
+        if self.loss == "tweedie":  # At its ends the family has other formulas.
+            self.loss = {1.0: "poisson", 2.0: "gamma"}.get(self.tweedie_power or 0, self.loss)
+
+    def _check_together(self) -> None:
+        if self.method == "sync-sgd" and self.tau not in (None, 1):
+            raise TalwegError(f"sync-sgd merges after every step; for tau={self.tau} use local-sgd")
+        if self.rank and self.model != "fm":
+            raise TalwegError("a rank is for the model fm; pass that too")
+        if self.l1 and (self.model, self.method) != ("linear", "auto"):
+            raise TalwegError(
+                "l1 needs the linear model and the method auto, which give exact zeros"
+            )
+
+    @property
+    def shapes_rounds(self) -> bool:
+        """Whether any option of the consensus rounds was given."""
+        own = self.optimizer, self.learning_rate, self.tau, self.drift, self.batch_size
+        return any(x is not None for x in own) or max(self.batch_growth, self.workers or 1) > 1
+
+    def stored(self) -> dict[str, Any]:
+        """The options that shape the model, as JSON holds them. Paths of this run are left out."""
+        own = {
+            name: getattr(self, name)
+            for name in Settings.__annotations__
+            if name not in _OF_THE_RUN + _OF_THE_FILES
+        }
+        if isinstance(self.class_weight, Mapping):
+            own["class_weight"] = {str(k): float(v) for k, v in self.class_weight.items()}
+        return own
+
+    def _given(self, name: str) -> Any:
+        """The option's value, with None standing for its default."""
+        if getattr(self, name) is None:
+            setattr(self, name, getattr(Options, name))
+        return getattr(self, name)
+
+    def _choose(self, name: str, choices: Collection[str]) -> None:
+        if (value := self._given(name)) is None:
+            return
+        if str(value).lower() not in choices:
+            raise TalwegError(f"{name} must be one of {', '.join(choices)}, not {quoted(value)}")
+        setattr(self, name, str(value).lower())
+
+    def _number(self, name: str, kind: type, low: float, high: float) -> None:
+        if (value := self._given(name)) is None:
+            return
+        abstract, noun = (Integral, "a whole number") if kind is int else (Real, "a number")
+        if not isinstance(value, abstract) or math.isnan(value) or not low <= kind(value) <= high:
+            raise TalwegError(
+                f"{name} must be {noun} from {low:g} to {high:g}, not {quoted(value)}"
+            )
+        setattr(self, name, kind(value))
+
+
+def _l2_from_text(given: Any) -> Any:
+    if not isinstance(given, str):
+        return given
+    try:
+        return "auto" if given.lower() == "auto" else float(given)
+    except ValueError:
+        raise TalwegError(f"l2 must be auto or a number, not {quoted(given)}") from None
+
+
+def _class_weight_from_text(given: Any) -> Any:
+    """The command line's `balanced`, or its `LABEL=WEIGHT` once for each label."""
+    if not isinstance(given, str | list | tuple):
+        return given
+    texts = [given] if isinstance(given, str) else list(map(str, given))
+    if [text.lower() for text in texts] == ["balanced"]:
+        return "balanced"
+    try:
+        return {label: float(x) for label, x in (text.rsplit("=", 1) for text in texts)} or None
+    except ValueError:
+        raise TalwegError(
+            f"class_weight must be balanced, or LABEL=WEIGHT, not {listed(texts)}"
+        ) from None

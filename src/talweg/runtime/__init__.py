@@ -1,0 +1,1 @@
+"""The machine: its threads, memory and disk, and what work costs on it."""

@@ -1,0 +1,1 @@
+"""Choices made on held-out rows, such as that of the penalty."""

@@ -1,0 +1,94 @@
+"""Spark actions that have a deadline, can be cancelled, and fail in one line."""
+
+import re
+import secrets
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from threading import Thread
+from time import monotonic
+from typing import Generic, TypeVar
+
+from pyspark.sql import DataFrame, Row, SparkSession
+from pyspark.util import inheritable_thread_target
+
+from talweg.errors import TalwegError, quoted
+from talweg.spark.failures import explained
+from talweg.spark.sessions import is_connect
+
+Result = TypeVar("Result")
+
+JOB_TIMEOUT = "spark.talweg.jobTimeout"
+START_TIMEOUT = "spark.talweg.startTimeout"
+ROUND_TIMEOUT = "spark.talweg.roundTimeout"
+JOIN_TIMEOUT = "spark.talweg.joinTimeout"
+_DEFAULT_SECONDS = {JOB_TIMEOUT: 86_400, START_TIMEOUT: 600, ROUND_TIMEOUT: 3_600, JOIN_TIMEOUT: 30}
+_CANCELLING_SECONDS = 30.0
+
+
+def seconds_for(spark: SparkSession, setting: str) -> float:
+    given = spark.conf.get(setting, None) or str(_DEFAULT_SECONDS[setting])
+    if not re.fullmatch(r"\d{1,9}(\.\d+)?s?", given):
+        raise TalwegError(f"{setting} must be a number of seconds, not {quoted(given)}")
+    return float(given.removesuffix("s"))
+
+
+class Job(Generic[Result]):
+    """Runs `action` on a thread of its own, in the caller's job group and scheduler pool."""
+
+    def __init__(self, spark: SparkSession, purpose: str, action: Callable[[], Result]) -> None:
+        self._spark, self._purpose, self._tag = spark, purpose, f"talweg-{secrets.token_hex(8)}"
+        self.outcome: Future[Result] = Future()
+
+        def run() -> None:
+            try:
+                self._mark()
+                self.outcome.set_result(action())
+            except BaseException as error:
+                self.outcome.set_exception(explained(error, purpose))
+
+        target = inheritable_thread_target(spark)(run)
+        Thread(target=target, name=self._tag, daemon=True).start()
+
+    def _mark(self) -> None:
+        # In a classic session, `interruptTag` knows only the tags of the thread that calls it.
+        if is_connect(self._spark):
+            self._spark.addTag(self._tag)
+        else:
+            self._spark.sparkContext.addJobTag(self._tag)
+            self._spark.sparkContext.setInterruptOnCancel(True)
+
+    def _interrupt(self) -> None:
+        if is_connect(self._spark):
+            self._spark.interruptTag(self._tag)
+        else:
+            self._spark.sparkContext.cancelJobsWithTag(self._tag)
+
+    def result(self, timeout_setting: str = JOB_TIMEOUT) -> Result:
+        try:
+            seconds = seconds_for(self._spark, timeout_setting)
+            if not wait([self.outcome], seconds).done:
+                raise TalwegError(
+                    f"waited {seconds:g} s for Spark to {self._purpose}; "
+                    f"the limit is {timeout_setting}"
+                )
+            return self.outcome.result()
+        finally:
+            self.cancel()
+
+    def cancel(self) -> None:
+        """Repeats itself, since the action may not have reached Spark yet."""
+        deadline = monotonic() + _CANCELLING_SECONDS
+
+        def interrupt() -> None:
+            while not self.outcome.done() and monotonic() < deadline:
+                self._interrupt()
+                wait([self.outcome], 0.2)
+
+        if not self.outcome.done():  # A Spark that hangs would hold up this call too.
+            Thread(target=interrupt, daemon=True).start()
+            wait([self.outcome], _CANCELLING_SECONDS)
+
+
+def collect(frame: DataFrame, purpose: str, timeout_setting: str = JOB_TIMEOUT) -> list[Row]:
+    """For results only: a frame of a few rows. `purpose` completes "Spark was to ..."."""
+    return Job(frame.sparkSession, purpose, frame.collect).result(timeout_setting)

@@ -1,0 +1,133 @@
+"""Predictions and metrics of a table on Spark, computed on its executors."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial, reduce
+from operator import add
+from typing import Any, TypeVar
+
+from pyspark.sql import DataFrame
+
+from talweg.diagnostics import Note, add_notes, merge_notes
+from talweg.encoding.encoder import Encoder
+from talweg.errors import TalwegError
+from talweg.model.metrics import Metrics, Tally
+from talweg.model.model import Model
+from talweg.model.scoring import Scored, measured, score_part
+from talweg.sources.location import Location
+from talweg.spark.dataset import Summary
+from talweg.spark.files import open_input
+from talweg.spark.frames import FrameInput
+from talweg.spark.gathering import gather, merged
+from talweg.spark.inputs import Input
+from talweg.spark.sessions import CONFIGURED, open_session
+from talweg.spark.vectors import Vectors, the_vector
+from talweg.tables.names import element_names, find_columns
+from talweg.tables.table import Table
+from talweg.targets.outcomes import Target
+from talweg.writing.keys import Keys
+
+Result = TypeVar("Result")
+Evaluation = tuple[Tally, list[Note]]
+
+
+def scored_columns(table: Input, encoder: Encoder, target: Target, with_target: bool) -> list[str]:
+    """The table's own names for the columns that scoring reads."""
+    needed = [*encoder.used_names, target.exposure, target.offset, with_target and target.name]
+    wanted = [name for name in needed if isinstance(name, str)]
+    names = find_columns(table.names, wanted, encoder.names, table.label)
+    weight = with_target and target.weight and table.names.find(target.weight)
+    return [*names, weight] if weight else names
+
+
+def frame_to_score(
+    model: Model, frame: DataFrame, vector: str | None, elements: int | None = None
+) -> FrameInput:
+    """`vector` supplies the model's sparse features, or that many `elements`: `x0`, `x1` and so on.
+
+    A model from a file does not know how many. It takes them all unless the frame has an `x0`.
+    """
+    encoder, vectors = model.encoder, None
+    if elements is None:
+        known = set() if "x0" in frame.columns else {column.name for column in encoder.columns}
+        elements = [name in known for name in element_names(len(known) + 1)].index(False)
+    if vector and encoder.matrix and encoder.matrix.prefix:
+        vectors = Vectors(vector, None, encoder.matrix.width)
+    elif vector and encoder.matrix:  # Of a LIBSVM file, which does not say how wide it is.
+        vectors = Vectors(vector, None, as_libsvm="numFeatures" in frame.schema[vector].metadata)
+    elif vector and elements:
+        vectors = Vectors(vector, elements)
+    elif elements and "x0" in frame.columns:
+        raise TalwegError("the model was fitted on a column of vectors, which the DataFrame lacks")
+    return FrameInput(frame, encoder.nulls, vectors)
+
+
+@contextmanager
+def opened(
+    model: Model, data: Any, master: str | None, others: Iterable[str], in_order: bool = False
+) -> Iterator[Input]:
+    """A DataFrame, or a `Location` that has the model's columns and these `others`."""
+    encoder = model.encoder
+    if isinstance(data, Location):
+        with open_session(master or CONFIGURED) as spark:
+            yield open_input(spark, data, [*others, *encoder.used_names], encoder.nulls, in_order)
+        return
+    is_read = encoder.matrix or "x0" in set(encoder.used_names) - set(data.columns)
+    candidates = set(data.columns) - set(model.options.get("ignore", ())) if is_read else ()
+    yield frame_to_score(model, data, the_vector(data, candidates))
+
+
+def evaluate(
+    model: Model, table: Input, notes: list[Note], target: str, weight: str | None = None
+) -> Metrics:
+    target = table.resolve_target(target)
+    weight = weight and table.names.require(weight, table.label)
+    roles = replace(model.target, name=target, weight=weight or model.target.weight)
+    parts = table.parts(scored_columns(table, model.encoder, roles, with_target=True))
+    tallies = parts.map(partial(_tally, model, target, weight))
+    if (found := gather(tallies, _merge_evaluations, "evaluate the model")) is None:
+        raise TalwegError(f"{table.label} has no rows")
+    add_notes(notes, found[1])
+    return measured(model, [found[0]])
+
+
+def _tally(
+    model: Model, target: str, weight: str | None, parts: Iterator[Table]
+) -> Iterator[Summary[Evaluation]]:
+    def evaluations() -> Iterator[Evaluation]:
+        for part in parts:
+            notes, weights = list[Note](), part.column(weight) if weight else None
+            yield score_part(model, part, notes, part.column(target), weights).tally, notes
+
+    return map(Summary, merged(_merge_evaluations, evaluations()))
+
+
+def _merge_evaluations(parts: Sequence[Evaluation]) -> Evaluation:
+    tallies, notes = zip(*parts, strict=True)
+    return reduce(add, tallies), merge_notes(notes)
+
+
+def predict(
+    model: Model,
+    table: Input,
+    notes: list[Note],
+    take: Callable[[Scored, Keys], Result],
+    receive: Callable[[Result], Any],
+    keep: Collection[str],
+) -> None:
+    """Score in parallel, then fetch the partitions one by one."""
+    kept = [table.names.require(name, table.label) for name in keep]
+    parts = table.parts(kept + scored_columns(table, model.encoder, model.target, False))
+    with parts.map(partial(_scored, model, take, table.keys(kept))).cached() as scored:
+        add_notes(notes, gather(scored, merge_notes, "score the rows") or ())
+        scored.without_summaries().each("send the predictions", receive)
+
+
+def _scored(
+    model: Model, take: Callable[[Scored, Keys], object], keys: Keys, parts: Iterator[Table]
+) -> Iterator[Any]:
+    notes: list[Note] = []
+    for part in parts:
+        yield take(score_part(model, part, notes), keys)
+    yield Summary(notes)

@@ -1,0 +1,1 @@
+"""The kinds of term: how raw columns become features, and weights become effects again."""

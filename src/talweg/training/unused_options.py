@@ -1,0 +1,51 @@
+"""The options that a fit had no use for. Each gets a note, and not an error, since a grid search
+or a stored model may well carry them along."""
+
+from collections.abc import Iterator, Mapping
+
+from talweg.diagnostics import Note, Topic
+from talweg.model.model import Model
+from talweg.options import OF_THE_LOSSES, Options
+from talweg.solvers.plan import GROWTH_EVERY
+from talweg.tables.names import Names
+
+NO_EFFECT = Topic("{option} had no effect on the fit, as {reason}")
+_NO_CATEGORY = Topic("categorical had no effect on {column:quoted}, as that is {reason}")
+_OF_THE_ROUNDS = ("optimizer", "learning_rate", "tau", "drift", "batch_size", "batch_growth")
+
+
+def unused_options(options: Options, model: Model, others: Mapping[str, str]) -> Iterator[Note]:
+    """`others` has those that did not suit the table, each with the reason."""
+    summary, loss = model.summary, model.target.loss
+    unused = {
+        name: f"the loss is {loss.name}"
+        for name, parameter in OF_THE_LOSSES.items()
+        if name != loss.option and getattr(options, name) not in (None, parameter.default)
+    }
+    if (loss.name, options.tweedie_power) in (("poisson", 1), ("gamma", 2)):
+        del unused["tweedie_power"]
+    if not summary.epochs:
+        reason = "this fit took no consensus rounds, which --epochs asks for"
+        unused |= dict.fromkeys(_OF_THE_ROUNDS, reason)
+    elif summary.epochs <= GROWTH_EVERY and model.family.is_linear:
+        unused["batch_growth"] = f"batches first grow after {GROWTH_EVERY} epochs"
+    if summary.gap is None:
+        unused["tol"] = f"the held-out loss stops a {model.family.title}"
+    if not summary.dates:
+        unused["time_zone"] = "no column holds dates"
+    for name, reason in (unused | dict(others)).items():
+        if getattr(options, name) not in (None, getattr(Options, name)):
+            yield NO_EFFECT(option=name, reason=reason)
+    yield from _unused_categories(options, model)
+
+
+def _unused_categories(options: Options, model: Model) -> Iterator[Note]:
+    if not options.categorical:
+        return
+    target, names = model.target, Names([model.target.name, *model.encoder.names])
+    reasons: dict[str, str] = dict(model.encoder.left_out)
+    if not target.loss.classifies:
+        reasons[target.name] = f"the target of the {target.loss.name} loss"
+    for name in map(names.find, options.categorical):
+        if name in reasons:
+            yield _NO_CATEGORY(column=name, reason=reasons[name])
