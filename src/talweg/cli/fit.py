@@ -47,8 +47,8 @@ def fit(
     loss: Annotated[
         Text,
         _model(
-            "squared, logistic, softmax, poisson, gamma, tweedie, huber or quantile. "
-            "Default: by the target and the exposure."
+            "squared, logistic, softmax, poisson, negative-binomial, gamma, tweedie, huber or "
+            "quantile. Default: by the target and the exposure."
         ),
     ] = None,
     model: Annotated[Text, _model("linear, or fm for a factorization machine.")] = None,

@@ -25,7 +25,7 @@ def exp(x: float) -> float:
 
 
 def log1p_of_fraction(x: float) -> float:
-    """log(1 + x) for x in [0, 1], to about 15 digits."""
+    """log(1 + x) for x in [-1/2, 1], to about 15 digits."""
     ratio = x / (2.0 + x)
     series = 0.0
     for term in range(len(_ATANH_SERIES)):

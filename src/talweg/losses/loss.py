@@ -23,7 +23,7 @@ class Parameter(NamedTuple):
     low: float
     high: float
     log_likelihood: Callable[[Floats, Floats, float], Floats] | None = None
-    """Of means, targets and the parameter. With it, the fit estimates the parameter."""
+    """Of means, targets and the parameter, up to a constant. With it, the fit estimates that."""
 
 
 @dataclass(frozen=True)

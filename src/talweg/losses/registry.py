@@ -2,6 +2,9 @@
 
 import math
 
+import numpy as np
+
+from talweg.arrays import Floats
 from talweg.compiling.vector_math import exp, log, log1p_of_fraction
 from talweg.losses.loss import Loss, LossParams, Parameter
 
@@ -29,6 +32,26 @@ def _softmax(score: float, target: float, params: LossParams) -> tuple[float, fl
 def _poisson(score: float, target: float, params: LossParams) -> tuple[float, float, float]:
     mean = exp(score)
     return mean - target - target * (score - log(target)), mean - target, mean
+
+
+def _negative_binomial(
+    score: float, target: float, params: LossParams
+) -> tuple[float, float, float]:
+    """NB2: a count's variance is `mean + dispersion · mean²`."""
+    mean, size = exp(score), 1.0 / params[0]
+    total, share, excess = target + size, mean / (mean + size), (target - mean) / (mean + size)
+    # Near the Poisson limit `total` is huge, and would magnify the rounding of `1 + excess`.
+    log_ratio = log1p_of_fraction(excess) if -0.5 < excess < 1.0 else log(total / (mean + size))
+    loss = target * (log(target) - score) - total * log_ratio
+    return loss, -size * excess, total * share * size / (mean + size)
+
+
+def _negative_binomial_likelihood(means: Floats, targets: Floats, dispersion: float) -> Floats:
+    from scipy.special import gammaln
+
+    size = 1 / dispersion
+    rising_factorial = gammaln(targets + size) - gammaln(size) + targets * math.log(dispersion)
+    return rising_factorial - (targets + size) * np.log1p(dispersion * means)
 
 
 def _gamma(score: float, target: float, params: LossParams) -> tuple[float, float, float]:
@@ -86,6 +109,16 @@ _ALL = [
     Loss("logistic", _logistic, "logit", None, "log loss"),
     Loss("softmax", _softmax, "softmax", None, "log loss"),
     Loss("poisson", _poisson, "log", 1, "mean Poisson deviance", 2, targets="zero or more"),
+    Loss(
+        "negative-binomial",
+        _negative_binomial,
+        "log",
+        None,
+        "mean negative binomial deviance",
+        2,
+        Parameter("dispersion", 1.0, 1e-6, 1e6, _negative_binomial_likelihood),
+        targets="zero or more",
+    ),
     Loss(
         "gamma",
         _gamma,
