@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from numbers import Integral, Real
 from typing import Any
 
@@ -59,6 +60,8 @@ class Settings:
     spline: Collection[str] = ()
     cross: Collection[str] = ()
     """Each is `a:b`."""
+    bands: Any = None
+    """From a column to its edges, or `age=18,25,40` once for each column."""
     time_zone: str | None = None
     separator: str | None = None
     header_row: int | None = None
@@ -130,6 +133,7 @@ class Options(Settings):
         self._number("batch_size", int, 1, 2**62)
         self._number("seed", int, 0, 2**64)
         self.class_weight = _class_weight_from_text(self.class_weight)
+        self.bands = _bands_from(self.bands) if self.bands else None
         self._check_together()
         self._settle_loss()
 
@@ -218,3 +222,20 @@ def _class_weight_from_text(given: Any) -> Any:
         raise TalwegError(
             f"class_weight must be balanced, or LABEL=WEIGHT, not {listed(texts)}"
         ) from None
+
+
+def _bands_from(given: Any) -> dict[str, list[float]]:
+    bands: dict[str, list[float]] = {}
+    listing = given.items() if isinstance(given, Mapping) else given
+    for each in listing if isinstance(given, Mapping | list | tuple) else [given]:
+        try:
+            name, edges = each.rsplit("=", 1) if isinstance(each, str) else each
+            edges = [float(x) for x in (edges.split(",") if isinstance(edges, str) else edges)]
+        except (TypeError, ValueError):
+            edges = []
+        if not (edges and all(low < high for low, high in pairwise([-math.inf, *edges, math.inf]))):
+            problem = "a column and its finite edges from low to high, as in age=18,25,40"
+            raise TalwegError(f"bands must be {problem}, not {quoted(each)}")
+        if bands.setdefault(str(name), edges) != edges:
+            raise TalwegError(f"{quoted(name)} is given two sets of bands")
+    return bands

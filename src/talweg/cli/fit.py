@@ -72,6 +72,9 @@ def fit(
     null: Annotated[Texts, _columns("Count this as a missing cell. Repeatable.", "TEXT")] = None,
     spline: Annotated[Texts, _columns("Give a column a curved effect. Repeatable.")] = None,
     cross: Annotated[Texts, _columns("Let two columns interact. Repeatable.", "A:B")] = None,
+    bands: Annotated[
+        Texts, _columns("Cut a number at these edges. Repeatable.", "COL=18,25,40")
+    ] = None,
     time_zone: Annotated[Text, _columns("For weekdays and hours: Europe/Oslo.", "ZONE")] = None,
     validation: Annotated[Text, _training("Your own held-out rows.", "DATA")] = None,
     warm_start: Annotated[Text, _training("Start from an earlier model.", "MODEL")] = None,

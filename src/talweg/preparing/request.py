@@ -60,10 +60,15 @@ class Request:
         terms = TermOptions(
             splines=list(dict.fromkeys(map(resolve, options.spline))),
             crosses=list({frozenset(pair): pair for pair in pairs}.values()),
+            bands={resolve(name): edges for name, edges in dict(options.bands or {}).items()},
             clips_all=FAMILIES[options.model].clips_all,
         )
         for name in sorted((terms.quantities | terms.crossed) & unused.keys()):
-            raise TalwegError(f"{quoted(name)} is {unused[name]}, so it has no spline or cross")
+            raise TalwegError(
+                f"{quoted(name)} is {unused[name]}, so it has no spline, cross or bands"
+            )
+        for name in sorted(terms.replaced & (terms.crossed | {*terms.splines})):
+            raise TalwegError(f"{quoted(name)} is cut into bands, so it has no spline or cross")
         check_zone(options.time_zone)
         categorical = frozenset(map(resolve, options.categorical))
         numeric = dict.fromkeys(map(resolve, options.numeric), DECLARED_NUMBER)

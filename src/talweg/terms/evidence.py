@@ -1,7 +1,7 @@
 """What terms are learnt from: the user's wishes, and the statistics of all rows."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
 
@@ -22,6 +22,7 @@ class TermOptions:
 
     splines: Sequence[str] = ()
     crosses: Sequence[tuple[str, str]] = ()
+    bands: Mapping[str, list[float]] = field(default_factory=dict)
     clips_all: bool = False
     """Whether the model is flat beyond the range of every number."""
 
@@ -32,12 +33,12 @@ class TermOptions:
     @cached_property
     def quantities(self) -> set[str]:
         """The columns that have to be numbers."""
-        return {*self.splines}
+        return {*self.splines, *self.bands}
 
     @cached_property
     def replaced(self) -> set[str]:
         """The numbers that have another term in place of their straight line."""
-        return set()
+        return {*self.bands}
 
 
 @dataclass(frozen=True)

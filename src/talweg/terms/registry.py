@@ -6,6 +6,7 @@ from talweg.arrays import Floats
 from talweg.columns.column_types import Numbers
 from talweg.columns.fitted import LeftOut
 from talweg.diagnostics import Topic
+from talweg.terms.bands import Bands
 from talweg.terms.base import Learnt, Term
 from talweg.terms.calendar import Calendar
 from talweg.terms.categorical import Categorical
@@ -25,6 +26,7 @@ _KINDS: list[type[Term]] = [
     Missing,
     Categorical,
     Calendar,
+    Bands,
     Spline,
     Product,
     Slopes,
