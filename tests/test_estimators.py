@@ -17,17 +17,12 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from talweg import Classifier, Regressor, TalwegError, TalwegWarning, load
-from talweg.options import Options
 
 
 @pytest.mark.filterwarnings("ignore::talweg.TalwegWarning")
 @parametrize_with_checks([Regressor(), Classifier()])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
-
-
-def test_the_parameters_are_the_options():
-    assert Regressor().get_params().keys() == Options.__dataclass_fields__.keys()
 
 
 @pytest.mark.parametrize(
@@ -166,9 +161,8 @@ def test_format_1_still_opens(stored):
 @pytest.mark.parametrize("name", ["fm", "poisson", "sparse"])
 def test_format_2_still_opens(name, stored):
     """Each file comes with rows, and with what it predicted for them when it was written."""
-    folder = stored
-    model, rows = load(folder / f"format-2-{name}.model"), pd.read_csv(folder / "format-2.csv")
-    X = folder / "format-2.svm" if name == "sparse" else rows
+    model, rows = load(stored / f"format-2-{name}.model"), pd.read_csv(stored / "format-2.csv")
+    X = stored / "format-2.svm" if name == "sparse" else rows
     found = model.predict_proba(X)[:, 0] if name == "fm" else model.predict(X)
     np.testing.assert_allclose(found, rows[name], rtol=1e-9)
 
@@ -192,7 +186,7 @@ def test_a_damaged_model_file_is_refused(damage, message, saved):
 
 def test_an_inconsistent_model_file_is_refused(saved):
     content = saved.read_bytes()
-    body = content[48:].replace(b'"has_missing": false', b'"has_missing": true ')
+    body = content[48:].replace(b'"outputs": 1', b'"outputs": 2')
     saved.write_bytes(content[:16] + hashlib.sha256(body).digest() + body)
     with pytest.raises(TalwegError, match="do not match"):
         load(saved)

@@ -200,7 +200,9 @@ def test_cells_do_not_overrule_a_given_mark():
     with pytest.raises(TalwegError, match=r"'4,5' is not a number.*--decimal"):
         at_once(marked([f"{row}.25" for row in ROWS] + ["4,5"], DecimalMark(".", ".", True)))
     encoding, _ = at_once(marked(["4,5", "5,5", "6,5", "1,234"] * 9, DecimalMark(".", ".", True)))
-    assert "another mark than that of --decimal; it was read as a category" in encoding.notes[0]
+    assert "another mark than that of --decimal; it was read as a category" in str(
+        encoding.notes[0]
+    )
 
 
 def test_lakhs_and_crores(tmp_path):

@@ -12,7 +12,7 @@ STEP = """
 import numpy as np
 from talweg.compiling.kernels import specialise
 from talweg.rules import RULES
-from talweg.training import worker
+from talweg.solvers import worker
 
 for name in ("sgd", "adagrad"):
     held = np.zeros((2, 1))

@@ -49,8 +49,8 @@ def test_the_server_gives_the_local_engines_model(table, settings):
     local = fit_locally(table, options)
     served, engine = fit_through_server(table, options, timeouts=NEVER_LATE)
     assert served.weights == pytest.approx(local.weights, rel=1e-9, abs=1e-12)
-    assert served.summary["rollbacks"] == local.summary["rollbacks"]
-    assert bool(local.summary["rollbacks"]) == ("learning_rate" in settings)
+    assert served.summary.rollbacks == local.summary.rollbacks
+    assert bool(local.summary.rollbacks) == ("learning_rate" in settings)
     assert engine.missed_updates == 0
 
 
@@ -74,7 +74,7 @@ def test_rounds_close_without_a_slow_worker_and_its_rows_still_count(table):
         table, options, {2: Fault(pause=0.25)}, IMPATIENT, edit=shift_one_shard
     )
     assert engine.missed_updates > 100
-    assert slowed.summary["loss"] == pytest.approx(healthy.summary["loss"], rel=0.03)
+    assert slowed.summary.loss == pytest.approx(healthy.summary.loss, rel=0.03)
 
 
 def test_a_retried_worker_rejoins(table):
@@ -140,7 +140,7 @@ def test_bad_updates_are_refused_and_change_nothing(tmp_path, monkeypatch):
         (b"\x09" + good.encode()[1:], "malformed"),
         (pickle.dumps(Touch(tmp_path / "unpickled")), "malformed|oversized"),
         (good._replace(worker=5), "no worker 5"),
-        (good._replace(command=2), "answers no order"),
+        (good._replace(command=2), "answers no command"),
         (Reply(ReplyKind.HELLO, 0, 8, values=np.array([np.nan])), "malformed"),
         (update([1, 2, 3]), "malformed"),
         (update(range(5)), "oversized"),
@@ -165,7 +165,7 @@ def test_a_late_or_repeated_update_is_never_counted():
         second = post()
         assert asked_again.result().number == 2
         assert send(update([9] * 4, worker=1)).result().number == 2
-        with pytest.raises(flight.FlightServerError, match="answers no order"):
+        with pytest.raises(flight.FlightServerError, match="answers no command"):
             send(update([9] * 4, worker=1)).result()
         send(update([2] * 4, worker=1, command=2))
         assert second.result(30)[1].tolist() == [2] * 4

@@ -143,8 +143,7 @@ def test_cells_far_outside_the_range_are_counted(rows, tmp_path):
 @pytest.mark.parametrize("name", ["fm", "sparse"])
 def test_format_3_still_opens(name, stored):
     """The rows have unseen levels and numbers beyond the range. No file is written again."""
-    folder = stored
-    model, rows = load(folder / f"format-3-{name}.model"), pd.read_csv(folder / "format-3.csv")
+    model, rows = load(stored / f"format-3-{name}.model"), pd.read_csv(stored / "format-3.csv")
     X = sparse.csr_array(rows[["x", "z"]].fillna(0)) if name == "sparse" else rows
     np.testing.assert_allclose(model.predict(X), rows[name], rtol=1e-9)
 

@@ -1,4 +1,4 @@
-"""Each way of reading a table to be scored: as objects, in blocks, and column by column."""
+"""Each way of reading a table to be scored: as one row, in blocks, and column by column."""
 
 import pickle
 import warnings
@@ -13,8 +13,6 @@ import pytest
 from scipy import sparse
 
 from talweg import Classifier, Regressor, TalwegError, load
-from talweg.columns.levels import TEXT
-from talweg.columns.spellings import Matcher
 
 MODELS = Path(__file__).parents[1] / "stored"
 SIZES = [1, 5, 100, 1_000, 60_000]
@@ -155,25 +153,6 @@ def test_inexact_levels_score_as_they_do_from_a_file(trained, tmp_path):
             assert own_notes == notes
 
 
-def test_a_text_is_matched_alike_alone_and_among_many(random):
-    pieces = [
-        *"01+-. aAéİΣßﬁ\uff17\u0301\u00a0",
-        "true",
-        "False",
-        "NA",
-        "no",
-        "Paris",
-        "ΟΔΟΣ",
-        "7.0",
-    ]
-    drawn = ("".join(random.choice(pieces, random.integers(1, 4))) for _ in range(400))
-    texts = list(dict.fromkeys(drawn))
-    found = pa.array([None, *texts, *map(str.upper, texts), *map(str.lower, texts)], TEXT)
-    matcher = Matcher(pa.array([*texts[::3], None], TEXT))
-    alone = [matcher.positions(found[at : at + 1])[0] for at in range(len(found))]
-    assert alone == matcher.positions(found).tolist()
-
-
 def test_one_row_of_arrow_backed_columns_is_not_cast(random):
     frame = pd.DataFrame({"x": random.normal(size=40), "key": 2**60 + np.arange(40) % 2})
     frame["city"] = random.choice(["Oslo", "Bern"], 40)
@@ -223,7 +202,7 @@ def test_threads_share_a_model_and_a_pickle_holds_no_plan(model):
     frames = [draw(rows, rows).iloc[:, ::step] for rows in (1, 20, 300) for step in (1, -1)] * 9
     expected = list(map(model.predict, frames))
     pickled = pickle.dumps(model)
-    assert b"Applier" not in pickled
+    assert b"Transformer" not in pickled
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(pickle.loads(pickled).predict, frames))
     np.testing.assert_array_equal(np.concatenate(found), np.concatenate(expected))

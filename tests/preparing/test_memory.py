@@ -62,7 +62,7 @@ def test_blocks_of_a_sorted_table_are_fair_and_hold_each_row_once():
         return np.array([shard.folds.sum()], float)
 
     options = Options(memory="4MB", workers=1)
-    with prepare(dataset_of(frame, "y", [], "fit"), "y", options, no_progress) as prepared:
+    with prepare(dataset_of(frame, [], "fit", None), "y", options, no_progress) as prepared:
         assert isinstance(prepared.engine, DiskEngine)
         prepared.engine.total(look)
         assert np.array_equal(np.sort(np.concatenate(blocks)), frame.y)
@@ -94,7 +94,7 @@ def test_an_interrupt_leaves_nothing_open(profits, spill_files):
         if (phase, done) == ("Shuffling", 2):
             raise KeyboardInterrupt
 
-    dataset, options = dataset_of(profits, "profit", [], "fit"), Options(memory="60KB")
+    dataset, options = dataset_of(profits, [], "fit", None), Options(memory="60KB")
     with pytest.raises(KeyboardInterrupt), prepare(dataset, "profit", options, interrupt):
         pass
     assert [file.closed for file in spill_files] == [True, True]

@@ -103,7 +103,7 @@ def test_parts_of_different_types_give_the_whole():
     second = {"code": ["020", "7", "A"] * 100, "x": np.arange(300) / 7, "at": times[300:]}
     sources = [source(pa.table(part | {"y": np.arange(300.0)})) for part in (first, second)]
     encoding, _ = assert_same(sources)
-    assert [len(column.levels) for column in encoding.encoder.categories] == [4]
+    assert [term.size for term in encoding.encoder.coded if not term.is_derived] == [4]
 
 
 @pytest.mark.parametrize(

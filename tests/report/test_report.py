@@ -13,10 +13,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from talweg import Classifier, Regressor, TalwegWarning
+from talweg.encoding.encoder import Encoder
+from talweg.families.linear import Linear
 from talweg.report.charts import Chart, Series
 from talweg.report.effects import largest_effects, strongest_pairs
 from talweg.report.groups import Groups
 from talweg.report.pages import page
+from talweg.terms.categorical import Categorical
+from talweg.terms.intercept import Intercept
 
 MARKUP = '</style><script>$x$ & "'
 
@@ -84,7 +88,7 @@ def test_users_text_stays_text(churn, report):
         (Regressor(loss="poisson", exposure="age"), "churned", ["of exposure", "age exposure"]),
         (Regressor(loss="quantile", quantile=0.9), "profit", ["90% of them are at or below"]),
         (Regressor(spline="price", cross=["age:city", "city:plan", "age:change"]), "profit",
-         ["on a curve", "crossed with city; crossed with change"]),
+         ["on a curve", "crossed with change; crossed with city"]),
     ],
 )  # fmt: skip
 def test_each_kind_of_model(estimator, target, expected, sales, report):
@@ -128,11 +132,11 @@ def test_an_fms_effects_are_changes_of_its_predictions(random):
 def test_a_million_levels_make_a_small_page(profits, random):
     model = Regressor().fit(profits[["city", "profit"]], "profit").model_
     levels = pa.array(np.arange(1_000_000)).cast(pa.large_string())
-    encoder = replace(model.encoder, columns=[replace(model.encoder.columns[0], levels=levels)])
-    encoder = replace(encoder, shares=np.full(len(levels), 1 / len(levels)))
-    weights = random.normal(size=(1, encoder.width))
-    weights[0, 1 + 765_432] = -99
-    html = page(replace(model, encoder=encoder, weights=weights))
+    column = replace(model.encoder.columns[0], levels=levels)
+    encoder = Encoder([column], [Intercept(), Categorical(column)], shares=np.full(10**6, 1e-6))
+    weights = random.normal(size=encoder.width)
+    weights[1 + 765_432] = -99
+    html = page(replace(model, encoder=encoder, family=Linear(encoder.width), parameters=weights))
     assert len(html) < 20_000
     assert "city = 765432 \N{MINUS SIGN}99" in Page(html).text
 

@@ -8,6 +8,7 @@ from sklearn.linear_model import Ridge
 from sklearn.preprocessing import scale
 
 from talweg import Regressor
+from talweg.penalties import Penalty, PenaltyBlock
 from talweg.solvers.lbfgs import CurvaturePairs
 
 
@@ -16,7 +17,7 @@ def test_the_history_is_bfgs_on_its_last_moves_under_any_penalty(random):
     history, moves, inverse = CurvaturePairs(9, length=4), random.normal(size=(7, 9)), np.eye(9)
     for move in moves[:6]:
         history.add(move, hessian @ move)
-    history.penalise(extra)
+    history.penalise(*(Penalty.of([PenaltyBlock(9, ridge)]) for ridge in (extra + 1, 1.0)))
     hessian += np.diag(extra)
     history.add(moves[6], hessian @ moves[6])
     for move in moves[-4:]:

@@ -86,7 +86,7 @@ def test_an_epoch_visits_every_row_of_every_shard():
     plan = Plan(
         "sgd", 0.1, 3, tau=1, drift=0, batch_size=7, batch_growth=1, tuned=False, lazy_from=0
     )
-    epochs = [steps for _, steps in planned_steps(plan, [50, 49], None, seed=0)]
+    epochs = [steps for _, steps in planned_steps(plan, [50, 49], seed=0)]
     for steps in epochs:
         for offsets, size in zip(steps.offsets, [50, 49], strict=True):
             assert set(((offsets[:, None] + np.arange(7)) % size).flat) == set(range(size))

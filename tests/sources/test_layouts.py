@@ -54,7 +54,7 @@ def read(tmp_path_factory):
             for name, cells in found.items():
                 for chunk in part.column(name).chunks():
                     cells += [x.strip() if isinstance(x, str) else x for x in chunk.to_pylist()]
-        return {name: cells for name, cells in found.items() if any(cells)}, notes
+        return {name: cells for name, cells in found.items() if any(cells)}, list(map(str, notes))
 
     return read
 
@@ -163,7 +163,9 @@ def test_short_rows_keep_their_places(read, widths, most_bytes):
     content = "n,m,y\n" + "".join(",".join(row) + "\n" * (1 + len(row) % 2) for row in rows)
     cells, notes = read(content, most_bytes=most_bytes, to_predict=True)
     assert list(zip(*cells.values(), strict=True)) == [(*x, None, None)[:3] for x in rows]
-    assert sum(note.total for note in notes) == sum(width < 3 for width in widths)
+    assert sum(int(re.search(r"(\d+) rows? shorter", note)[1]) for note in notes) == sum(
+        width < 3 for width in widths
+    )
 
 
 @pytest.mark.parametrize(
@@ -347,7 +349,7 @@ def test_a_period_is_its_first_moment():
 CAPPED = """
 import resource, sys
 from talweg.errors import TalwegError
-from talweg.tables.sources.parts import open_dataset
+from talweg.sources.parts import open_dataset
 import psutil, python_calamine
 cap = psutil.Process().memory_info().vms + (200 << 20)
 resource.setrlimit(resource.RLIMIT_AS, (cap, cap))

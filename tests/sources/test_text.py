@@ -101,7 +101,9 @@ def test_the_end_of_a_table_is_found_across_blocks(opened, most_bytes):
     rows = "".join(f"a,,,{n}\n" + ",,,\n" * (n == 20) * 30 for n in range(40))
     dataset = opened(f"c,u,v,y\n{rows}Total,,,780\nSource: us,,,\n" + ",,,\n" * 50)
     assert len(columns(dataset, most_bytes)["y"]) == 70
-    remark, padding, total = [note for part in dataset.parts(most_bytes) for note in part.notes]
+    remark, padding, total = [
+        str(note) for part in dataset.parts(most_bytes) for note in part.notes
+    ]
     assert "1 line of remarks" in remark and "50 rows of bare" in padding and "row 71" in total
 
 

@@ -26,5 +26,5 @@ def assert_same_optimum(fitted, local):
     assert fitted.converged_
     assert fitted.summary_["rows"] == local.summary_["rows"]
     assert fitted.summary_["objective"] == pytest.approx(local.summary_["objective"], rel=2e-5)
-    found, expected = (x.model_.weights[: x.model_.form.outputs] for x in (fitted, local))
+    found, expected = (x.model_.weights for x in (fitted, local))
     assert found == pytest.approx(expected, rel=1e-3, abs=1e-3 * np.abs(expected).max())

@@ -311,7 +311,7 @@ def test_bad_input_is_named_in_one_line(spark, tmp_path):
 
 
 def test_executors_with_another_version_are_named(spark, monkeypatch):
-    monkeypatch.setattr(version_check, "edition", lambda: "other")
+    monkeypatch.setattr(version_check, "code_digest", lambda: "other")
     fails("the executor on .* has another version of talweg", spark.range(9), "id")
 
 
@@ -327,7 +327,7 @@ def test_the_server_points_to_jobs_without_slots_or_a_route(spark, monkeypatch):
     def unreachable(*arguments):
         with start(*arguments) as server, socket.socket() as deaf:
             deaf.bind(("127.0.0.1", 0))
-            server.invitation = replace(server.invitation, port=deaf.getsockname()[1])
+            server.connection = replace(server.connection, port=deaf.getsockname()[1])
             yield server
 
     start = serving.serving

@@ -13,6 +13,7 @@ from talweg.terms.base import Inputs, Learnt, Stored, Term, WeightParts
 from talweg.terms.evidence import Evidence
 from talweg.terms.expressions import Expression, Times, standardised
 from talweg.terms.intercept import Intercept
+from talweg.terms.missing import Missing
 from talweg.terms.numeric import Numeric
 
 
@@ -46,7 +47,9 @@ class Product(Term):
 
     def in_own_units(self, weights: Floats) -> WeightParts:
         own = weights / (self.first.scale * self.second.scale)
-        return self._expanded(own, (1.0, -self.first.mean), (1.0, -self.second.mean))
+        yield from self._expanded(own, (1.0, -self.first.mean), (1.0, -self.second.mean))
+        for number in (self.first, self.second):  # Its own coefficient misses such a row.
+            yield Missing(number), -own * self.first.mean * self.second.mean
 
     def transfer(self, old: Self, weights: Floats) -> WeightParts:
         """Exact in the rows that miss neither number."""
