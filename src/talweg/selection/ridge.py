@@ -92,6 +92,9 @@ class _Search:
         for split in splits:
             self._paths.append(_Path(objective, split, self._paths[0] if self._paths else None))
         self._tried: dict[int, Losses] = {}
+        self._seen: dict[int, tuple[float, float]] = {}
+        # A fit that interpolates its rows hides all of their loss, and none of that of others.
+        self._may_hide = objective.family.features < objective.rows
 
     def best_step(self) -> float:
         """Noise makes one valley, and a signal that only a weak penalty lets through another."""
@@ -113,12 +116,21 @@ class _Search:
         vertex = (below - above) / (2 * bend) if at < min(below, above) and bend < math.inf else 0
         return best + round(2 * vertex) / 2  # Finer parts would only show how rough the fits are.
 
-    def _losses(self, step: int, anew: bool = False) -> Losses:
-        if anew or step not in self._tried:
+    def _losses(self, step: int) -> Losses:
+        if step not in self._tried:
+            last = next(reversed(self._tried), step)
+            if self._may_hide and last == min([*self._tried, 0]) < step:
+                self._seen_at(last)  # Or the search would have to come back for it.
             self._progress("Choosing l2", len(self._tried), None)
             self._tried[step] = reduce(add, (path.losses(step) for path in self._paths))
-            self._last = step
         return self._tried[step]
+
+    def _seen_at(self, step: int) -> tuple[float, float]:
+        """The loss on the fitted rows, and how much of it the penalty hides."""
+        if step not in self._seen:
+            lbfgs = self._paths[0].lbfgs
+            self._seen[step] = lbfgs.point.mean_loss, hidden_gain(lbfgs)
+        return self._seen[step]
 
     def _mean(self, step: int) -> float:
         return self._losses(step).mean
@@ -137,17 +149,13 @@ class _Search:
 
     def _explore_weaker(self) -> None:
         """Branch and bound: go on while the loss, less the share still hidden, is the least."""
-        step, lbfgs, is_rising = min(self._tried), self._paths[0].lbfgs, True
-        # A fit that interpolates its rows hides all of their loss, and none of that of others.
-        if lbfgs.objective.family.features >= lbfgs.objective.rows:
-            return
-        self._losses(step, anew=step != self._last)
-        while step - self._first > _WEAKEST:
-            least, seen = min(map(self._mean, self._tried)), lbfgs.point.mean_loss
+        step, is_rising = min(self._tried), True
+        while self._may_hide and step - self._first > _WEAKEST:
+            least, (seen, hidden) = min(map(self._mean, self._tried)), self._seen_at(step)
             if seen < least / 20 and is_rising:  # Separable rows.
                 break
             # Fitting a signal with the wrong features overfits wildly, until the right ones may.
-            hoped = (seen - hidden_gain(lbfgs)) * min(self._mean(step) / max(seen, 1e-300), 3)
+            hoped = (seen - hidden) * min(self._mean(step) / max(seen, 1e-300), 3)
             if not hoped < (1 - _WORTH_WEAKENING) * least:
                 break
             step, is_rising = step - 2, self._mean(step - 2) > self._mean(step)

@@ -19,7 +19,7 @@ from talweg.engines.threads import ThreadEngine
 from talweg.matrix.folds import deal_folds, hashed, place_salts
 from talweg.matrix.products import projections
 from talweg.matrix.rows import Shard
-from talweg.matrix.subsets import Arrays, joined_rows, taken_rows
+from talweg.matrix.subsets import Arrays, joined_rows, shard_of, taken_rows
 from talweg.runtime.cost_model import sizes
 from talweg.runtime.threads import Threads
 from talweg.solvers.objective import Objective
@@ -40,11 +40,12 @@ def sampled(objective: Objective, shares: Floats | None) -> Iterator[Objective]:
     if not all(parts) or not 0.5 <= sum(len(x[0]) for x in parts) / (share * objective.rows) <= 2:
         parts = objective.collect(partial(_first, share, salts))
     hashes, keys = (np.concatenate([part[at] for part in parts]) for at in (0, 1))
-    shard, order = joined_rows([part[2:] for part in parts]), np.argsort(keys)
-    shard, share = joined_rows([taken_rows(shard, order)]), len(order) / objective.rows
-    deal_folds(shard, hashes[order])
-    features, effort = objective.features, objective.work._replace(rows=shard.size).effort
+    order, features = np.argsort(keys), objective.features
+    share, effort = len(order) / objective.rows, objective.work._replace(rows=len(order)).effort
     with Threads(effort, objective.workers) as threads:
+        shard = joined_rows([part[2:] for part in parts], order, threads)
+        del parts
+        deal_folds(shard, hashes[order])
         yield replace(
             objective,
             engine=ThreadEngine(shard, min(Threads(effort).count, shard.size), threads),
@@ -84,6 +85,6 @@ def _with_keys(shard: Shard, picked: Integers, hashes: Integers, features: int) 
 
     Equal hashes are nearly always of equal rows, but features with equal counts have equal salts.
     """
-    rows = joined_rows([arrays := taken_rows(shard, shard.start + picked)])
+    rows = shard_of(arrays := taken_rows(shard, shard.start + picked))
     ties = hashed(projections(rows, place_salts(features))) >> (np.uint64(64) - _TIE_BITS)
     return [hashes, mixed(hashes + hashed(rows.targets)) << _TIE_BITS | ties, *arrays]
