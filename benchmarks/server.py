@@ -20,9 +20,8 @@ sys.path.insert(0, str(HERE.parent / "tests" / "cluster"))
 from crew import Fault, preparing, served, shards_of
 
 from talweg.engines.parameter_server.coordinator import Timeouts
-from talweg.engines.parameter_server.credentials import SERVER_NAME
 from talweg.engines.parameter_server.remote_worker import Stream
-from talweg.engines.parameter_server.server import location
+from talweg.engines.parameter_server.server import SERVER_NAME, location
 from talweg.options import Options
 from talweg.preparing.local import prepare
 from talweg.runtime.progress import no_progress

@@ -68,6 +68,8 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
         """
         if y is None:
             raise TalwegError("fit requires y to be passed, but the target y is None")
+        # An integer is a label of pandas' columns.
+        sample_weight = str(sample_weight) if isinstance(sample_weight, int) else sample_weight
         options = self._options(sample_weight)
         _warn(_UNSET(name=name) for name in self._withheld if getattr(self, name) is None)
         self.model_ = api.fit(X, y, options, self._caller(), sample_weight)
@@ -117,7 +119,7 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
 
     def report(self, path: PathLike, X: Any = None, y: Any = None) -> None:
         """Write the page of `talweg report`, with the accuracy on `X` if that is given."""
-        from talweg.report.writing import write_report
+        from talweg.report.pages import write_report
 
         model, caller = self._fitted, self._caller()
         parts = None if X is None else api.scored_here(model, X, caller, y)
@@ -270,7 +272,7 @@ class Classifier(_Estimator, ClassifierMixin, BaseEstimator):  # type: ignore[mi
 
 def load(path: PathLike) -> Regressor | Classifier:
     """Open a model file from `save` or from `talweg fit`."""
-    model: Model = load_model(path)
+    model = load_model(path)
     estimator = Classifier() if model.target.loss.classifies else Regressor()
     estimator.set_params(**{k: v for k, v in model.options.items() if k in vars(estimator)})
     estimator.model_ = model

@@ -18,9 +18,14 @@ from pyarrow import flight
 from talweg import TalwegError
 from talweg.engines.parameter_server import messages, remote_worker
 from talweg.engines.parameter_server.coordinator import Call, Timeouts
-from talweg.engines.parameter_server.credentials import SERVER_NAME, WORKER_NAME, new_identity
 from talweg.engines.parameter_server.messages import Command, CommandKind, Reply, ReplyKind
-from talweg.engines.parameter_server.server import location, serving
+from talweg.engines.parameter_server.server import (
+    SERVER_NAME,
+    WORKER_NAME,
+    location,
+    new_identity,
+    serving,
+)
 from talweg.options import Options
 
 NEVER_LATE = Timeouts(any_wait=120, grace=120)

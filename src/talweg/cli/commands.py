@@ -154,7 +154,7 @@ def report(
     """Write one self-contained page about a model, and about its accuracy on a table."""
     from talweg.api import scored_here
     from talweg.model.format import load_model
-    from talweg.report.writing import write_report
+    from talweg.report.pages import write_report
 
     check_output(out, data or (), model_file)
     model = load_model(model_file)

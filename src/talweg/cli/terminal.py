@@ -79,7 +79,7 @@ def fit_summary(model: "Model", out: str | Path) -> list[str]:
     loss, held_out = model.target.loss, summary.held_out_loss
     settings = {"l2": summary.l2, "l1": summary.l1}
     penalties = ", ".join(f"{name} = {value:.3g}" for name, value in settings.items() if value)
-    described = f"{model.family.title.removesuffix(' model')}, {loss.name} loss"
+    described = f"{model.family.title}, {loss.name} loss"
     if loss.parameter and not loss.option:
         described += f" with {loss.parameter.name} {model.loss_params[0]:.4g}"
     reasons = [f"{name} ({reason})" for name, reason in summary.left_out.items()]

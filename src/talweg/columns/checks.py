@@ -8,9 +8,8 @@ import pyarrow as pa
 
 from talweg.arrays import Floats
 from talweg.columns.column_types import LARGEST, ColumnType, Numbers, ParseFormat
-from talweg.columns.dates import parse_dates
+from talweg.columns.dates import days_on_clocks_of, parse_dates
 from talweg.columns.numbers import parse_numbers
-from talweg.columns.time_zones import days_on_clocks_of
 from talweg.errors import quoted
 from talweg.tables.table import Column
 

@@ -1,4 +1,4 @@
-"""Dates, timestamps and times of day as people write them."""
+"""Dates, timestamps and times of day as people write them, and as a zone's clocks show them."""
 
 from contextlib import suppress
 
@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from talweg.arrays import Flags, Floats
 from talweg.columns.levels import flags, matches, rewritten
 from talweg.columns.numbers import AmbiguousSpelling
-from talweg.columns.time_zones import days_on_clocks_of, on_clocks_of
+from talweg.errors import TalwegError, quoted
 from talweg.tables.buffers import SECONDS_A_DAY, copy_numbers, may_hold
 
 _MONTH = (
@@ -62,6 +62,30 @@ LIKE_A_DATE = rf"(?i)\b{_MONTH}\W*\d|\d\W*{_MONTH}\b|^\d\d(\d\d)?([-/]\d\d){{2}}
 """Also what `parse_dates` does not read."""
 PIECE_OF_A_DATE = rf"{_MONTH}\W*\d|\d(?:[-/.]\d|\W*{_MONTH})"
 """Whatever begins with a word and is read as a date, or is like one, holds this."""
+
+
+def on_clocks_of(zone: str | None, cells: pa.Array) -> pa.Array:
+    """None is UTC. Anything but timestamps with a zone stays as it is."""
+    if zone in (None, "UTC") or not getattr(cells.type, "tz", None):
+        return cells
+    try:
+        return pc.local_timestamp(cells.cast(pa.timestamp(cells.type.unit, zone)))
+    except pa.ArrowInvalid as error:
+        raise TalwegError(
+            f"{quoted(zone)} is not a known time zone, such as Europe/Paris, UTC or +05:30"
+        ) from error
+
+
+def days_on_clocks_of(zone: str | None, utc_days: Floats) -> Floats:
+    microseconds = np.rint(utc_days * SECONDS_A_DAY * 1e6).astype(np.int64)
+    days = np.empty(len(utc_days))
+    copy_numbers(on_clocks_of(zone, pa.array(microseconds, pa.timestamp("us", "UTC"))), days)
+    return days
+
+
+def check_zone(zone: str | None) -> None:
+    if zone is not None:
+        days_on_clocks_of(zone, np.zeros(1))
 
 
 def parse_dates(

@@ -75,8 +75,8 @@ def are_row_keys(levels: Levels, name: str, forgotten: int = 0) -> bool:
     if not _hardly_recur(sample, scale, 0, is_named):
         return False
     repeated = levels.without(levels.counts[:-1] < _FEW_REPEATS)
-    gaps = repeated.counts[:-1][is_null_marker(repeated.text)].sum()
-    return _hardly_recur(sample, scale, levels.counts[:-1].sum() + forgotten - gaps, is_named)
+    missing = repeated.counts[:-1][is_null_marker(repeated.text)].sum()
+    return _hardly_recur(sample, scale, levels.counts[:-1].sum() + forgotten - missing, is_named)
 
 
 def are_numbered_rows(hashes: Integers, cells: int) -> bool:

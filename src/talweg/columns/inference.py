@@ -131,7 +131,7 @@ def _is_plainly_text(storage: Storage, levels: Levels) -> bool:
         return not matches(levels.text, _MAY_BE_A_VALUE).any()
     probe = as_text(levels.values[:: len(levels.values) // _PROBED])
     with suppress(AmbiguousSpelling):
-        column_types = parse_numbers(probe, storage.decimal_marks()), parse_dates(probe, None)[0]
+        readings = parse_numbers(probe, storage.decimal_marks()), parse_dates(probe, None)[0]
         is_near = matches(probe, f"{WITH_UNIT}|{CLOCK}|{LIKE_A_DATE}")
-        return bool((~np.isnan(column_types).all(axis=0)).mean() < 0.05 and is_near.mean() < 0.25)
+        return bool((~np.isnan(readings).all(axis=0)).mean() < 0.05 and is_near.mean() < 0.25)
     return False

@@ -67,12 +67,12 @@ def learn_column(stats: ColumnStats, inferred: ColumnType, notes: list[Note]) ->
         return _learn_category(stats, stats.levels, notes)
     if stats.moments and stats.unweighted and stats.moments.weight:
         return _learn_number(stats, inferred, stats.moments, stats.unweighted)
-    if stats.levels and not stats.moments and not _are_all_gaps(stats.levels, stats.storage):
+    if stats.levels and not stats.moments and not _are_all_missing(stats.levels, stats.storage):
         return _learn_category(stats, stats.levels, notes)
     return FittedColumn(LeftOut(stats.storage.name, Reason.EMPTY), stats)
 
 
-def _are_all_gaps(found: LevelCounts, storage: Storage) -> bool:
+def _are_all_missing(found: LevelCounts, storage: Storage) -> bool:
     few = len(found.values) <= len(NULL_MARKERS)
     return few and not storage.typed and bool(is_null_marker(as_text(found.values)).all())
 
@@ -83,7 +83,7 @@ def _learn_number(
     name, has_missing = stats.storage.name, stats.missing_numbers > 0
     if moments.deviation == 0 and not has_missing:
         return FittedColumn(LeftOut(name, Reason.CONSTANT), stats)
-    # A constant with gaps has no scale: only its being missing can matter.
+    # A constant with missing cells has no scale: only its being missing can matter.
     mean, scale = moments.mean, moments.deviation or math.inf
     parsing, mark = inferred.parsing, _decimal_mark(stats, inferred)
     parsing = parsing if mark == parsing.decimal_mark else replace(parsing, decimal_mark=mark)
@@ -97,9 +97,7 @@ def _learn_number(
 
 def _decimal_mark(stats: ColumnStats, inferred: ColumnType) -> str | None:
     """The one that the column's text showed, or else a decimal comma of its files."""
-    shown = {
-        column_type.parsing.decimal_mark for column_type in (inferred, *stats.column_types)
-    } - {None}
+    shown = {x.parsing.decimal_mark for x in (inferred, *stats.column_types)} - {None}
     if len(shown) == 1:
         return shown.pop()
     return "," if stats.storage.decimal_marks() == {","} else None

@@ -31,8 +31,8 @@ _REWRITES = [
 class AmbiguousSpelling(Exception):
     """The text at `position` has two readings, and nothing in its column or file decides."""
 
-    def __init__(self, position: int, column_types: str) -> None:
-        super().__init__(column_types)
+    def __init__(self, position: int, readings: str) -> None:
+        super().__init__(readings)
         self.position = position
 
 

@@ -107,13 +107,13 @@ class Matcher:
     @cached_property
     def _looser(self) -> list[tuple[Rewrite, KeyIndex, Integers]]:
         """Each reading, the keys of the known texts under it, and the only text with each key."""
-        column_types, known = list[tuple[Rewrite, KeyIndex, Integers]](), self._known
+        readings, known = list[tuple[Rewrite, KeyIndex, Integers]](), self._known
         for rewrite in (_spelling, _fold_case, _value):
             index, known = KeyIndex(), rewrite(known)
             index.add(text_keys(known), count=True)
             only = np.append(np.where(index.counts == 1, index.firsts, -1), -1)
-            column_types.append((rewrite, index, only))
-        return column_types
+            readings.append((rewrite, index, only))
+        return readings
 
 
 def match_levels(found: pa.Array, known: pa.Array) -> Integers:

@@ -62,7 +62,7 @@ class Texts:
     ) -> None:
         """Without the `column` that they came from, errors name no row.
 
-        Only a column that `is_judged` for training can form habits that change what a cell means.
+        Only a column that `is_judged` for training can learn a format that changes a cell's value.
         """
         self.kind: Kind = "number"
         self._name, self._column, self._is_judged = storage.name, column, is_judged

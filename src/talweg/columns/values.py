@@ -10,12 +10,11 @@ import pyarrow as pa
 from talweg.arrays import Floats
 from talweg.columns.checks import checked
 from talweg.columns.column_types import ColumnType, Numbers
-from talweg.columns.dates import COMPACT, NEVER
+from talweg.columns.dates import COMPACT, NEVER, on_clocks_of
 from talweg.columns.levels import is_plain_text, matches, read_levels
 from talweg.columns.numbers import cast_numbers, may_count_thousands
 from talweg.columns.storage import Storage, column_error, families
 from talweg.columns.texts import FIRST, STRAY_WORDS, Texts
-from talweg.columns.time_zones import on_clocks_of
 from talweg.diagnostics import Note, Topic
 from talweg.errors import TalwegError, listed, quoted
 from talweg.tables.arrow_types import family
@@ -58,7 +57,7 @@ def read_as_trained(
     """Read one part of a column to be scored. The `earlier` parts' notes say what they found."""
     name, column_type, table = column.name, trained, column.table
     for note in _DATE_ORDER.among(earlier, name) if trained.kind == "date" else ():
-        parsing = replace(trained.parsing, day_first=note["first"] == FIRST[True])
+        parsing = replace(trained.parsing, day_first=note["day_first"])
         column_type = replace(trained, parsing=parsing)
     advice = "it held such values in training"
     try:
@@ -72,7 +71,7 @@ def read_as_trained(
         trained.parsing.day_first is None
         and (found := numbers.column_type.parsing.day_first) is not None
     ):
-        notes.append(_DATE_ORDER(column=name, first=FIRST[found]))
+        notes.append(_DATE_ORDER(column=name, first=FIRST[found], day_first=found))
     if table.is_last and table.first_row and np.isnan(numbers.low):
         refuse_words(name, trained.kind, [*earlier, *notes], table.first_row + table.rows, advice)
     return numbers.values

@@ -15,6 +15,7 @@ from talweg.terms.base import Stored, Term
 from talweg.terms.categorical import Categorical
 from talweg.terms.evidence import TermOptions
 from talweg.terms.numeric import Numeric
+from talweg.terms.registry import TERM_KINDS
 
 
 class RowWriter:
@@ -60,6 +61,15 @@ class RowWriter:
         blocks = [_without_spares(term, term.transform(inputs)) for term in encoder.sparse]
         entries = sparse_entries(blocks, self._order, starts[-1])
         return buffers.rows(numbers, list(zip(encoder.coded, starts, strict=False)), entries)
+
+
+def room_for_any(options: TermOptions, columns: int) -> tuple[int, int, int]:
+    """Before the terms are known. Only a column or a cross has many levels."""
+    dense, coded = (
+        sum(kind.room(options, columns) for kind in TERM_KINDS.values() if kind.stored == stored)
+        for stored in (Stored.DENSE, Stored.CODED)
+    )
+    return dense, coded, columns + len(options.crosses)
 
 
 def room_for(encoder: Encoder) -> tuple[int, int, int]:

@@ -99,10 +99,8 @@ class Transformer:
         encoder, needed = self.encoder, (Reason.EXPOSURE, Reason.OFFSET)
         wanted = [*encoder.used_names, *(x for x, why in encoder.left_out.items() if why in needed)]
         found = find_columns(names, wanted, [*encoder.names, self._target], label)
-        used, line_at = (
-            list(map(names.position, found[: len(encoder.used)])),
-            np.full(len(names), -1),
-        )
+        used = list(map(names.position, found[: len(encoder.used)]))
+        line_at = np.full(len(names), -1)
         for line, number in enumerate(self.layout.numbers):
             if number.kind == "number" and number not in self.inputs:
                 line_at[used[encoder.used_names.position(number.name)]] = line
@@ -171,9 +169,8 @@ class TableReader:
                 self._count_unseen(term, (level_of == term.size)[codes])
         if encoder.matrix:
             inputs[None] = encoder.matrix.read(self.table, encoder.clips_all, self.notes)
-        if encoder.sparse and not self.sink.put_sparse(
-            [x.transform(inputs) for x in encoder.sparse]
-        ):
+        matrices = [term.transform(inputs) for term in encoder.sparse]
+        if matrices and not self.sink.put_sparse(matrices):
             check_entries(self.table)
 
     def _count_unseen(self, term: Term, unseen: Flags) -> None:
@@ -225,9 +222,8 @@ class TableReader:
         return cells.T
 
     def _count_outside(self, known: NumberColumn, count: int, is_clipped: bool) -> None:
-        if known.parsing.percent and families(column := self.table.column(known.name)) == {
-            "number"
-        }:
+        column = self.table.column(known.name)
+        if known.parsing.percent and families(column) == {"number"}:
             problem = "it held percentages in training, and these numbers are far outside"
             raise column.error(f"{problem} their range; give 20% as 0.2, or as text")
         low, high = (

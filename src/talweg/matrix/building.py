@@ -103,11 +103,8 @@ def _standardise(
 ) -> None:
     for run in range(len(order.runs)):
         first, places = destination(order, run, len(values))
-        source, double_page, single_page = (
-            values[order.runs[run] :],
-            values64[first:],
-            values32[first:],
-        )
+        source, double_page = values[order.runs[run] :], values64[first:]
+        single_page = values32[first:]
         for row in range(len(places)):
             value = (source[row] - mean) * factor
             if precise:

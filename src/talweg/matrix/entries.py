@@ -38,9 +38,8 @@ def wide_blocks(rows: Rows) -> int:
 def wide_block(rows: Rows, block: int, start: int, count: int) -> tuple[Integers, int]:
     """The features that some adjacent rows have there: codes, and what to add to each."""
     if block < len(rows.columns32):
-        return rows.codes32[rows.columns32[block, 0]][start : start + count], rows.columns32[
-            block, 1
-        ]
+        slot, first = rows.columns32[block, 0], rows.columns32[block, 1]
+        return rows.codes32[slot][start : start + count], first
     starts = rows.sparse.starts
     return rows.sparse.features[starts[start] : starts[start + count]], 0
 

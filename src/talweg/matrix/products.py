@@ -20,7 +20,7 @@ def tile_rows(rows: Rows) -> int:
 
 
 def matvec(rows: Rows, start: int, weights: Floats, out: Floats, power: float) -> None:
-    """`scores[i] = features(start + i) ** power · weights`, for a power of 1 or 2."""
+    """`out[i] = features(start + i) ** power · weights`, for a power of 1 or 2."""
     for row in range(len(out)):
         out[row] = weights[0]
     if rows.precise:
@@ -36,7 +36,7 @@ def matvec(rows: Rows, start: int, weights: Floats, out: Floats, power: float) -
 def add_transposed_matvec(
     rows: Rows, start: int, factors: Floats, totals: Floats, power: float
 ) -> None:
-    """`gradient += Σ slopes[i] * features(start + i) ** power`."""
+    """`totals += Σ factors[i] * features(start + i) ** power`."""
     total = 0.0
     for row in range(len(factors)):
         total += factors[row]
@@ -191,10 +191,7 @@ def _score_sparse(sparse: Sparse, start: int, weights: Floats, out: Floats, powe
 def _add_sparse(sparse: Sparse, start: int, factors: Floats, totals: Floats, power: float) -> None:
     for row in range(len(factors) if len(sparse.starts) else 0):
         first, stop = sparse.starts[start + row], sparse.starts[start + row + 1]
-        features, values, factor = (
-            sparse.features[first:stop],
-            sparse.values[first:stop],
-            factors[row],
-        )
+        features, values = sparse.features[first:stop], sparse.values[first:stop]
+        factor = factors[row]
         for at in range(len(features)):
             totals[features[at]] += factor * _raised(values[at], power)

@@ -27,7 +27,6 @@ from talweg.tables.table import Table
 from talweg.terms.base import Stored
 from talweg.terms.expressions import Expression, Lookup
 
-_NUMBERS = {float, int, bool, np.float64, np.float32, np.int64, np.int32}
 _EPOCH = datetime(1970, 1, 1)
 _REMEMBERED = 4_096  # Levels of each category.
 
@@ -90,7 +89,8 @@ def _reader(column: UsedColumn, limits: Floats | None, encoder: Encoder) -> Cell
             return math.nan if column.has_missing else None
         if is_date:
             cell = None if encoder.nulls else _days(cell)
-        is_plain = type(cell) in _NUMBERS and low <= cell <= high and cell not in markers
+        cell = cell.item() if isinstance(cell, np.floating | np.int64 | np.int32) else cell
+        is_plain = type(cell) in (float, int, bool) and low <= cell <= high and cell not in markers
         return float(cell) if is_plain else None
 
     return read

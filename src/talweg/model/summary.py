@@ -1,6 +1,7 @@
 """What a fit says of itself. docs/usage.md explains each key."""
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
@@ -36,7 +37,7 @@ class FitSummary:
     newton_steps: int
     rounds: int
     bytes_exchanged: int
-    curve: Sequence[Mapping[str, Any]] = ()
+    curve: Sequence[Mapping[str, Any]] = field(default_factory=list)
     l2: float
     l1: float = 0.0
     method: str
@@ -45,7 +46,7 @@ class FitSummary:
     numbers: Sequence[str]
     dates: Sequence[str]
     categories: Mapping[str, int]
-    derived: Sequence[str] = ()
+    derived: Sequence[str] = field(default_factory=list)
     sparse_features: int = 0
     left_out: Mapping[str, str]
     notes: Sequence[Note]
@@ -54,11 +55,9 @@ class FitSummary:
     """The keys that only some losses and families have."""
 
     def as_json(self) -> dict[str, Any]:
-        own: dict[str, Any] = {
-            name: list(x) if isinstance(x, tuple) else x for name, x in vars(self).items()
-        }
+        own: dict[str, Any] = deepcopy(vars(self) | {"notes": list(map(str, self.notes))})
         others = own.pop("others")
-        return own | {"notes": list(map(str, self.notes))} | others
+        return own | others
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:

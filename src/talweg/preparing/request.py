@@ -6,9 +6,9 @@ from functools import cached_property, partial
 from typing import Self, TypeVar
 
 from talweg.columns.column_types import DECLARED_NUMBER, ColumnType
+from talweg.columns.dates import check_zone
 from talweg.columns.fitted import Reason
 from talweg.columns.stats import ColumnOptions
-from talweg.columns.time_zones import check_zone
 from talweg.errors import TalwegError, quoted
 from talweg.families.registry import FAMILIES
 from talweg.losses.registry import LOSSES

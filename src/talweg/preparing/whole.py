@@ -16,7 +16,7 @@ from talweg.columns.levels import Levels
 from talweg.columns.sparse_stats import SparseStats
 from talweg.columns.stats import ColumnStats, infer_type, summarise_block, summarise_column
 from talweg.diagnostics import Note
-from talweg.encoding.row_writer import RowWriter
+from talweg.encoding.row_writer import RowWriter, room_for_any
 from talweg.matrix.building import in_order, needs_float64
 from talweg.matrix.rows import Rows, Shard
 from talweg.matrix.shuffle import shuffle
@@ -27,8 +27,6 @@ from talweg.runtime.threads import Threads
 from talweg.tables.bulk import Block
 from talweg.tables.table import Column, Table
 from talweg.targets.profile import Outside, TargetRequest, read_targets, settle_target
-from talweg.terms.date_parts import PARTS
-from talweg.terms.spline import MOST_KNOTS
 
 
 def encode_whole(
@@ -49,8 +47,7 @@ def encode_whole(
     matrix = SparseStats.of(table)
 
     def encode(precise: bool) -> tuple[Encoding, Rows]:
-        most = len(request.features) + len(request.terms.crosses)
-        room = most + MOST_KNOTS * len(request.terms.splines), most * (1 + len(PARTS)), most
+        room = room_for_any(request.terms, len(request.features))
         writer = RowWriter(table.rows, order, precise, room, request.terms)
         crossed: dict[str, Levels | None] = {}
 

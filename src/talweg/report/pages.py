@@ -1,7 +1,7 @@
 """Fills the templates. They escape every value, so that users' text stays text."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -13,13 +13,25 @@ from talweg.errors import counted
 from talweg.figures import figure, short
 from talweg.model.metrics import named_metrics
 from talweg.model.model import Model
-from talweg.report.accuracy import Accuracy
+from talweg.model.scoring import Scored
+from talweg.report.accuracy import Accuracy, accuracy
 from talweg.report.charts import Chart, Series
 from talweg.report.columns import treatments
 from talweg.report.effects import Effect, largest_effects, strongest_pairs
+from talweg.runtime.files import replacing
+from talweg.runtime.uris import PathLike
 
 _MOST_COLUMNS = 300
 _MOST_NOTES = 50
+
+
+def write_report(
+    model: Model, out: PathLike, label: str, parts: Iterable[Scored] | None, notes: Sequence[Note]
+) -> None:
+    """With the accuracy on the `parts` of a table, whose scoring fills the `notes`."""
+    html = page(model, None if parts is None else Measurement(label, accuracy(model, parts), notes))
+    with replacing(out) as file:
+        file.write(html.encode(errors="replace"))  # A file's name may be in no encoding.
 
 
 class Measurement(NamedTuple):
@@ -79,7 +91,7 @@ def _overview(model: Model, effects: int) -> dict[str, Any]:
     facts, loss = model.summary, model.target.loss
     tiles = {
         "Rows": figure(facts.rows),
-        "FeatureStats": figure(facts.features),
+        "Features": figure(facts.features),
         f"Training {loss.reported_as}": figure(facts.loss),
     }
     if facts.held_out_loss is not None:

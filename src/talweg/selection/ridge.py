@@ -1,4 +1,8 @@
-"""`l2=auto`: keep the base penalty, unless held-out rows clearly prefer another."""
+"""`l2=auto`: keep the base penalty, unless held-out rows clearly prefer another.
+
+`noise_cost` and `hidden_gain` bound by the curvature what another could gain. Both are optimistic,
+so where they promise little, no search is needed.
+"""
 
 import math
 from collections.abc import Callable
@@ -7,14 +11,15 @@ from operator import add
 
 import numpy as np
 
+from talweg.arrays import Floats
 from talweg.matrix.folds import DEALT_FOLDS
 from talweg.penalties import Penalty
 from talweg.runtime.progress import Progress
-from talweg.selection.headroom import hidden_gain, noise_cost
 from talweg.selection.holdout import Losses, Split, Validation
+from talweg.solvers.hessian.blocks import RANK_TOLERANCE
 from talweg.solvers.hessian.preconditioner import Preconditioner
 from talweg.solvers.lbfgs import LBFGS
-from talweg.solvers.objective import Objective
+from talweg.solvers.objective import Objective, Point
 from talweg.solvers.stopping import cannot_change_the_choice, is_rough_enough
 
 _WORTH_WEAKENING = 0.01  # Of the loss. The base also steadies coefficients that it hardly tells of.
@@ -26,6 +31,7 @@ _SPLITS = 4
 _CHEAP_CELLS = 2e6
 _ENOUGH_HELD_OUT = 3_000  # Rows. Going by that many costs under 0.1% of the loss.
 _MOST_STEPS = 60
+_LONG_TAIL = 0.01  # The share of a number's variance that its farthest row has.
 
 
 def is_too_noisy(objective: Objective) -> bool:
@@ -188,3 +194,61 @@ def _first_step(objective: Objective) -> int:
 
 def _in_steps(factor: float) -> float:
     return math.log(min(max(factor, 1e-60), 1e60), _STEP)
+
+
+def noise_cost(objective: Objective, point: Point, diagonal: Floats) -> float:
+    """What the noise in the weights adds to the loss, which is all that a stronger l2 can save.
+
+    A weight with the curvature `h` has about the variance `v = φ / (rows · (h + l2))`, for the
+    dispersion `φ`, and that costs `h · v / 2`. Where the loss grows exponentially it costs
+    `h · (exp(v / 2) - 1)`, which is far more for a level whose few counts are all 0.
+    """
+    curvatures = diagonal[:, 1:]
+    halves = _dispersion(objective, point) / 2 / (curvatures + _ridge(objective)[:, 1:])
+    if objective.loss.link == "log":
+        sizes = np.square(objective.magnitudes[1:])
+        halves = np.expm1(np.minimum(halves * sizes, 100)) / sizes
+    return float((curvatures * halves).sum()) * _free_share(objective)
+
+
+def hidden_gain(lbfgs: LBFGS) -> float:
+    """What the loss could fall by without the penalty, beyond what fitting noise would explain.
+
+    It is Newton's decrement of the loss, `gᵀH⁻¹g / 2`. On standardised columns that can be most of
+    the loss, as where only the difference of two close ones matters.
+    """
+    objective, point, preconditioner = lbfgs.objective, lbfgs.point, lbfgs.preconditioner
+    numbers = slice(1, objective.features.level_bounds[0])
+    reach, pull = objective.features.reach, objective.penalty.gradient(point.weights)
+    # The curvature of a long tail vanishes once its rows are fitted, and takes its column's along.
+    has_tail = (np.square(reach[numbers]) > _LONG_TAIL * objective.rows).any()
+    if has_tail and preconditioner.is_dated(objective, point):
+        preconditioner.update(objective, point)
+    diagonal = preconditioner.diagonal_at(point)
+    # If one row is what curves a number, a quadratic says nothing of what lies beyond that row.
+    gradient = objective.least_subgradient(point) - pull
+    moves = np.abs(objective.family.linear(gradient)) * reach
+    is_held = moves > 0.3 * np.maximum(preconditioner.centred_diagonal, RANK_TOLERANCE * diagonal)
+    if has_tail and not objective.loss.quadratic and is_held[:, numbers].any():
+        return point.mean_loss
+    steps = preconditioner.unpenalised(objective, point).solve(gradient)
+    decrement = float(gradient @ steps) / 2 * preconditioner.mean_curvature / point.mean_curvature
+    held_back = (_ridge(objective) / (diagonal + _ridge(objective) + 1e-300))[diagonal > 0].sum()
+    noise = _dispersion(objective, point) * float(held_back) * _free_share(objective)
+    return min(decrement - noise / 2, point.mean_loss)
+
+
+def _dispersion(objective: Objective, point: Point) -> float:
+    """Over the rows. It is the derivatives' variance over their curvature, as in the sandwich."""
+    curvature = max(point.mean_curvature, 1e-300) * objective.family.outputs
+    return point.mean_square_gradient / curvature / objective.rows
+
+
+def _free_share(objective: Objective) -> float:
+    """Under softmax, one class's weights follow from the others'."""
+    outputs = objective.family.outputs
+    return max(outputs - 1, 1) / outputs
+
+
+def _ridge(objective: Objective) -> Floats:
+    return objective.family.linear(objective.penalty.ridge)

@@ -24,7 +24,7 @@ _UNFIXED = Topic("with l2=0 the data do not fix the coefficients of {terms:liste
 _TOO_WIDE = Topic("with l2=0 the data do not fix so many coefficients, " + _LEAST_NORM)
 _NO_OPTIMUM = ", so with l2=0 there is no optimum; raise l2"
 _SEPARABLE = Topic("the classes are separable by {culprits}" + _NO_OPTIMUM)
-_SEPARATING = Topic("{culprits} sets rows with {outcome} only apart" + _NO_OPTIMUM)
+_SEPARATING = Topic("the rows with {outcome} are set apart by {culprits}" + _NO_OPTIMUM)
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def solved(fitted: Fitted, tol: float, small: bool, monitor: FitMonitor) -> Fitt
     def listen(point: Point) -> None:
         monitor.record(point)
         monitor.checkpoint.keep("finish", weights=point.weights)
-        monitor.progress("Finishing", len(monitor.points), None)
+        monitor.progress("Solving", len(monitor.points), None)
 
     objective = fitted.objective
     preconditioner = Preconditioner(objective, fitted.end.preconditioner if fitted.end else None)
@@ -90,10 +90,8 @@ def solved(fitted: Fitted, tol: float, small: bool, monitor: FitMonitor) -> Fitt
     end = minimise(objective, preconditioner, fitted.point, rule, listen)
     monitor.record(end.point)
     steps, converged = fitted.newton_steps + end.steps, bool(end.gap <= tol)
-    # Where a few steps were all that was allowed, nobody should expect the last digits.
-    was_patient = rule.most_steps >= 300 or preconditioner.is_exact
     fitted = replace(fitted, point=end.point, gap=end.gap, converged=converged, end=end)
-    is_unsettled = converged and was_patient and not end.settled
+    is_unsettled = converged and rule.is_patient(preconditioner) and not end.settled
     return _identified(replace(fitted, newton_steps=steps, is_unsettled=is_unsettled), monitor)
 
 
@@ -124,7 +122,7 @@ def _identified(fitted: Fitted, monitor: FitMonitor) -> Fitted:
     if not (is_separable or len(separating)):
         return fitted
     culprits = listed(map(encoder.feature_name, separating), 10) or "the features"
-    outcome = "one class" if objective.loss.classifies else "targets of 0"
+    outcome = "only one class" if objective.loss.classifies else "only targets of 0"
     topic = _SEPARABLE if is_separable else _SEPARATING
     monitor.notes.append(topic(culprits=culprits, outcome=outcome))
     return replace(fitted, gap=1.0, converged=False, is_unsettled=False)

@@ -151,9 +151,8 @@ class LBFGS:
     def _line_search(self) -> Point | None:
         """The first better point along the direction."""
         objective, start, direction = self.objective, self.point, self.direction
-        l1_change = objective.penalty.l1(start.weights + direction) - objective.penalty.l1(
-            start.weights
-        )
+        l1 = objective.penalty.l1
+        l1_change = l1(start.weights + direction) - l1(start.weights)
         derivative, length = float(start.gradient.dot(direction)) + l1_change, self._stretch
         for _ in range(40 if derivative < 0 else 0):
             point = objective.at(start.weights + length * direction)

@@ -146,12 +146,8 @@ def _read_targets(
 ) -> float:
     """Fill in the targets and the weights, and add any offsets. Returns the total weight."""
     targets, weights = cells[TARGET], cells[WEIGHT]
-    raw, own, offsets, folds = (
-        shard.targets[at:],
-        shard.weights[at:],
-        shard.offsets[at:],
-        shard.folds[at:],
-    )
+    raw, own = shard.targets[at:], shard.weights[at:]
+    offsets, folds = shard.offsets[at:], shard.folds[at:]
     for row in range(size):
         targets[row], weights[row] = (raw[row] - transform.centre) * transform.factor, 1.0
     for row in range(size if len(own) else 0):

@@ -140,11 +140,8 @@ class _Quadratic:
     def solve(self, derivative: Floats, fixed: Flags, most_steps: int) -> Floats:
         """Conjugate gradients for the weights that are not `fixed`, led by the kept part."""
         guide, free = self.kept.apart_from(fixed.reshape(self.shape)), ~fixed
-        step, direction, rest = (
-            np.zeros_like(derivative),
-            np.zeros_like(derivative),
-            derivative * free,
-        )
+        step, direction = np.zeros_like(derivative), np.zeros_like(derivative)
+        rest = derivative * free
         sizes = [np.inf]
         for _ in range(most_steps):
             guided = guide.solve(rest.reshape(self.shape)).ravel()

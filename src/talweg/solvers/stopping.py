@@ -77,6 +77,10 @@ class StoppingRule:
         limit = min(max(10 * spare, cls.step_limit), sizes().most_steps)
         return cls(tol, change, steps, measures_last=is_small, kink=kink, step_limit=limit)
 
+    def is_patient(self, preconditioner: Preconditioner) -> bool:
+        """Where a few steps were all that was allowed, nobody should expect the last digits."""
+        return self.most_steps >= 300 or preconditioner.is_exact
+
     def verdict(self, lbfgs: LBFGS, steps: int, steps_within_tol: int) -> Verdict:
         objective, point, gain = lbfgs.objective, lbfgs.point, lbfgs.gain
         value, settled = max(point.value, objective.negligible), self._has_settled(lbfgs)

@@ -8,20 +8,19 @@ import numpy as np
 
 from talweg.arrays import Integers
 from talweg.sources.frames import cells_of
-from talweg.sources.transposing import Transposer
 from talweg.tables.bulk import BLOCK_CELLS, SHORT_ROWS, Block, as_index
 from talweg.tables.names import ELEMENT_PREFIX, Names
 from talweg.tables.table import Cells, Source, SparseCells
 
 
 def matrix_source(matrix: np.ndarray, names: Sequence[str], label: str = "the array") -> Source:
-    position_of, transposer = Names.of(names).position, Transposer(matrix)
+    position_of = Names.of(names).position
     typed = matrix.dtype.kind != "U"  # NumPy turns numbers into text if a neighbour is text.
     return Source(
         label,
         names,
         len(matrix),
-        lambda name: cells_of(transposer.column(position_of(name)), typed),
+        lambda name: cells_of(matrix[:, position_of(name)], typed),
         between=lambda start, stop: matrix_source(matrix[start:stop], names, label),
         bulk=_Matrix(matrix),
     )

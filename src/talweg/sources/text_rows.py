@@ -105,7 +105,7 @@ class RowParser:
             arrow_csv.ParseOptions(
                 delimiter=self._dialect.delimiter,
                 quote_char=has_quotes and '"',
-                ignore_empty_lines=self._width > 1,  # In one column, they are its gaps.
+                ignore_empty_lines=self._width > 1,  # In one column, they are missing cells.
                 newlines_in_values=has_quotes,
                 invalid_row_handler=keep,
             ),

@@ -35,7 +35,7 @@ class Summary(Generic[Item]):
 class ObjectDataset(Generic[Item]):
     stored: BytePartitions
     task: Callable[[Iterator[Any]], Iterator[Item]]
-    """From a partition of the carrier to the items. Steps that follow each other share a task."""
+    """From a partition of `stored` to the items. Steps that follow each other share a task."""
 
     def map(self, step: Callable[[Iterator[Item]], Iterator[Other]]) -> "ObjectDataset[Other]":
         return ObjectDataset(self.stored, partial(_chained, self.task, step))
@@ -68,17 +68,18 @@ class ObjectDataset(Generic[Item]):
         others: Iterable["ObjectDataset[Item]"] = (),
     ) -> "ObjectDataset[Other]":
         """Each partition gets its items in the order of their places, which no timing affects."""
-        parcels, *more = (
-            flow.stored.through(flow.map(address).map(_posted).task) for flow in (self, *others)
+        records, *more = (
+            dataset.stored.through(dataset.map(address).map(_posted).task)
+            for dataset in (self, *others)
         )
         for each in more:  # In a stage of its own, since a union renumbers its partitions.
-            parcels = _united(parcels, each.moved(partitions))
-        return ObjectDataset(parcels.moved(partitions), _in_order)
+            records = _united(records, each.moved(partitions))
+        return ObjectDataset(records.moved(partitions), _in_order)
 
     def coalesced(self, others: Iterable["ObjectDataset[Item]"] = ()) -> "ObjectDataset[Item]":
         """All items in one partition. The partitions that they are from come in any order."""
-        carriers = (flow._as_bytes() for flow in (self, *others))
-        return ObjectDataset(reduce(_united, carriers).coalesced(), _unpickled)
+        stored = (dataset._as_bytes() for dataset in (self, *others))
+        return ObjectDataset(reduce(_united, stored).coalesced(), _unpickled)
 
     def start(self, purpose: str) -> Job[list[Item]]:
         """Fetch all items, which must be few. `purpose` completes "Spark was to ..."."""
@@ -139,8 +140,8 @@ class _Joined(io.RawIOBase):
         return count
 
 
-def _posted(parcels: Iterator[ShuffleRecord[object]]) -> Iterator[Record]:
-    for partition, place, item in parcels:
+def _posted(records: Iterator[ShuffleRecord[object]]) -> Iterator[Record]:
+    for partition, place, item in records:
         yield partition, pickle.dumps((place, item), protocol=5)
 
 

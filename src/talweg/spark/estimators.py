@@ -53,9 +53,8 @@ class _Model(
     def evaluate(self, dataset: DataFrame) -> dict[str, Any]:
         """What `talweg evaluate --json` prints, with the count of unseen levels."""
         model, notes = self._local.model_, list[Note]()
-        return evaluate(model, self._table(dataset), notes, model.target.name) | notes_as_json(
-            notes
-        )
+        metrics = evaluate(model, self._table(dataset), notes, model.target.name)
+        return metrics | notes_as_json(notes)
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         wanted = [name for name in OUTPUTS | CLASS_OUTPUTS if self.hasParam(name)]

@@ -16,9 +16,9 @@ MOST_FETCHED = 4
 _MERGED_AT_ONCE = 8
 
 
-def gather(flow: ObjectDataset[Any], merge: Merge[Content], purpose: str) -> Content | None:
-    """The merged summaries among the items of `flow`, if it has any."""
-    summaries = flow.summaries().planned(purpose)
+def gather(dataset: ObjectDataset[Any], merge: Merge[Content], purpose: str) -> Content | None:
+    """The merged summaries among the items of `dataset`, if it has any."""
+    summaries = dataset.summaries().planned(purpose)
     if (summaries.stored.partitions or MOST_FETCHED + 1) > MOST_FETCHED:
         summaries = summaries.shuffled(MOST_FETCHED, _addressed).map(partial(merged, merge))
     return next(merged(merge, iter(summaries.start(purpose).result())), None)

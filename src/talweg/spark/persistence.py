@@ -10,7 +10,8 @@ from pyspark.ml.util import DefaultParamsReader, DefaultParamsWriter
 
 import talweg
 from talweg.errors import TalwegWarning
-from talweg.runtime.uris import Uri, place_of
+from talweg.model.format import model_bytes
+from talweg.pickling import Withheld, withheld
 from talweg.spark.jobs import Job, collect
 from talweg.spark.sessions import is_connect
 
@@ -28,9 +29,7 @@ class StageWriter(DefaultParamsWriter):
         stage = self.instance.copy()
         for name in ("validation", "warm_start"):
             value = stage.getOrDefault(name)
-            place = place_of(value) if isinstance(value, str) else None
-            has_keys = isinstance(place, Uri) and (place.login or place.query)
-            if has_keys or not isinstance(value, str | bool | None):
+            if isinstance(withheld(value), Withheld) or not isinstance(value, str | bool | None):
                 stage.clear(stage.getParam(name))
                 if not isinstance(stage, Model):
                     message = (
@@ -51,9 +50,7 @@ class StageWriter(DefaultParamsWriter):
 class ModelWriter(StageWriter):
     def saveImpl(self, path: str) -> None:
         super().saveImpl(path)
-        with tempfile.TemporaryDirectory() as folder:
-            self.instance.toLocal().save(file := Path(folder, "model"))
-            content = file.read_bytes()
+        content = model_bytes(self.instance.toLocal().model_)
         rows = [(at, content[at : at + _ROW_BYTES]) for at in range(0, len(content), _ROW_BYTES)]
         frame = self.sparkSession.createDataFrame(rows, "at long, content binary").coalesce(1)
         Job(self.sparkSession, "save a model", lambda: frame.write.parquet(f"{path}/data")).result()

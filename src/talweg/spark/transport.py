@@ -25,7 +25,7 @@ _AS_THEY_ARE = StorageLevel(useDisk=True, useMemory=True, useOffHeap=False, dese
 
 
 class BytePartitions(Protocol):
-    """A task gets the records of a carrier that `through` made, and else whatever it holds."""
+    """A task gets the records of partitions that `through` made, and else whatever it holds."""
 
     @property
     def spark(self) -> SparkSession: ...

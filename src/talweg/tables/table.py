@@ -247,9 +247,6 @@ class Table:
         """Column `j` of `sparse` is named `f"{sparse_prefix}{j}"`: `x7`, or `7` in LIBSVM."""
         return next((source.sparse.prefix for source in self.sources if source.sparse), "")
 
-    def resolve(self, wanted: str) -> str:
-        return self.names.require(wanted, self.label)
-
     def where(self, kept: Flags) -> Self:
         if kept.all():
             return self

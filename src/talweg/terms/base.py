@@ -66,6 +66,11 @@ class Term(ABC):
         return None
 
     @classmethod
+    def room(cls, options: TermOptions, columns: int) -> int:
+        """The most dense features, or coded terms, that it may make of so many columns."""
+        return columns + len(options.crosses)
+
+    @classmethod
     @abstractmethod
     def learn(cls, table: Evidence) -> Iterable[Learnt]:
         """The table's terms of this kind."""

@@ -38,6 +38,10 @@ class Calendar(Term):
         return np.concatenate(counts).astype(np.int64)
 
     @classmethod
+    def room(cls, options: TermOptions, columns: int) -> int:
+        return columns * len(PARTS)
+
+    @classmethod
     def learn(cls, table: Evidence) -> list[Learnt]:
         """Where two columns have nearly the same part, the one with the earlier dates keeps it."""
         dates = {x: fitted.stats for x, fitted in table.each(NumberColumn) if x.kind == "date"}
@@ -69,7 +73,7 @@ class Calendar(Term):
         return Lookup(DatePart(self.date, self.part), np.array(self.seen), weights)
 
     def remark(self, column: UsedColumn) -> str:
-        return f"levels for the {self.part}"
+        return f"{self.part} effects"
 
 
 def _supported(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from talweg.arrays import Floats
-from talweg.columns.fitted import NumberColumn
+from talweg.columns.fitted import NumberColumn, UsedColumn
 from talweg.figures import short
 from talweg.terms.base import Inputs, Learnt, Stored, Term, WeightParts
 from talweg.terms.evidence import Evidence
@@ -43,6 +43,9 @@ class Numeric(Term):
         factor, offset = self.number.from_units_of(old.number)
         yield self, weights * factor
         yield from where_present(self.number, weights * offset)
+
+    def remark(self, column: UsedColumn) -> str:
+        return "a trend" * (column.kind == "date")
 
     def change(self, feature: int) -> tuple[str, str]:
         return short(self.name), f"up by {self.number.deviation_text}"

@@ -10,7 +10,7 @@ from talweg.arrays import Floats
 from talweg.columns.fitted import NumberColumn
 from talweg.figures import short
 from talweg.terms.base import Inputs, Learnt, Stored, Term, WeightParts
-from talweg.terms.evidence import Evidence
+from talweg.terms.evidence import Evidence, TermOptions
 from talweg.terms.expressions import Expression, Times, standardised
 from talweg.terms.intercept import Intercept
 from talweg.terms.missing import Missing
@@ -24,6 +24,10 @@ class Product(Term):
 
     kind, stored = "product", Stored.DENSE
     size = 1
+
+    @classmethod
+    def room(cls, options: TermOptions, columns: int) -> int:
+        return len(options.crosses)
 
     @classmethod
     def learn(cls, table: Evidence) -> Iterator[Learnt]:

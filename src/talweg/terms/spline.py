@@ -48,6 +48,10 @@ class Spline(Term):
         return Distribution.of(cells.values, weights) if name in options.splines else None
 
     @classmethod
+    def room(cls, options: TermOptions, columns: int) -> int:
+        return MOST_KNOTS * len(options.splines)
+
+    @classmethod
     def learn(cls, table: Evidence) -> Iterator[Learnt]:
         for number in table.quantities(table.options.splines, "a spline"):
             fitted = table.columns[number.name]

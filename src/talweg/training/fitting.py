@@ -43,12 +43,8 @@ def fit_prepared(
     with serial_blas(), preparing as prepared:
         read = perf_counter()
         trained = train(prepared, options, earlier, progress)
-        fitted, family, scaling, encoder = (
-            trained.fitted,
-            trained.family,
-            trained.scaling,
-            prepared.encoder,
-        )
+        fitted, family = trained.fitted, trained.family
+        scaling, encoder = trained.scaling, prepared.encoder
         if copies := copies_of_target(fitted.objective, fitted.point.mean_loss):
             prepared.notes.append(_COPY(terms=encoder.term_names(copies)))
         summary = _summary(prepared, trained)
@@ -71,12 +67,8 @@ def fit_prepared(
 
 def _summary(prepared: Prepared, trained: Trained) -> FitSummary:
     """In the target's own unit. With validation rows, this takes one more pass."""
-    fitted, scaling, context, encoder = (
-        trained.fitted,
-        trained.scaling,
-        trained.context,
-        prepared.encoder,
-    )
+    fitted, scaling = trained.fitted, trained.scaling
+    context, encoder = trained.context, prepared.encoder
     objective, plan, state, point = fitted.objective, fitted.plan, fitted.state, fitted.point
     rate, held_out, loss = plan.learning_rate * state.shrink, fitted.held_out, objective.loss
     if state.rollbacks and (context.options.learning_rate or not plan.tuned):
@@ -88,9 +80,8 @@ def _summary(prepared: Prepared, trained: Trained) -> FitSummary:
         context.monitor.points[-1].held_out = held_out
     traffic = objective.traffic if plan.tuned else Traffic()
     traffic.add(state.rounds, objective.workers, 2 * state.server.size)
-    rounds: dict[str, Any] = {name: getattr(plan, name) for name in _OF_THE_PLAN} | {
-        "learning_rate": rate
-    }
+    rounds: dict[str, Any] = {name: getattr(plan, name) for name in _OF_THE_PLAN}
+    rounds["learning_rate"] = rate
     if not plan.epochs:
         rounds = dict.fromkeys(rounds) | {"optimizer": "l-bfgs", "epochs": 0}
     others = {"target_spread": scaling.unit} if loss.robust else {}

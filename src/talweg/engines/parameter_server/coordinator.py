@@ -196,12 +196,8 @@ class Coordinator:
         if worker.incarnation is not None and rows != worker.rows:
             self._closed, self._failure = True, changed_rows()
             self._posted.notify_all()
-        worker.incarnation, worker.rows, worker.owes, worker.sent = (
-            hello.incarnation,
-            rows,
-            None,
-            {},
-        )
+        worker.incarnation, worker.rows = hello.incarnation, rows
+        worker.owes, worker.sent = None, {}
         self._replied.notify()
 
     def _accept(self, worker: _Worker, reply: Reply) -> None:

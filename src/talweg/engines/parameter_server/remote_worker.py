@@ -14,7 +14,6 @@ from pyarrow import ArrowException, flight
 from talweg.arrays import Floats
 from talweg.engines.blocks import round_over, total_over
 from talweg.engines.parameter_server.coordinator import POLL_SECONDS, USE_JOBS, Timeouts
-from talweg.engines.parameter_server.credentials import SERVER_NAME
 from talweg.engines.parameter_server.messages import (
     Command,
     CommandKind,
@@ -23,7 +22,7 @@ from talweg.engines.parameter_server.messages import (
     packed,
     read_command,
 )
-from talweg.engines.parameter_server.server import ConnectionInfo, location
+from talweg.engines.parameter_server.server import SERVER_NAME, ConnectionInfo, location
 from talweg.engines.protocol import Steps, WorkerProgram
 from talweg.errors import TalwegError
 from talweg.matrix.rows import Shard

@@ -3,22 +3,50 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 from threading import Thread
-from typing import Any
+from typing import Any, NamedTuple
 
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 from pyarrow import ArrowException, flight
 
 from talweg.engines.parameter_server.coordinator import USE_JOBS, Coordinator, Timeouts
-from talweg.engines.parameter_server.credentials import (
-    SERVER_NAME,
-    WORKER_NAME,
-    Identity,
-    new_identity,
-)
 from talweg.engines.parameter_server.messages import RefusedError, read_reply
 from talweg.errors import TalwegError
 
+SERVER_NAME = "talweg-server"
+WORKER_NAME = "talweg-worker"
+_CLOCK_SKEW = timedelta(days=1)
+_LIFETIME = timedelta(days=90)
 _STOPPING_SECONDS = 10.0
+
+
+class Identity(NamedTuple):
+    """A self-signed certificate and its secret key, as PEM. Neither is ever written to a file."""
+
+    certificate: bytes
+    secret: bytes
+
+
+def new_identity(name: str) -> Identity:
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
+    certificate = (
+        x509.CertificateBuilder()
+        .subject_name(subject)
+        .issuer_name(subject)
+        .public_key(key.public_key())
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(now - _CLOCK_SKEW)
+        .not_valid_after(now + _LIFETIME)
+        .add_extension(x509.SubjectAlternativeName([x509.DNSName(name)]), critical=False)
+        .sign(key, hashes.SHA256())
+    )
+    pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
+    secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, plain)
+    return Identity(certificate.public_bytes(pem), secret)
 
 
 @dataclass(frozen=True)

@@ -89,10 +89,8 @@ def tied_pairs(objective: Objective, core: int) -> list[TiedPair]:
 def crossings(objective: Objective, pairs: list[TiedPair], weights: Floats) -> list[Crossing]:
     """With the rows' curvature at `weights`, which under softmax is the mean over the classes."""
     share = min(1.0, _MOST_CODES / objective.rows / len(pairs))
-    spec, bounds = (
-        objective.on(share * objective.spec.share).spec,
-        objective.features.level_bounds,
-    )
+    spec = objective.on(share * objective.spec.share).spec
+    bounds = objective.features.level_bounds
     levels = np.diff(bounds)
     parts = objective.collect(partial(_edges, spec, weights, pairs, levels))
     found = []
