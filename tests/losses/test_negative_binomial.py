@@ -37,6 +37,8 @@ def test_it_is_the_maximum_likelihood(dispersion, rate, memory, random, tmp_path
     family = sm.families.NegativeBinomial(alpha=model.summary_["dispersion"])
     deviance = pytest.approx(family.deviance(frame.y, means) / len(frame), rel=1e-6)
     assert model.summary_["loss"] == deviance and model.evaluate(frame)["loss"] == deviance
+    assert model.evaluate(frame)["log_likelihood"] == pytest.approx(oracle.llf / len(frame))
+    assert (np.diff([x["loss"] for x in model.summary_["curve"]]) < 1e-6).all()
 
 
 def test_weights_count_as_repeated_rows(random):

@@ -34,6 +34,13 @@ def test_an_empty_band_scores_as_the_average_row(profits):
     assert predicted == pytest.approx([frame.profit.mean()] * 2)
 
 
+def test_a_float32_on_an_edge_is_in_the_band_above():
+    X, y = np.float32([[0.6], [0.7]] * 9), [0.0, 1.0] * 9
+    model = Regressor(bands="x0=0.7", l2=1e-9).fit(X, y)
+    assert model.predict(X) == pytest.approx(y, abs=1e-6)
+    assert model.predict({"x0": X[1, 0]}) == model.predict({"x0": 0.7}) == pytest.approx(1)
+
+
 def test_the_command_takes_bands(profits, talweg, tmp_path):
     profits.to_csv(tmp_path / "t.csv", index=False)
     flags = ["--bands", "Age=25,40", "--bands", "price=1e3"]
@@ -49,6 +56,7 @@ def test_the_command_takes_bands(profits, talweg, tmp_path):
     [
         *[({"bands": x}, "as in age=18,25,40") for x in ("age", "age=", "age=3,2", "age=nan", 7)],
         ({"bands": ["age=1", "age=2"]}, "two sets of bands"),
+        ({"bands": ["age=1", "AGE=2"]}, "two sets of bands"),
         ({"bands": "city=1"}, "'city' is a category"),
         ({"bands": "profit=1"}, "'profit' is the target"),
         ({"bands": "age=30", "spline": "age"}, "no spline or cross"),

@@ -80,8 +80,8 @@ def fit_summary(model: "Model", out: str | Path) -> list[str]:
     settings = {"l2": summary.l2, "l1": summary.l1}
     penalties = ", ".join(f"{name} = {value:.3g}" for name, value in settings.items() if value)
     described = f"{model.family.title}, {loss.name} loss"
-    if loss.parameter and not loss.option:
-        described += f" with {loss.parameter.name} {model.loss_params[0]:.4g}"
+    if loss.estimates:
+        described += f" with {loss.estimates} {model.loss_params[0]:.4g}"
     reasons = [f"{name} ({reason})" for name, reason in summary.left_out.items()]
     if summary.rows_without_target:
         reasons.insert(0, f"{counted(summary.rows_without_target, 'row')} with no target")

@@ -23,7 +23,7 @@ class Parameter(NamedTuple):
     low: float
     high: float
     log_likelihood: Callable[[Floats, Floats, float], Floats] | None = None
-    """Of means, targets and the parameter, up to a constant. With it, the fit estimates that."""
+    """Of means, targets and the parameter. With it, the fit estimates the parameter."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,11 @@ class Loss:
         """The one that sets its parameter."""
         parameter = self.parameter
         return parameter.name if parameter and not parameter.log_likelihood else None
+
+    @property
+    def estimates(self) -> str | None:
+        """The name of its parameter, if a fit estimates that."""
+        return self.parameter.name if self.parameter and not self.option else None
 
     @property
     def takes_rates(self) -> bool:

@@ -47,11 +47,11 @@ def _negative_binomial(
 
 
 def _negative_binomial_likelihood(means: Floats, targets: Floats, dispersion: float) -> Floats:
-    from scipy.special import gammaln
+    from scipy.special import gammaln, xlogy
 
-    size = 1 / dispersion
-    rising_factorial = gammaln(targets + size) - gammaln(size) + targets * math.log(dispersion)
-    return rising_factorial - (targets + size) * np.log1p(dispersion * means)
+    size, odds = 1 / dispersion, dispersion * means
+    ways = gammaln(targets + size) - gammaln(size) - gammaln(targets + 1)
+    return ways + xlogy(targets, odds) - (targets + size) * np.log1p(odds)
 
 
 def _gamma(score: float, target: float, params: LossParams) -> tuple[float, float, float]:

@@ -19,7 +19,14 @@ from talweg.model.ranking import Ranked
 Metrics = dict[str, float | None]
 """A metric that is undefined is None."""
 
-_NAMES = {"rmse": "RMSE", "mae": "MAE", "r2": "R²", "auc": "ROC AUC", "f1": "macro F1"}
+_NAMES = {
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "r2": "R²",
+    "auc": "ROC AUC",
+    "f1": "macro F1",
+    "log_likelihood": "mean log-likelihood",
+}
 _TILE = 1 << 14
 
 
@@ -106,6 +113,8 @@ class Tally:
     rows_without_target: int
     weight: float
     total_loss: float
+    log_likelihood: float
+    """Under a loss whose parameter is estimated. Deviances at two values do not compare."""
     details: Errors | Hits
 
     @classmethod
@@ -120,7 +129,11 @@ class Tally:
         )
         total = _total_loss(loss, params, scores, targets, weights)
         weight = float(weights.sum() if len(weights) else len(targets))
-        return cls(len(targets), 0, weight, total, details)
+        log_likelihood = 0.0
+        if loss.parameter and loss.parameter.log_likelihood:
+            by_row = loss.parameter.log_likelihood(loss.mean(scores)[0], targets, params[0])
+            log_likelihood = float(by_row @ weights if len(weights) else by_row.sum())
+        return cls(len(targets), 0, weight, total, log_likelihood, details)
 
     def __add__(self, other: Self) -> "Tally":
         return Tally(*(own + vars(other)[name] for name, own in vars(self).items()))
@@ -130,6 +143,7 @@ class Tally:
             "rows": self.rows,
             "rows_without_target": self.rows_without_target,
             "loss": loss.reported_factor * max(self.total_loss, 0.0) / self.weight,
+            **({"log_likelihood": self.log_likelihood / self.weight} if loss.estimates else {}),
             **self.details.metrics(loss),
         }
 

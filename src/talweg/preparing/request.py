@@ -9,7 +9,7 @@ from talweg.columns.column_types import DECLARED_NUMBER, ColumnType
 from talweg.columns.dates import check_zone
 from talweg.columns.fitted import Reason
 from talweg.columns.stats import ColumnOptions
-from talweg.errors import TalwegError, quoted
+from talweg.errors import TalwegError, listed, quoted
 from talweg.families.registry import FAMILIES
 from talweg.losses.registry import LOSSES
 from talweg.options import Options
@@ -57,12 +57,15 @@ class Request:
                 raise TalwegError(f"{quoted(name)} cannot be both {taken[name]} and {why}")
         unused |= taken
         pairs = (_split_cross(cross, names, label) for cross in options.cross)
+        bands = options.bands or {}
         terms = TermOptions(
             splines=list(dict.fromkeys(map(resolve, options.spline))),
             crosses=list({frozenset(pair): pair for pair in pairs}.values()),
-            bands={resolve(name): edges for name, edges in dict(options.bands or {}).items()},
+            bands={resolve(name): edges for name, edges in bands.items()},
             clips_all=FAMILIES[options.model].clips_all,
         )
+        if len(terms.bands) < len(bands):
+            raise TalwegError(f"a column is given two sets of bands: {listed(bands)}")
         for name in sorted((terms.quantities | terms.crossed) & unused.keys()):
             raise TalwegError(
                 f"{quoted(name)} is {unused[name]}, so it has no spline, cross or bands"

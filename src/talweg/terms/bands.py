@@ -37,7 +37,7 @@ class Bands(Term):
 
     @classmethod
     def learn(cls, table: Evidence) -> Iterator[Learnt]:
-        for number in table.quantities(table.options.bands, "cutting into bands"):
+        for number in table.quantities(table.options.bands, "bands"):
             if number.kind == "date":
                 raise TalwegError(f"bands are for numbers, and {quoted(number.name)} holds dates")
             edges, stats = table.options.bands[number.name], table.columns[number.name].stats
@@ -57,11 +57,16 @@ class Bands(Term):
         return _band_of(inputs[self.number], self.edges), level_of
 
     def export(self, weights: Floats) -> Expression:
-        return Lookup(Interval(self.number, self.edges), np.array(self.seen), weights)
+        return Lookup(Interval(self.number, _cuts(self.edges)), np.array(self.seen), weights)
 
     def remark(self, column: UsedColumn) -> str:
         return f"cut into {len(self.edges) + 1} bands"
 
 
 def _band_of(values: Floats, edges: list[float]) -> Integers:
-    return np.searchsorted([*edges, np.nan], values, "right").astype(np.int32)
+    return np.searchsorted([*_cuts(edges), np.nan], values, "right").astype(np.int32)
+
+
+def _cuts(edges: list[float]) -> list[float]:
+    """A cell of 0.7 is on the edge 0.7 even as a float32, which is a little less."""
+    return [x if x.is_integer() else min(x, float(np.float32(x))) for x in edges]

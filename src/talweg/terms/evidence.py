@@ -66,7 +66,7 @@ class Evidence:
         """The columns for which the user asked for such a `term`, unless they were left out."""
         for name in names:
             if isinstance(column := self.columns[name].column, CategoryColumn):
-                raise TalwegError(f"{term} needs numbers, and {quoted(name)} is a category")
+                raise TalwegError(f"only numbers can have {term}, and {quoted(name)} is a category")
             if isinstance(column, LeftOut):
                 self.notes.append(_LEFT_OUT(column=name, term=term))
             else:

@@ -85,8 +85,8 @@ def _summary(prepared: Prepared, trained: Trained) -> FitSummary:
     if not plan.epochs:
         rounds = dict.fromkeys(rounds) | {"optimizer": "l-bfgs", "epochs": 0}
     others = {"target_spread": scaling.unit} if loss.robust else {}
-    if loss.parameter and not loss.option:
-        others[loss.parameter.name] = scaling.parameter
+    if loss.estimates:
+        others[loss.estimates] = scaling.parameter
 
     def reported(loss: float | None) -> float | None:
         return scaling.reported_loss(loss) if loss is not None and math.isfinite(loss) else None

@@ -104,7 +104,7 @@ class _Run:
 
     def fit(self, start: Floats | None) -> tuple[Fitted, float]:
         """Also returns what the base l2 was multiplied by."""
-        if self._is_estimating:
+        if self.objective.loss.estimates:
             self._take_parameter(estimate_parameter(self.objective, self.objective.start)[0])
         self._strengthen(factor := self._first_factor())
         self._notes_before = len(self.context.monitor.notes)
@@ -118,21 +118,19 @@ class _Run:
         del self.context.monitor.notes[self._notes_before :]
         return self.family.refit(self.objective, self.context, earlier)
 
-    @property
-    def _is_estimating(self) -> bool:
-        return bool(self.objective.loss.parameter) and not self.objective.loss.option
-
     def _take_parameter(self, value: float) -> None:
         self.objective = self.objective.on(params=(value, self.objective.spec.transform.params[1]))
 
     def _with_parameter(self, fitted: Fitted) -> Fitted:
         """Estimate it and the weights in turn, while that gains, and ever less."""
-        gained = math.inf
-        for _ in range(_MOST_REFITS * self._is_estimating):
+        gained, monitor = math.inf, self.context.monitor
+        for _ in range(_MOST_REFITS if self.objective.loss.estimates else 0):
             value, gain = estimate_parameter(fitted.objective, fitted.point.weights)
             if not NEGLIGIBLE_GAIN < gain < gained:
                 break
             self._take_parameter(value)
+            monitor.points.clear()  # Losses at another value do not compare.
+            monitor.begin(self.objective.baseline)
             fitted, gained = self._refit(fitted), gain
         return fitted
 
