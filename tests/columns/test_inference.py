@@ -255,3 +255,11 @@ def test_a_declared_number_is_one_whatever_its_name_or_flags():
         model = Regressor(l2=0, numeric="x").fit({"x": FLAGGED}, ROWS * 137.0)
     with pytest.warns(TalwegWarning, match="2 cells lost"):
         assert model.predict({"x": ["12.5 p", "EUR 7"]}) == pytest.approx([12.5, 7])
+
+
+@pytest.mark.parametrize("memory", [None, "20KB"])
+def test_a_noun_is_a_key_only_if_its_numbers_fill_their_range(memory, profits, random):
+    amounts = random.choice(10**6, len(profits), replace=False)
+    frame = profits.assign(invoice=np.arange(len(profits)) + 7_000, loan=amounts)
+    with pytest.warns(TalwegWarning, match="left out as unique ids or free text: 'invoice';"):
+        assert "loan" in Regressor(memory=memory).fit(frame, "profit").summary_["numbers"]

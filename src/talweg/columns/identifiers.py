@@ -12,8 +12,9 @@ import numpy as np
 from talweg.arrays import Integers
 from talweg.columns.levels import Levels, is_null_marker
 
-Naming = Literal["id", "key", "hour", "weekday"]
-"""An `id` is no quantity. A `key` is one unless its values differ, as with `Order`."""
+Naming = Literal["id", "key", "noun", "hour", "weekday"]
+"""An `id` is no quantity. A `key` is one unless its values differ, as with `Order`. A `noun`,
+such as `invoice`, is one unless they also fill their range."""
 
 SAMPLED = 1 << 14
 """The smallest hashes, up to this many, are a random sample that merges (a bottom-k sketch)."""
@@ -51,6 +52,7 @@ _NAMINGS: dict[Naming | None, str] = {
         r"|(row|record)(_?(names?|num|index))?|obs|observation|order|case|sample|person|member"
         r"|employee|student"
     ),
+    "noun": _NUMBERED,
 }
 _PATTERN = re.compile("|".join(f"(?P<{kind or 'no'}>{form})" for kind, form in _NAMINGS.items()))
 

@@ -35,7 +35,7 @@ from talweg.tables.table import Column
 ROWS_A_LEVEL = 20
 """With fewer, a cycle such as the weekdays adds more noise than it can explain."""
 _FIRST_DATES = 256  # The rows by which one column of dates is compared with another.
-_PANDAS_INDEX = re.compile(r"__index_level_\d+__|Unnamed: 0")
+_SAVED_INDEX = re.compile(r"__index_level_\d+__|Unnamed: 0|\.\.\.1")
 _AS_EVIDENCE = 1_024  # Of texts that are not to become levels, the commonest to keep.
 
 Summary = TypeVar("Summary")
@@ -186,6 +186,8 @@ def _by_name(stats: ColumnStats, is_part: bool = False) -> ColumnType | None:
         is_full = moments.high - moments.low == count - 1 and stats.rows >= ROWS_A_LEVEL * count
         is_cycle = moments.low >= 0 and moments.high <= count and (is_full or is_part)
         return CODES if is_cycle else None
+    if named == "noun" and moments.high - moments.low >= 2 * stats.rows:
+        return None
     if are_numbered_rows(sample, round(moments.weight)):
         return IDS
     return CODES if named == "id" else None
@@ -247,7 +249,7 @@ def infer_type(stats: ColumnStats, options: ColumnOptions, notes: list[Note]) ->
         return named
     if (
         stats.moments
-        and _PANDAS_INDEX.fullmatch(storage.name)
+        and _SAVED_INDEX.fullmatch(storage.name)
         and options.column_type != DECLARED_NUMBER
     ):
         return IDS
