@@ -35,7 +35,8 @@ def long_tail(random, size, rows):
 def sentinel(random, size, rows):
     reading = random.normal(size=size)
     recorded = reading.copy()
-    recorded[random.integers(rows, size=random.integers(1, 4))] = 10 ** random.integers(3, 10) - 1
+    # Not nines, which would be read as missing and spare the solver.
+    recorded[random.integers(rows, size=random.integers(1, 4))] = 10 ** random.integers(3, 10) - 2
     return {"reading": recorded}, reading
 
 

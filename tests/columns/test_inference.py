@@ -56,7 +56,7 @@ def csv(tmp_path, cells, y=None, name="t.csv"):
 def test_only_the_name_tells_a_key_from_a_measurement(cells, typed):
     keys = "IDpol InvoiceNo memberid PassengerId SK_ID_CURR Order rownames Sr.No. # index"
     assert set(named(keys, cells, typed).values()) == {"left out"}
-    others = "price year t week_no time_id amount_paid MaxBid humid valid claim user_id_count"
+    others = "price year t week_no time_id amount_paid MaxBid humid valid user_id_count"
     assert set(named(others, cells, typed).values()) == {"number"}
 
 

@@ -34,7 +34,7 @@ def test_a_stay_is_priced_from_its_two_ends(rows, model, random):
 
 
 @pytest.mark.parametrize("rows", [500, 120_000])
-@pytest.mark.parametrize("sentinel", [9_999, 99_999_999])
+@pytest.mark.parametrize("sentinel", [12_345, 123_456_789])
 def test_a_sentinel_does_not_silence_its_column(rows, sentinel, random):
     X = random.normal(size=(rows + 5000, 3))
     y = random.random(len(X)) < expit(2 * X[:, 0] + X[:, 1])

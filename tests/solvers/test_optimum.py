@@ -137,7 +137,7 @@ def test_a_total_beside_its_parts_in_a_large_table(random, as_if_large):
 def test_an_outliers_curvature_does_not_pass_for_convergence(random, as_if_large):
     X = random.normal(size=(20_000, 3))
     y = 2 * X[:, 0] + X[:, 1] + random.logistic(size=len(X)) > 0
-    X[0, 0], y[0] = 99_999_999, True
+    X[0, 0], y[0] = 123_456_789, True
     expected = LogisticRegression(C=1e12, tol=1e-10).fit(X[1:], y[1:]).coef_
     np.testing.assert_allclose(Classifier(l2=0).fit(X, y).coef_, expected, atol=1e-3)
     assert not Classifier(l2=0, method="casgd").fit(X, y).converged_

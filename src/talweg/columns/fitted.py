@@ -1,6 +1,7 @@
 """How a model reads each of its table's columns."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
@@ -49,6 +50,8 @@ class NumberColumn:
     low: float = -math.inf
     high: float = math.inf
     """The range of the training cells."""
+    sentinels: Sequence[str] = ()
+    """The numbers that stand for a missing cell."""
 
     @cached_property
     def column_type(self) -> ColumnType:

@@ -23,6 +23,10 @@ from talweg.runtime.cost_model import sizes
 
 _MOST_SORTED = 10_000  # Beyond this the commonest come first, which keeps their weights in cache.
 _RESPELLED = Topic("column {column:quoted} spells some levels in two ways; read {pairs:respelled}")
+_SENTINELS = Topic(
+    "column {column:quoted} has {values} far from its other values, read as missing; "
+    "--numeric keeps every number"
+)
 _HASHED = Topic(
     "column {column:quoted} has more than {levels:,} levels; "
     "the rarer ones share {buckets:,} coefficients"
@@ -66,6 +70,10 @@ def learn_column(stats: ColumnStats, inferred: ColumnType, notes: list[Note]) ->
     if inferred == CODES and stats.levels:
         return _learn_category(stats, stats.levels, notes)
     if stats.moments and stats.unweighted and stats.moments.weight:
+        if stats.sentinels:
+            notes.append(
+                _SENTINELS(column=stats.storage.name, values=" and ".join(stats.sentinels))
+            )
         return _learn_number(stats, inferred, stats.moments, stats.unweighted)
     if stats.levels and not stats.moments and not _are_all_missing(stats.levels, stats.storage):
         return _learn_category(stats, stats.levels, notes)
@@ -88,7 +96,8 @@ def _learn_number(
     parsing, mark = inferred.parsing, _decimal_mark(stats, inferred)
     parsing = parsing if mark == parsing.decimal_mark else replace(parsing, decimal_mark=mark)
     kind: Kind = "date" if inferred.kind == "date" else "number"
-    column = NumberColumn(name, kind, mean, scale, has_missing, parsing, moments.low, moments.high)
+    cells = moments.low, moments.high, stats.sentinels
+    column = NumberColumn(name, kind, mean, scale, has_missing, parsing, *cells)
     squares = plain.weight * (plain.mean_square(mean, scale) or 1.0)
     return FittedColumn(
         column, stats, squares, max(moments.high - mean, mean - moments.low) / scale

@@ -5,12 +5,15 @@ evidence together, and parts that read the column in another way have to be read
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from talweg.arrays import Floats, Integers
+from talweg.columns.checks import without_markers
 from talweg.columns.column_types import (
     CATEGORY,
     CODES,
@@ -26,6 +29,7 @@ from talweg.columns.inference import interpret, judge, plain_numbers, plain_type
 from talweg.columns.level_counts import LevelCounts, merge_counts
 from talweg.columns.levels import Levels, read_levels
 from talweg.columns.moments import Moments
+from talweg.columns.sentinels import as_nines, extremes, feature_sentinels
 from talweg.columns.storage import DOUBLES, Storage, column_error, families
 from talweg.columns.values import read_numbers
 from talweg.diagnostics import Note, merge_notes
@@ -52,6 +56,8 @@ class ColumnOptions(NamedTuple):
     time_zone: str | None = None
     summarise: Callable[[Numbers, Floats], Mapping[str, Any]] | None = None
     """From its numbers and the rows' weights to `ColumnStats.for_terms`."""
+    sentinels: tuple[str, ...] = ()
+    """The numbers that are missing cells."""
 
 
 class ColumnStats(NamedTuple):
@@ -69,6 +75,10 @@ class ColumnStats(NamedTuple):
     first_dates: Floats | None = None
     id_sample: Integers | None = None
     """If all cells are whole numbers with a telling name: their smallest hashes, sorted."""
+    extremes: Counter[float] | None = None
+    """If the lowest or the highest number may be a sentinel."""
+    sentinels: tuple[str, ...] = ()
+    """Those that were read as missing."""
     notes: Sequence[Note] = ()
     is_final: bool = False
     """Whether one reading took in all of its rows and found no fault."""
@@ -78,6 +88,13 @@ class ColumnStats(NamedTuple):
     @property
     def missing_numbers(self) -> int:
         return self.rows - round(self.unweighted.weight if self.unweighted else 0)
+
+    def new_sentinels(self, inferred: ColumnType) -> tuple[str, ...]:
+        """If there are any, the column has to be read again without them."""
+        is_open = inferred.kind == "number" and not (self.sentinels or inferred.parsing.drops_text)
+        if not (is_open and self.extremes and self.unweighted):
+            return ()
+        return feature_sentinels(self.extremes, self.unweighted.weight)
 
     def agrees_with(self, inferred: ColumnType) -> bool:
         return inferred == IDS or all(
@@ -126,12 +143,18 @@ def summarise_column(
     cells, stats = read_cells(column, options, tentative)
     if isinstance(cells, Levels):
         return None if stats.column_types <= {IDS} else cells, stats
+    if options.sentinels:
+        values = without_markers(cells.values, options.sentinels)
+        low, high = (float(x.reduce(values, initial=np.nan)) for x in (np.fmin, np.fmax))
+        cells = replace(cells, values=values, low=low, high=high)
     stats = _with_summaries(stats, cells, options, weights)
     if not options.column_type and _by_name(stats, is_part=tentative) == CODES:
         levels = read_levels(column)
         return levels, stats._replace(
             column_types=frozenset([CODES]), levels=LevelCounts.of(levels)
         )
+    if not tentative and (found := stats.new_sentinels(cells.column_type)):
+        return summarise_column(column, options._replace(sentinels=found), weights, False)
     return cells, stats
 
 
@@ -142,7 +165,7 @@ def summarise_block(
     lines = np.array(block.T, np.float64, order="C")
     lows, highs = np.fmin.reduce(lines, axis=1).tolist(), np.fmax.reduce(lines, axis=1).tolist()
     for (name, options), values, low, high in zip(wanted.items(), lines, lows, highs, strict=True):
-        if not (options.column_type or naming(name)) and (
+        if not (options.column_type or naming(name) or as_nines(low) or as_nines(high)) and (
             cells := plain_numbers(values, low, high)
         ):
             storage, column_types = Storage(name, DOUBLES), frozenset([cells.column_type])
@@ -161,6 +184,8 @@ def _with_summaries(
         for_terms=options.summarise(cells, weights) if options.summarise else {},
         first_dates=values[:_FIRST_DATES].copy() if is_date else None,
         id_sample=_id_sample(cells, stats.storage, options),
+        extremes=extremes(values) if as_nines(low) or as_nines(high) else None,
+        sentinels=options.sentinels,
     )
 
 
@@ -209,6 +234,14 @@ def _first_dates(parts: Sequence[ColumnStats]) -> Floats | None:
     return np.concatenate(list(found))[:_FIRST_DATES]
 
 
+def _extremes(parts: Sequence[ColumnStats]) -> Counter[float] | None:
+    if not any(part.extremes for part in parts):
+        return None
+    ends = Counter(x for part in parts if (m := part.moments) and m.weight for x in (m.low, m.high))
+    values = sorted(sum((part.extremes for part in parts if part.extremes), ends))
+    return Counter(values[:2] + values[-2:])
+
+
 def merge_stats(parts: Sequence[ColumnStats]) -> ColumnStats:
     if len(parts) == 1:
         return parts[0]
@@ -235,6 +268,8 @@ def merge_stats(parts: Sequence[ColumnStats]) -> ColumnStats:
         for_terms,
         _first_dates(parts),
         merged("id_sample", _smallest) if are_whole else None,
+        _extremes(parts),
+        max(part.sentinels for part in parts),
         notes,
         fault=merged("fault", lambda faults: faults[0]),
     )

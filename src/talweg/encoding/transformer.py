@@ -102,7 +102,7 @@ class Transformer:
         used = list(map(names.position, found[: len(encoder.used)]))
         line_at = np.full(len(names), -1)
         for line, number in enumerate(self.layout.numbers):
-            if number.kind == "number" and number not in self.inputs:
+            if number.kind == "number" and not (number in self.inputs or number.sentinels):
                 line_at[used[encoder.used_names.position(number.name)]] = line
         return Places(names, used, np.flatnonzero(line_at >= 0), line_at)
 
@@ -191,7 +191,7 @@ class TableReader:
             runs = iter([(0, read_as_trained(column, known.column_type, notes, self.earlier))])
             self.notes.extend(notes)
         for start, values in runs:
-            seen = values[:, None]
+            seen = (values := without_markers(values, known.sentinels))[:, None]
             seen = seen if line is None else self._put_numbers(lane, np.array([line]), start, seen)
             if is_kept:
                 self.unclipped[known], self.inputs[known] = values, seen[:, 0]

@@ -81,7 +81,8 @@ def _reader(column: UsedColumn, limits: Floats | None, encoder: Encoder) -> Cell
     if isinstance(column, CategoryColumn):
         return partial(_level, lru_cache(_REMEMBERED)(partial(_exact_level, column)))
     low, high = (-LARGEST, LARGEST) if limits is None else (max(limits[::2]), min(limits[1::2]))
-    markers = set(marker_numbers(tuple(encoder.nulls)).tolist()) if encoder.nulls else ()
+    texts = *encoder.nulls, *column.sentinels
+    markers = set(marker_numbers(texts).tolist()) if texts else ()
     is_date, low, high = column.kind == "date", float(low), float(high)
 
     def read(cell: Any) -> float | None:

@@ -114,6 +114,8 @@ def settle(profile: Profile, request: Request) -> Encoding | Request:
         ids = {name: IDS for name, column_type in inferred.items() if column_type == IDS}
         return replace(request, column_types={**request.column_types, **ids, **disputed})
     raise_together(errors)  # Only now, as another reading may turn up more.
+    if found := {x: new for x in inferred if (new := all_stats[x].new_sentinels(inferred[x]))}:
+        return replace(request, sentinels={**request.sentinels, **found})
     learnt = [learn_column(all_stats[name], inferred[name], notes) for name in all_stats]
     return encoding_of(request, target, learnt, profile.pairs, profile.matrix, notes)
 

@@ -37,6 +37,8 @@ class Request:
     nulls: list[str]
     column_types: Mapping[str, ColumnType] = field(default_factory=dict)
     """The declared numbers, and the types of columns that the parts have read in different ways."""
+    sentinels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """Those that only all parts together could show."""
 
     @classmethod
     def of(cls, names: Names, label: str, target: str | Column, options: Options) -> Self:
@@ -103,7 +105,8 @@ class Request:
     def column_options(self, name: str) -> ColumnOptions:
         declared = name in self.categorical, name in self.terms.quantities
         summarise = partial(summaries, self.terms, name)
-        return ColumnOptions(self.column_types.get(name), *declared, self.time_zone, summarise)
+        column_type, sentinels = self.column_types.get(name), self.sentinels.get(name, ())
+        return ColumnOptions(column_type, *declared, self.time_zone, summarise, sentinels)
 
 
 def until_settled(read: Callable[[Request], Result | Request], request: Request) -> Result:

@@ -20,6 +20,7 @@ from talweg.columns.packs import (
     joined_numbers,
     pack_codes,
 )
+from talweg.columns.sentinels import extremes, sentinel_notes
 from talweg.columns.spellings import match_levels, merge_spellings
 from talweg.columns.stats import ColumnOptions, ColumnStats, infer_type, merge_stats, read_cells
 from talweg.columns.storage import Storage, column_error
@@ -42,7 +43,6 @@ from talweg.targets.outcomes import (
     with_roles,
     within_range,
 )
-from talweg.targets.sentinels import extremes, sentinel_notes
 
 
 class Outside(NamedTuple):

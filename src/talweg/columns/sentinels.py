@@ -1,6 +1,7 @@
-"""A target value that looks like a code for "not measured", such as -200 among values near 2."""
+"""Values that stand for "not measured", such as -999 among values near 2."""
 
 import math
+import re
 from collections import Counter
 
 import numpy as np
@@ -10,6 +11,9 @@ from talweg.compiling.kernels import kernel
 from talweg.diagnostics import Note, Topic
 
 _FEWEST_ROWS = 5
+_NINES = re.compile(r"-?99+(\.9+)?")
+_FAR = 10  # Ranges of the other values.
+_FEWEST_CELLS = 30
 _SENTINEL = Topic(
     "the target {column:quoted} is {value:.15g} in {count}, and otherwise from {low:g} to "
     "{high:g}; if that value means missing, pass --null={value:.15g}",
@@ -57,3 +61,20 @@ def sentinel_notes(name: str, found: Counter[float]) -> list[Note]:
             low, high = min(others), max(others)
             notes.append(_SENTINEL(found[value], column=name, value=value, low=low, high=high))
     return notes
+
+
+def as_nines(value: float) -> str | None:
+    """Its text, if it is all nines. A float32 has six digits."""
+    texts = (f"{value:.15g}", f"{value:.6g}") if abs(value) >= 99 else ()
+    return next(filter(_NINES.fullmatch, texts), None)
+
+
+def feature_sentinels(found: Counter[float], cells: float) -> tuple[str, ...]:
+    """Nines that are far outside the others' range. One such cell can flatten a column's slope."""
+    nines = {x: text for x in sorted(found) if (text := as_nines(x))}
+    ends = nines.keys() & {min(found), max(found)}
+    others = found.keys() - ends
+    if len(others) < 2 or cells < _FEWEST_CELLS:
+        return ()
+    low, high = min(others), max(others)
+    return tuple(nines[x] for x in sorted(ends) if max(low - x, x - high) > _FAR * (high - low))
