@@ -56,7 +56,7 @@ class Places(NamedTuple):
     """Where a table has the model's columns."""
 
     names: Names
-    used: list[int]
+    used: Integers
     """The position of each of `encoder.used`."""
     in_blocks: Integers
     """The positions, in order, of the numbers that may be read in blocks."""
@@ -99,7 +99,7 @@ class Transformer:
         encoder, needed = self.encoder, (Reason.EXPOSURE, Reason.OFFSET)
         wanted = [*encoder.used_names, *(x for x, why in encoder.left_out.items() if why in needed)]
         found = find_columns(names, wanted, [*encoder.names, self._target], label)
-        used = list(map(names.position, found[: len(encoder.used)]))
+        used = np.fromiter(map(names.position, found[: len(encoder.used)]), int)
         line_at = np.full(len(names), -1)
         for line, number in enumerate(self.layout.numbers):
             if number.kind == "number" and not (number in self.inputs or number.sentinels):
