@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 
 from talweg.arrays import Floats
+from talweg.columns.moments import Moments
 from talweg.compiling.kernels import kernel
 from talweg.diagnostics import Note, Topic
 
@@ -69,12 +70,16 @@ def as_nines(value: float) -> str | None:
     return next(filter(_NINES.fullmatch, texts), None)
 
 
-def feature_sentinels(found: Counter[float], cells: float) -> tuple[str, ...]:
-    """Nines that are far outside the others' range. One such cell can flatten a column's slope."""
+def feature_sentinels(found: Counter[float], moments: Moments) -> tuple[str, ...]:
+    """Nines that are far outside the others' range. One such cell can flatten a column's slope.
+
+    Where they are most of the cells, the slope is theirs, and they stay.
+    """
     nines = {x: text for x in sorted(found) if (text := as_nines(x))}
     ends = nines.keys() & {min(found), max(found)}
     others = found.keys() - ends
-    if len(others) < 2 or cells < _FEWEST_CELLS:
+    if len(others) < 2 or moments.weight < _FEWEST_CELLS:
         return ()
     low, high = min(others), max(others)
-    return tuple(nines[x] for x in sorted(ends) if max(low - x, x - high) > _FAR * (high - low))
+    far = (x for x in sorted(ends) if max(low - x, x - high) > _FAR * (high - low))
+    return tuple(nines[x] for x in far if abs(moments.mean - x) > abs(moments.mean - low))

@@ -94,7 +94,7 @@ class ColumnStats(NamedTuple):
         is_open = inferred.kind == "number" and not (self.sentinels or inferred.parsing.drops_text)
         if not (is_open and self.extremes and self.unweighted):
             return ()
-        return feature_sentinels(self.extremes, self.unweighted.weight)
+        return feature_sentinels(self.extremes, self.unweighted)
 
     def agrees_with(self, inferred: ColumnType) -> bool:
         return inferred == IDS or all(
