@@ -131,7 +131,9 @@ def _read_flights(data):
     table = arrow_csv.read_csv(data / "flights" / "flights.csv.gz")
     table = table.filter(table["arr_delay"].is_valid())
     kept = ["dep_delay", "month", "day", "hour", "distance", "carrier", "origin", "dest", "tailnum"]
-    return table.select(kept).append_column("y", table["arr_delay"])
+    # Under its own name talweg would take the hour as a category, and the peers as a number.
+    table = table.select([*kept, "arr_delay"])
+    return table.rename_columns({"hour": "departure", "arr_delay": "y"})
 
 
 def public(folder, data):

@@ -12,7 +12,6 @@ import sys
 import warnings
 from functools import cache, partial
 from pathlib import Path
-from statistics import median
 from time import perf_counter
 
 import tasks
@@ -120,7 +119,7 @@ def main():
     arguments.work.mkdir(parents=True, exist_ok=True)
     if arguments.serve:
         return serve(arguments.work)
-    print("Median milliseconds here, and their ratio to the other checkout's")
+    print("The least milliseconds here, and their ratio to the other checkout's")
     with (
         _started(ROOT, arguments.work) as own,
         _started(arguments.other.resolve(), arguments.work) as other,
@@ -129,7 +128,7 @@ def main():
             turns = [[_timed(x, name) for x in (own, other)] for _ in range(1 + arguments.repeats)]
             cells = []
             for at, job in enumerate(("fit", "predict")):
-                here, there = (median(turn[side][at] for turn in turns[1:]) for side in (0, 1))
+                here, there = (min(turn[side][at] for turn in turns[1:]) for side in (0, 1))
                 cells.append(f"{job} {1000 * here:7.1f} {here / there:5.2f}")
             print(f"{name:42}", *cells, sep="   ", flush=True)
             for process in (own, other):

@@ -257,5 +257,6 @@ def test_public_tables(file, reading, target, estimator, optimum, sort):
         frame = frame[used.split()]
     held_out = np.arange(len(frame)) % 5 == 4
     train = frame[~held_out].sort_values(target) if sort else frame[~held_out]
-    loss = estimator().fit(train, target).evaluate(frame[held_out])["loss"]
+    numeric = {"hour"} & set(frame)  # As in the optimum that is known.
+    loss = estimator(numeric=numeric).fit(train, target).evaluate(frame[held_out])["loss"]
     assert loss == pytest.approx(optimum, rel=2e-4)
