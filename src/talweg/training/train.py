@@ -19,6 +19,7 @@ from talweg.model.warm_start import starting_lines
 from talweg.options import Options
 from talweg.penalties import Penalty
 from talweg.preparing.encoding import Prepared
+from talweg.runtime.cost_model import sizes
 from talweg.runtime.progress import Progress
 from talweg.selection.holdout import Split, Validation
 from talweg.selection.ridge import has_rows_to_spare, is_in_doubt, is_too_noisy, l2_factor
@@ -148,8 +149,9 @@ class _Run:
         if not is_too_noisy(objective):
             if self.family.is_linear and options.method == "auto":
                 return None
-            start, rule = objective.at(objective.start), StoppingRule(1e-3, 1e-3, 10)
-            if not is_in_doubt(descend(objective, Preconditioner(objective), start, rule).lbfgs):
+            some = objective.on(min(1.0, sizes().sample_cells / objective.work.cells))
+            start, rule = some.at(some.start), StoppingRule(1e-3, 1e-3, 10)
+            if not is_in_doubt(descend(some, Preconditioner(some), start, rule).lbfgs):
                 return 1.0
         return self._searched()
 
