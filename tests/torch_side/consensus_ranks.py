@@ -25,8 +25,8 @@ from torch.testing import assert_close
 
 from talweg import TalwegError
 from talweg.torch import CASGD, SGD, Adadb, Consensus, GrowingBatchSampler
-from talweg.torch.bundle import Bundle
 from talweg.torch.consensus import ranks
+from talweg.torch.foreach_group import ForeachGroup
 
 SCENARIOS, DEVICE = [], sys.argv[-1]
 
@@ -333,7 +333,7 @@ def the_optimizers_under_fsdp2_are_fused_and_resume_from_a_distributed_checkpoin
     def state_of(net, optimizer):
         return dict(zip(["model", "optimizer"], get_state_dict(net, optimizer), strict=True))
 
-    with mock.patch.object(Bundle, "gather", side_effect=AssertionError("not fused")):
+    with mock.patch.object(ForeachGroup, "gather", side_effect=AssertionError("not fused")):
         take_steps(*(first := sharded(0)), rank, range(2))
         dcp.save(state_of(*first), checkpoint_id=Path(sys.argv[1], "fsdp"))
         net, optimizer = sharded(1)

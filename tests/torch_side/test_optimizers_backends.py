@@ -30,8 +30,8 @@ from talweg.rules import RULES, Rule
 from talweg.rules.operations import power, where
 from talweg.torch import AdaBelief, backends, fused
 from talweg.torch.backends import cpu, foreach, plain
-from talweg.torch.bundle import Bundle
-from talweg.torch.recipe import Recipe
+from talweg.torch.foreach_group import ForeachGroup
+from talweg.torch.update_spec import UpdateSpec
 
 
 def run(script, **environment):
@@ -45,7 +45,7 @@ def test_the_default_is_fused_and_a_schedule_keeps_its_plan(device):
     optimizer = ours("adadb", [weights], weight_decay=0.1)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, total_steps=5)
     with (
-        mock.patch.object(Bundle, "gather") as take_step,
+        mock.patch.object(ForeachGroup, "gather") as take_step,
         mock.patch.object(fused, "Plan", wraps=fused.Plan) as plan,
     ):
         for step in range(4):
@@ -80,7 +80,7 @@ def test_a_rule_that_branches_is_refused():
 
 
 def test_what_a_tensor_shares_is_computed_once():
-    program = Recipe("adadb", "none", False, True).program
+    program = UpdateSpec("adadb", "none", False, True).program
     assert [x.operation for x in program.once].count("power") == 2
     assert "power" not in [x.operation for x in program.each]
 
@@ -93,7 +93,7 @@ def test_what_a_tensor_shares_is_computed_once():
     ],
 )
 def test_plain_operations_are_joined_and_in_place(name, expected):
-    *_, calls = foreach.translated(Recipe(name, "none", False, True))
+    *_, calls = foreach.translated(UpdateSpec(name, "none", False, True))
     assert [call.function + "_" * call.in_place for call in calls] == expected.split()
 
 
@@ -152,14 +152,14 @@ from triton.runtime import driver
 from talweg.rules.updates import RULES, VARIANTS
 from talweg.torch.backends import gpu, gpu_kernels
 from talweg.torch.backends.table import Kind
-from talweg.torch.recipe import Recipe
+from talweg.torch.update_spec import UpdateSpec
 
 driver.set_active(mock.Mock(get_current_target=lambda: GPUTarget("cuda", 90, 32)))
 kinds = [(name, "float32") for name in RULES | VARIANTS]
 kinds += [("adadb", dtype) for dtype in ("float16", "bfloat16", "float64")]
 for name, dtype in kinds:
-    recipe = Recipe(name, "coupled", True, True, bf16_history=dtype == "float16")
-    kind = Kind(recipe, torch.device("cpu"), dtype, dtype)
+    spec = UpdateSpec(name, "coupled", True, True, bf16_history=dtype == "float16")
+    kind = Kind(spec, torch.device("cpu"), dtype, dtype)
     for_advance, for_update = gpu.constants(kind)
     arrays = torch.zeros(1).long(), torch.zeros(1, dtype=getattr(torch, kind.state_type))
     gpu_kernels.advance.warmup(*arrays, grid=(1,), **for_advance)
@@ -246,7 +246,7 @@ def test_plain_operations_work_with_a_count_and_a_rate_that_cannot_be_read(case)
     optimizers = pair(case, NUMBA._replace(backend="torch"))
     with (
         mock.patch.object(plain, "_scalar", lambda x, _: torch.as_tensor(x, dtype=torch.float64)),
-        mock.patch("talweg.torch.bundle.is_ordinary", return_value=False),
+        mock.patch("talweg.torch.foreach_group.is_ordinary", return_value=False),
     ):
         train(optimizers, 5)
     assert_agree(*optimizers)

@@ -8,8 +8,18 @@ if find_spec("torch") is None:
     )
 
 from talweg.torch.consensus import Consensus
-from talweg.torch.namesakes import SGD, Adadelta, Adagrad, Adam, AdamW, RMSprop
-from talweg.torch.novel import CASGD, AdaBelief, Adadb, DiffGrad
+from talweg.torch.optimizers import (
+    CASGD,
+    SGD,
+    AdaBelief,
+    Adadb,
+    Adadelta,
+    Adagrad,
+    Adam,
+    AdamW,
+    DiffGrad,
+    RMSprop,
+)
 from talweg.torch.sampler import GrowingBatchSampler
 
 __all__ = [

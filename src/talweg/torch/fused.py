@@ -15,8 +15,8 @@ from talweg.errors import TalwegError, listed, quoted
 from talweg.torch import backends
 from talweg.torch.options import check_options
 from talweg.torch.plan import Group, Plan
-from talweg.torch.recipe import Decay, Recipe
 from talweg.torch.state import State, is_capturing, restored
+from talweg.torch.update_spec import Decay, UpdateSpec
 
 Number = float | Tensor
 Options = Mapping[str, Any]
@@ -57,9 +57,9 @@ class FusedOptimizer(Optimizer):
     def _counts_steps(self, group: Options) -> bool:
         return True
 
-    def _recipe(self, group: Options) -> Recipe:
+    def _spec(self, group: Options) -> UpdateSpec:
         coupled: Decay = "coupled" if in_use(group["weight_decay"]) else "none"
-        return Recipe(
+        return UpdateSpec(
             self._rule_for(group),
             "decoupled" if group["decoupled_weight_decay"] else coupled,
             bool(group["maximize"]),
@@ -85,9 +85,9 @@ class FusedOptimizer(Optimizer):
             active, found = _with_gradients(group["params"])
             params += active
             gradients += found
-            recipe, initial = self._recipe(group), group.get("initial_accumulator_value", 0)
-            groups.append(Group(recipe, backend, initial, len(active)))
-            settings.append(recipe.settings(group))
+            spec, initial = self._spec(group), group.get("initial_accumulator_value", 0)
+            groups.append(Group(spec, backend, initial, len(active)))
+            settings.append(spec.settings(group))
         if capturing := is_capturing():
             _refuse_tensors_on_the_host(settings)
         plan, work = (
@@ -117,8 +117,8 @@ class FusedOptimizer(Optimizer):
                 groups.append(group := self._loaded_group(own, group))
                 for param, key in zip(own["params"], group["params"], strict=False):
                     if key in others:
-                        entry, recipe = others.pop(key), self._recipe(group)
-                        states[param] = restored(entry, param, recipe, self._optional_state)
+                        entry, spec = others.pop(key), self._spec(group)
+                        states[param] = restored(entry, param, spec, self._optional_state)
             groups += saved["param_groups"][len(groups) :]
             return {**saved, "state": others, "param_groups": groups}
 

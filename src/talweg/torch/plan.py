@@ -12,11 +12,11 @@ from torch import Tensor
 from talweg.errors import TalwegError
 from talweg.torch.backends import choose
 from talweg.torch.backends.table import Backend, Kind
-from talweg.torch.batch import Batch, Member
-from talweg.torch.bundle import Bundle
+from talweg.torch.foreach_group import ForeachGroup
+from talweg.torch.fused_group import FusedGroup, Member
 from talweg.torch.layout import check_shapes, extent, has_memory, is_flat, local
-from talweg.torch.recipe import Recipe
 from talweg.torch.state import State, complete
+from talweg.torch.update_spec import UpdateSpec
 
 _FUSED_TYPES = {
     getattr(torch, name): name for name in ("float16", "bfloat16", "float32", "float64")
@@ -26,7 +26,7 @@ _FUSED_TYPES = {
 class Group(NamedTuple):
     """The part of a parameter group that a plan depends on."""
 
-    recipe: Recipe
+    spec: UpdateSpec
     backend: str
     initial: float
     """The value at which state starts."""
@@ -45,7 +45,7 @@ class Plan:
         self._groups, self._params = groups, params
         numbers = [number for number, group in enumerate(groups) for _ in range(group.size)]
         members = list(zip(range(len(params)), numbers, params, strict=True))
-        kinds = [_kind(groups[n].recipe, param, gradients[at]) for at, n, param in members]
+        kinds = [_kind(groups[n].spec, param, gradients[at]) for at, n, param in members]
         overlapping = _overlapping(params)
         fused: dict[tuple[Kind, Backend], list[Member]] = defaultdict(list)
         plain: dict[tuple[Any, ...], list[Member]] = defaultdict(list)
@@ -59,11 +59,11 @@ class Plan:
                 alike = type(param), param.device, param.dtype, gradients[at].dtype
                 plain[number, *alike].append(member)
         for _, number, param in members:
-            recipe, _, initial, _ = groups[number]
-            complete(states[param] if recipe.state else {}, param, recipe, initial)
-        self._parts: list[Batch | Bundle] = [
-            *(Batch(*key, some, states) for key, some in fused.items()),
-            *(Bundle(groups[key[0]].recipe, some, states) for key, some in plain.items()),
+            spec, _, initial, _ = groups[number]
+            complete(states[param] if spec.state else {}, param, spec, initial)
+        self._parts: list[FusedGroup | ForeachGroup] = [
+            *(FusedGroup(*key, some, states) for key, some in fused.items()),
+            *(ForeachGroup(groups[key[0]].spec, some, states) for key, some in plain.items()),
         ]
 
     def covers(self, groups: list[Group], params: list[Tensor]) -> bool:
@@ -85,7 +85,7 @@ class Plan:
         return True
 
 
-def _kind(recipe: Recipe, param: Tensor, gradient: Tensor) -> Kind | None:
+def _kind(spec: UpdateSpec, param: Tensor, gradient: Tensor) -> Kind | None:
     """None if only plain operations can update this parameter."""
     if param.layout != torch.strided:
         raise TalwegError(f"a parameter must be dense, but one has the layout {param.layout}")
@@ -98,7 +98,7 @@ def _kind(recipe: Recipe, param: Tensor, gradient: Tensor) -> Kind | None:
     weight = local(param)
     types = _FUSED_TYPES.get(weight.dtype), _FUSED_TYPES.get(gradient.dtype)
     if types[0] and types[1] and has_memory(weight) and is_flat(weight):
-        return Kind(recipe, weight.device, types[0], types[1])
+        return Kind(spec, weight.device, types[0], types[1])
     return None
 
 

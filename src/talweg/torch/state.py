@@ -8,7 +8,7 @@ from torch import Tensor
 
 from talweg.errors import TalwegError
 from talweg.torch.layout import is_flat, is_laid_out_like, local
-from talweg.torch.recipe import Recipe
+from talweg.torch.update_spec import UpdateSpec
 
 State = dict[str, Any]
 
@@ -19,24 +19,24 @@ def state_type(param: Tensor) -> torch.dtype:
     return _WIDENED.get(param.dtype, param.dtype)
 
 
-def _type_of(name: str, param: Tensor, recipe: Recipe) -> torch.dtype:
+def _type_of(name: str, param: Tensor, spec: UpdateSpec) -> torch.dtype:
     dtype = state_type(param)
-    return torch.bfloat16 if dtype == torch.float32 and name in recipe.narrow else dtype
+    return torch.bfloat16 if dtype == torch.float32 and name in spec.narrow else dtype
 
 
 def is_capturing() -> bool:
     return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()  # type: ignore[no-untyped-call]
 
 
-def complete(state: State, param: Tensor, recipe: Recipe, initial: float) -> None:
-    """Create what `recipe` needs, and bring what exists in line with the parameter as it is now."""
-    if recipe.counts_steps and not _is_counter(state.get("step"), param):
+def complete(state: State, param: Tensor, spec: UpdateSpec, initial: float) -> None:
+    """Create what `spec` needs, and bring what exists in line with the parameter as it is now."""
+    if spec.counts_steps and not _is_counter(state.get("step"), param):
         _refuse_capture()
         # torch's SGD counts nothing, but its buffer shows that the first step is over.
-        begun = any(name in state for name in recipe.state)
+        begun = any(name in state for name in spec.state)
         state["step"] = _counter(state.get("step", begun), param)
-    for name in recipe.state:
-        dtype = _type_of(name, param, recipe)
+    for name in spec.state:
+        dtype = _type_of(name, param, spec)
         if name not in state:
             _refuse_capture()
             value = complex(initial, initial) if param.is_complex() else initial
@@ -46,18 +46,18 @@ def complete(state: State, param: Tensor, recipe: Recipe, initial: float) -> Non
             state[name] = _copy_for(param, name, state[name], dtype)
 
 
-def restored(saved: State, param: Tensor, recipe: Recipe, optional: Container[str]) -> State:
+def restored(saved: State, param: Tensor, spec: UpdateSpec, optional: Container[str]) -> State:
     """A copy of a checkpoint's entry. torch's loading would round it to the parameter's type."""
     state = {name: value for name, value in saved.items() if value is not None}
-    for name in recipe.state if state else ():
+    for name in spec.state if state else ():
         if name in state:
-            state[name] = _copy_for(param, name, state[name], _type_of(name, param, recipe))
+            state[name] = _copy_for(param, name, state[name], _type_of(name, param, spec))
         elif name not in optional:
             raise TalwegError(
                 f"the state dict has no {name!r} for a parameter that has {sorted(state)}: "
                 "it was saved by another kind of optimizer"
             )
-    for name in state.keys() - {"step", *recipe.state}:  # A wrapper's, or another variant's.
+    for name in state.keys() - {"step", *spec.state}:  # A wrapper's, or another variant's.
         if isinstance(state[name], Tensor):
             state[name] = state[name].to(param.device, copy=True)
     if "step" in state:

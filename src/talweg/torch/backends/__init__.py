@@ -1,4 +1,4 @@
-"""The three ways to run a recipe: numba on the CPU, Triton on CUDA, and plain torch anywhere.
+"""The three ways to run a spec: numba on the CPU, Triton on CUDA, and plain torch anywhere.
 
 The first two read a `table`. Plain torch is `foreach`, or else `plain` a tensor at a time.
 """

@@ -113,12 +113,12 @@ def _loop(kind: Kind) -> Any:
         return types.none(cells, types.int64, types.int64, types.int64), generate
 
     loop: Any = intrinsic(prefer_literal=True)(update_elements)
-    loop.made_from = (kind.recipe.program, kind.held_types, kind.gradient_type, _SOURCES)
+    loop.made_from = (kind.spec.program, kind.held_types, kind.gradient_type, _SOURCES)
     return loop
 
 
 def _write_loop(kind: Kind, builder: Any, row: Any, first: Any, last: Any) -> None:
-    program, whole = kind.recipe.program, first.type
+    program, whole = kind.spec.program, first.type
     double = ir.DoubleType()
 
     def cell(column: int, offset: Any = None) -> Any:

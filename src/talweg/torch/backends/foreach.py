@@ -16,7 +16,7 @@ from torch import Tensor
 
 from talweg.compiling.tracing import Instruction, Operand, Program, trace
 from talweg.rules import operations
-from talweg.torch.recipe import Recipe
+from talweg.torch.update_spec import UpdateSpec
 
 _OPERATORS = {"+": "add", "-": "sub", "*": "mul", "/": "truediv", "negative": "neg"}
 _COMPARISONS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}
@@ -35,9 +35,9 @@ class Call(NamedTuple):
     frees: frozenset[Operand] = frozenset()
 
 
-def coefficients(recipe: Recipe, step: float, settings: Sequence[float]) -> dict[Operand, Any]:
+def coefficients(spec: UpdateSpec, step: float, settings: Sequence[float]) -> dict[Operand, Any]:
     """All that is the same for every element."""
-    program, on_numbers, _ = translated(recipe)
+    program, on_numbers, _ = translated(spec)
     values: dict[Any, Any] = dict(zip(program.settings, settings, strict=True), step=step)
     for result, operation, operands in on_numbers:
         name = _OPERATORS.get(operation) or _COMPARISONS.get(operation)
@@ -47,10 +47,10 @@ def coefficients(recipe: Recipe, step: float, settings: Sequence[float]) -> dict
 
 
 def run(
-    recipe: Recipe, held: Sequence[list[Tensor]], g: list[Tensor], numbers: dict[Operand, Any]
+    spec: UpdateSpec, held: Sequence[list[Tensor]], g: list[Tensor], numbers: dict[Operand, Any]
 ) -> list[list[Tensor]]:
     """The new held values. Where possible they are the old ones, overwritten."""
-    program, _, calls = translated(recipe)
+    program, _, calls = translated(spec)
     values = dict(numbers)
     values.update(zip((*program.held, "g"), (*held, g), strict=True))
     for result, function, operands, scale, in_place, frees in calls:
@@ -76,10 +76,10 @@ def _one_at_a_time(function: str, arguments: list[Any], like: list[Tensor]) -> l
 
 
 @cache
-def translated(recipe: Recipe) -> tuple[Program, list[Instruction], list[Call]]:
+def translated(spec: UpdateSpec) -> tuple[Program, list[Instruction], list[Call]]:
     """The program, its instructions on numbers, and the calls that replace all the others."""
-    sizes = len(recipe.program.held), len(recipe.program.settings)
-    program = trace(recipe.bind, *sizes, own=("magnitude", "sign", "maximum"))
+    sizes = len(spec.program.held), len(spec.program.settings)
+    program = trace(spec.bind, *sizes, own=("magnitude", "sign", "maximum"))
     joiner = _Joiner(program)
     calls = [call for x in joiner.on_tensors.values() for call in joiner.calls(*x)]
     return program, list(joiner.on_numbers.values()), _in_place(_needed(calls, program), program)

@@ -84,7 +84,7 @@ def _bound(kernel: Any, programs: int, arrays: list[Tensor], fixed: dict[str, An
 @cache
 def constants(kind: Kind) -> tuple[dict[str, Any], dict[str, Any]]:
     """The compile-time arguments and options of `advance` and of `update`."""
-    program = kind.recipe.program
+    program = kind.spec.program
     shared = {
         "WIDTH": kind.width,
         "COEFFICIENTS": len(program.coefficients),
@@ -107,6 +107,6 @@ def constants(kind: Kind) -> tuple[dict[str, Any], dict[str, Any]]:
             "G": getattr(tl, kind.gradient_type),
             "BLOCK": BLOCK,
             # 4 elements a thread keep the registers few. With no state, 8 keep the memory busy.
-            "num_warps": 8 if kind.recipe.state else 4,
+            "num_warps": 8 if kind.spec.state else 4,
         },
     )

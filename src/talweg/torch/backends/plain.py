@@ -10,23 +10,23 @@ from torch import Tensor
 from talweg.compiling.tracing import Step
 from talweg.rules import operations
 from talweg.torch.layout import real
-from talweg.torch.recipe import Recipe
 from talweg.torch.state import state_type
+from talweg.torch.update_spec import UpdateSpec
 
 
 def take_step(
-    recipe: Recipe, stored: Sequence[Tensor], gradient: Tensor, step: Any, settings: Sequence[Any]
+    spec: UpdateSpec, stored: Sequence[Tensor], gradient: Tensor, step: Any, settings: Sequence[Any]
 ) -> None:
     """Update `stored`, the weights and their state. The step has been counted."""
     step, *settings = (_scalar(value, stored[0]) for value in (step, *settings))
     stored = list(map(real, stored))
-    fixed = len(stored) - recipe.program.history
+    fixed = len(stored) - spec.program.history
     ring = stored[fixed:]
     past = [_pick(ring, (step - age) % len(ring)) for age in range(1, len(ring) + 1)]
     precision = state_type(stored[0])
     # Autograd needs the old values that it saved to outlive the writes below.
     held = [x.to(precision, copy=torch.is_grad_enabled()) for x in (*stored[:fixed], *past)]
-    results = _bound(recipe)(held, real(gradient).to(precision), step, settings)
+    results = _bound(spec)(held, real(gradient).to(precision), step, settings)
     for tensor, result in zip(stored[:fixed], results, strict=False):
         tensor.copy_(result)
     for slot, tensor in enumerate(ring):
@@ -60,6 +60,6 @@ def _function(name: str, x: Any) -> Any:
 
 
 @cache
-def _bound(recipe: Recipe) -> Step:
+def _bound(spec: UpdateSpec) -> Step:
     functions = {name: partial(_function, name) for name in ("sqrt", "exp")}
-    return recipe.bind({**functions, "power": pow, "where": where})
+    return spec.bind({**functions, "power": pow, "where": where})

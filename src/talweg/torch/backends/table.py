@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import torch
 
 from talweg.arrays import Integers
-from talweg.torch.recipe import Recipe
+from talweg.torch.update_spec import UpdateSpec
 
 START, STOP = 0, 1
 """The tensor's range of blocks, counted through all rows."""
@@ -23,7 +23,7 @@ HELD = 6
 class Kind(NamedTuple):
     """What the rows of one table have in common."""
 
-    recipe: Recipe
+    spec: UpdateSpec
     device: torch.device
     weight_type: str
     gradient_type: str
@@ -35,17 +35,17 @@ class Kind(NamedTuple):
 
     @property
     def held_types(self) -> list[str]:
-        narrow = self.recipe.narrow if self.state_type == "float32" else ()
-        state = ["bfloat16" if name in narrow else self.state_type for name in self.recipe.state]
+        narrow = self.spec.narrow if self.state_type == "float32" else ()
+        state = ["bfloat16" if name in narrow else self.state_type for name in self.spec.state]
         return [self.weight_type, *state]
 
     @property
     def first_setting(self) -> int:
-        return HELD + len(self.recipe.program.held)
+        return HELD + len(self.spec.program.held)
 
     @property
     def width(self) -> int:
-        return self.first_setting + len(self.recipe.program.settings)
+        return self.first_setting + len(self.spec.program.settings)
 
 
 LateSetting = tuple[slice, int, torch.Tensor]

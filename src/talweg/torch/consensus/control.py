@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from talweg.torch.consensus.ranks import Parcel, Ranks
+from talweg.torch.consensus.ranks import Ranks, Transfer
 from talweg.torch.state import state_type
 
 
@@ -62,7 +62,9 @@ class ControlVariates:
                 self._sum_for(name, params[name]).add_(gradient.detach())
         return loss
 
-    def parcels(self, params: Mapping[str, Tensor], steps: int, share: float) -> Iterator[Parcel]:
+    def transfers(
+        self, params: Mapping[str, Tensor], steps: int, share: float
+    ) -> Iterator[Transfer]:
         """This rank's part of the mean gradients. The means set the next round's corrections."""
         previous, self.corrections = self.corrections, {}
 

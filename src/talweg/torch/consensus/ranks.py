@@ -15,7 +15,7 @@ from talweg.errors import TalwegError
 
 BUCKET_BYTES = 25 * 2**20
 
-Parcel = tuple[Tensor, Callable[[Tensor], object]]
+Transfer = tuple[Tensor, Callable[[Tensor], object]]
 """A tensor to send, and what to do with the one that comes back."""
 
 
@@ -36,23 +36,23 @@ class Ranks:
         if self.count < 1:
             raise TalwegError("this rank is not a member of process_group")
 
-    def add(self, parcels: Iterable[Parcel], purpose: str) -> None:
-        self._transfer(parcels, dist.all_reduce, purpose)
+    def add(self, transfers: Iterable[Transfer], purpose: str) -> None:
+        self._transfer(transfers, dist.all_reduce, purpose)
 
-    def take_largest(self, parcels: Iterable[Parcel], purpose: str) -> None:
-        self._transfer(parcels, partial(dist.all_reduce, op=dist.ReduceOp.MAX), purpose)
+    def take_largest(self, transfers: Iterable[Transfer], purpose: str) -> None:
+        self._transfer(transfers, partial(dist.all_reduce, op=dist.ReduceOp.MAX), purpose)
 
-    def take_first(self, parcels: Iterable[Parcel], purpose: str) -> None:
-        self._transfer(parcels, partial(dist.broadcast, group_src=0), purpose)
+    def take_first(self, transfers: Iterable[Transfer], purpose: str) -> None:
+        self._transfer(transfers, partial(dist.broadcast, group_src=0), purpose)
 
     def totals(self, numbers: Tensor, purpose: str) -> list[Any]:
         self.add([(numbers, numbers.copy_)], purpose)
         return numbers.tolist()
 
-    def _transfer(self, parcels: Iterable[Parcel], collective: Any, purpose: str) -> None:
+    def _transfer(self, transfers: Iterable[Transfer], collective: Any, purpose: str) -> None:
         """One bucket travels while the next is filled, so memory does not grow with the model."""
-        travelling: deque[tuple[Any, Tensor, Sequence[Parcel]]] = deque()
-        for bucket in _buckets(parcels):
+        travelling: deque[tuple[Any, Tensor, Sequence[Transfer]]] = deque()
+        for bucket in _buckets(transfers):
             flat, work = torch.cat([tensor.reshape(-1) for tensor, _ in bucket]), None
             if self.count > 1:
                 work = collective(flat, group=self._group, async_op=True)
@@ -64,10 +64,10 @@ class Ranks:
             _deliver(*bucket_in_transit, purpose)
 
 
-def _buckets(parcels: Iterable[Parcel]) -> Iterable[list[Parcel]]:
-    filling: dict[Any, list[Parcel]] = defaultdict(list)
+def _buckets(transfers: Iterable[Transfer]) -> Iterable[list[Transfer]]:
+    filling: dict[Any, list[Transfer]] = defaultdict(list)
     sizes: dict[Any, int] = defaultdict(int)
-    for tensor, receive in parcels:
+    for tensor, receive in transfers:
         key = tensor.device, tensor.dtype
         filling[key].append((tensor, receive))
         sizes[key] += tensor.nbytes
@@ -77,7 +77,7 @@ def _buckets(parcels: Iterable[Parcel]) -> Iterable[list[Parcel]]:
     yield from filling.values()
 
 
-def _deliver(work: Any, flat: Tensor, bucket: Sequence[Parcel], purpose: str) -> None:
+def _deliver(work: Any, flat: Tensor, bucket: Sequence[Transfer], purpose: str) -> None:
     try:
         if work is not None:
             work.wait()

@@ -16,13 +16,13 @@ from talweg.errors import TalwegError
 from talweg.rules.updates import momentum
 from talweg.torch.consensus.control import ControlVariates
 from talweg.torch.consensus.loading import watch_loads
-from talweg.torch.consensus.ranks import Parcel, Ranks
+from talweg.torch.consensus.ranks import Ranks, Transfer
 from talweg.torch.consensus.replica import Replica
 from talweg.torch.state import state_type
 
 
 @dataclass(frozen=True)
-class Terms:
+class MergeOptions:
     """What all ranks must have alike."""
 
     drift: float
@@ -36,8 +36,10 @@ class Terms:
 
 
 class Rounds:
-    def __init__(self, replica: Replica, ranks: Ranks, terms: Terms, weight: float) -> None:
-        self.replica, self.ranks, self.terms, self._weight = replica, ranks, terms, weight
+    def __init__(
+        self, replica: Replica, ranks: Ranks, options: MergeOptions, weight: float
+    ) -> None:
+        self.replica, self.ranks, self.options, self._weight = replica, ranks, options, weight
         self.control = ControlVariates()
         self.velocities: dict[str, Tensor] = {}
         self.steps = 0
@@ -54,7 +56,7 @@ class Rounds:
         replica.refresh()
         self.ranks.connect(replica.device)
         outline = [(name, x.shape, x.dtype) for name, x in replica.tensors.items()]
-        digest = zlib.crc32(repr((outline, self.terms)).encode())
+        digest = zlib.crc32(repr((outline, self.options)).encode())
         facts = torch.tensor(
             [digest, -digest, self.steps, not replica.anchors], device=replica.device
         )
@@ -74,7 +76,7 @@ class Rounds:
             replica.mark_agreed()
         else:
             replica.anchor_new_tensors()
-        if self.terms.scale_the_change:
+        if self.options.scale_the_change:
             self._hooks += watch_loads(replica.model, self._after_load)
 
     def stop(self) -> None:
@@ -85,7 +87,7 @@ class Rounds:
         """What changed the weights between two rounds, such as loading them, is not progress."""
         self.just_resumed = False
         self.replica.anchor_new_tensors()
-        if self.terms.scale_the_change and not self.steps:
+        if self.options.scale_the_change and not self.steps:
             self.replica.anchor_again(self.replica.params)
 
     def _after_load(self, part: nn.Module) -> None:
@@ -109,15 +111,15 @@ class Rounds:
         averaged = [name for name in names if name not in counters]
         stepped = replica.params.keys() & moved if total else set()
         trained = {name: replica.params[name] for name in averaged if name in stepped}
-        if self.terms.scale_the_change:  # Or anchors that differ would keep the ranks apart.
+        if self.options.scale_the_change:  # Or anchors that differ would keep the ranks apart.
             anchors = [replica.anchor(name) for name in displaced if name in trained]
             self.ranks.add(((_part(x, share), x.copy_) for x in anchors), purpose)
-        self.ranks.add(self._parcels(averaged, trained, share, after_steps=total > 0), purpose)
+        self.ranks.add(self._transfers(averaged, trained, share, after_steps=total > 0), purpose)
         self.control.pool_trust(self.ranks, purpose)
-        parcels = [
+        transfers = [
             (replica.tensors[name].long(), partial(replica.settle, name)) for name in counters
         ]
-        self.ranks.take_largest(parcels, purpose)
+        self.ranks.take_largest(transfers, purpose)
         self.steps, self.count = 0, self.count + (total > 0)
         self.just_resumed = False
         replica.mark_agreed()
@@ -147,23 +149,25 @@ class Rounds:
         self.ranks.take_largest([(bounds, bounds.copy_)], purpose)
         return list(compress(names, (bounds[0] != ~bounds[1]).tolist()))
 
-    def _parcels(
+    def _transfers(
         self, names: list[str], trained: dict[str, Tensor], share: float, after_steps: bool
-    ) -> Iterator[Parcel]:
+    ) -> Iterator[Transfer]:
         replica = self.replica
         for name in names:
-            part = _part(replica.tensors[name], share, self.terms.drift if name in trained else 0.0)
+            part = _part(
+                replica.tensors[name], share, self.options.drift if name in trained else 0.0
+            )
             yield part, partial(self._move if name in trained else replica.settle, name)
-        if self.terms.control_variates and after_steps:
-            yield from self.control.parcels(trained, self.steps, share)
+        if self.options.control_variates and after_steps:
+            yield from self.control.transfers(trained, self.steps, share)
 
     def _move(self, name: str, merged: Any) -> None:
         anchor: Any = _widened(self.replica.anchor(name))
-        if self.terms.drift:
-            merged += retained(anchor, self.terms.drift)
-        if self.terms.server_momentum:
+        if self.options.drift:
+            merged += retained(anchor, self.options.drift)
+        if self.options.server_momentum:
             held: Any = anchor, self.velocities.get(name, 0.0)
-            after: Any = momentum(held, anchor - merged, 0, 1.0, (self.terms.server_momentum,))
+            after: Any = momentum(held, anchor - merged, 0, 1.0, (self.options.server_momentum,))
             merged, self.velocities[name] = after
         self.replica.settle(name, merged)
 
@@ -192,7 +196,7 @@ def _checksum(tensor: Tensor) -> Tensor:
     return nn.functional.pad(data, (0, -len(data) % 8)).view(torch.int64).sum()
 
 
-def _as_bytes(tensor: Tensor) -> Parcel:
+def _as_bytes(tensor: Tensor) -> Transfer:
     """Not every type can be broadcast, but its bytes can."""
 
     def receive(data: Tensor) -> None:

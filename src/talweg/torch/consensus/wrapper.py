@@ -14,7 +14,7 @@ from talweg.errors import TalwegError, quoted
 from talweg.torch.consensus import checkpoint
 from talweg.torch.consensus.ranks import Ranks
 from talweg.torch.consensus.replica import Replica
-from talweg.torch.consensus.rounds import Rounds, Terms
+from talweg.torch.consensus.rounds import MergeOptions, Rounds
 from talweg.torch.options import BELOW_ONE
 
 
@@ -78,9 +78,9 @@ class Consensus(Optimizer):
         self.optimizer: Optimizer = optimizer
         self.tau: int = tau
         self._entered: bool = False
-        terms = Terms(float(drift), float(server_momentum), bool(control_variates))
+        options = MergeOptions(float(drift), float(server_momentum), bool(control_variates))
         replica, ranks = Replica(model, optimizer), Ranks(process_group)
-        self._rounds: Rounds = Rounds(replica, ranks, terms, float(weight))
+        self._rounds: Rounds = Rounds(replica, ranks, options, float(weight))
 
     @property
     def rounds(self) -> int:
@@ -110,7 +110,7 @@ class Consensus(Optimizer):
         """One local step, and the merge if it completes a round."""
         rounds = self._running()
         rounds.before_step()
-        if rounds.terms.control_variates:
+        if rounds.options.control_variates:
             loss = rounds.control.step(self.optimizer, rounds.replica.params, closure)
         else:
             loss = self.optimizer.step(closure)

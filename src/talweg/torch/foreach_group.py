@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from talweg.torch.backends import foreach, plain
-from talweg.torch.batch import Member, Ready
+from talweg.torch.fused_group import Member, Ready
 from talweg.torch.layout import dense_gradient, is_ordinary, real
-from talweg.torch.recipe import Recipe
 from talweg.torch.state import State, state_type
+from talweg.torch.update_spec import UpdateSpec
 
 _OUTLINE = attrgetter("shape", "dtype", "device")
 _FORM = attrgetter("shape", "layout")
@@ -21,13 +21,13 @@ _FORM = attrgetter("shape", "layout")
 _ON_THE_CPU, _ELSEWHERE = 2**20, 2**26
 
 
-class Bundle:
+class ForeachGroup:
     def __init__(
-        self, recipe: Recipe, members: Sequence[Member], states: Mapping[Tensor, State]
+        self, spec: UpdateSpec, members: Sequence[Member], states: Mapping[Tensor, State]
     ) -> None:
-        self._recipe = recipe
+        self._spec = spec
         self._positions, (self._group, *_), self._params = map(list, zip(*members, strict=True))
-        self._keys = recipe.keys
+        self._keys = spec.keys
         self._outlines = list(map(_OUTLINE, chain(*self._columns(states))))
         self._forms = list(map(_FORM, self._params))
         self._ordinary = is_ordinary(self._params[0])
@@ -55,7 +55,7 @@ class Bundle:
     def _run(
         self, columns: list[list[Tensor]], g: list[Tensor], settings: Sequence[Any], replayed: bool
     ) -> None:
-        counters = columns.pop() if self._recipe.counts_steps else []
+        counters = columns.pop() if self._spec.counts_steps else []
         own = settings[self._group]
         unreadable = any(isinstance(x, Tensor) and not x.is_cpu for x in own) or (
             counters and not counters[0].is_cpu and replayed
@@ -63,14 +63,12 @@ class Bundle:
         if unreadable or torch.is_grad_enabled() or not self._ordinary:
             for row, gradient in enumerate(g):
                 step = counters[row].add_(1) if counters else 0.0
-                plain.take_step(self._recipe, [x[row] for x in columns], gradient, step, own)
+                plain.take_step(self._spec, [x[row] for x in columns], gradient, step, own)
             return
         if self._params[0].is_complex():
             g, *columns = (list(map(real, column)) for column in (g, *columns))
         steps, start = self._count(counters) if counters else [0.0] * len(g), 0
-        numbers = {
-            x: foreach.coefficients(self._recipe, x, list(map(float, own))) for x in {*steps}
-        }
+        numbers = {x: foreach.coefficients(self._spec, x, list(map(float, own))) for x in {*steps}}
         for (step, _), run in groupby(zip(steps, self._pieces, strict=True)):
             rows = slice(start, start := start + len(list(run)))
             self._update([column[rows] for column in columns], g[rows], int(step), numbers[step])
@@ -88,11 +86,11 @@ class Bundle:
         return self._counted[2]
 
     def _update(self, stored: list[list[Tensor]], g: list[Tensor], step: int, numbers: Any) -> None:
-        length, precision = self._recipe.program.history, state_type(stored[0][0])
+        length, precision = self._spec.program.history, state_type(stored[0][0])
         fixed, ring = stored[:-length], stored[-length:]
         past = [ring[(step - age) % length] for age in range(1, length + 1)]
         g, *held = (_as(precision, column) for column in (g, *fixed, *past))
-        results = foreach.run(self._recipe, held, g, numbers)
+        results = foreach.run(self._spec, held, g, numbers)
         for column, result in zip([*fixed, past[-1]], results, strict=False):
             if result is not column:
                 torch._foreach_copy_(column, result)

@@ -1,6 +1,6 @@
 """The parameters that one fused launch updates.
 
-A batch keeps only addresses, so that moving a model frees its memory. Before each launch it checks
+A group keeps only addresses, so that moving a model frees its memory. Before each launch it checks
 that every tensor still is where and what it was. On small models these checks are the whole cost
 of a step, which is why they are written as `map`s.
 """
@@ -39,7 +39,7 @@ Ready = Callable[[Sequence[Sequence[Any]], bool], None]
 """Takes the step, given each group's settings and whether CUDA graphs take steps too."""
 
 
-class Batch:
+class FusedGroup:
     def __init__(
         self,
         kind: Kind,
@@ -50,7 +50,7 @@ class Batch:
         self._first_setting = kind.first_setting
         self._positions, groups, self._params = map(list, zip(*members, strict=True))
         self._sharded = any(map(is_distributed, self._params))
-        keys = kind.recipe.keys
+        keys = kind.spec.keys
         # With a single key, itemgetter would not return a tuple.
         self._state_of: Any = itemgetter(*keys * (2 if len(keys) == 1 else 1)) if keys else None
         self._rows_of_group, row = {}, 0
@@ -81,12 +81,12 @@ class Batch:
         table[:, SIZE], table[:, STOP] = sizes, np.cumsum(-(-sizes // backend.BLOCK))
         table[1:, START] = table[:-1, STOP]
         columns = list(range(HELD, kind.first_setting))
-        columns += [COUNTER] * kind.recipe.counts_steps
+        columns += [COUNTER] * kind.spec.counts_steps
         table[:, columns] = np.transpose([list(map(_ADDRESS, some)) for some in stored])
         self._launch = backend.prepare(kind, table)
 
     def gather(self, gradients: list[Tensor], states: Mapping[Tensor, State]) -> Ready | None:
-        """Point the table at this step's gradients, or return None if the batch is stale."""
+        """Point the table at this step's gradients, or return None if the group is stale."""
         weights = self._locals(self._params)
         if len(gradients) != len(weights):
             gradients = [gradients[position] for position in self._positions]

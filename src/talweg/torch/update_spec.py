@@ -11,7 +11,7 @@ from talweg.rules.updates import RULES, VARIANTS, Rule, decayed
 Decay = Literal["none", "coupled", "decoupled"]
 
 
-class Recipe(NamedTuple):
+class UpdateSpec(NamedTuple):
     """What changes the code of a step. All else is a setting, which may change at any step."""
 
     name: str
@@ -67,13 +67,13 @@ class Recipe(NamedTuple):
 
 
 @cache
-def _program(recipe: Recipe) -> Program:
-    return trace(recipe.bind, 1 + len(recipe.rule.state), 2 + len(recipe.rule.options))
+def _program(spec: UpdateSpec) -> Program:
+    return trace(spec.bind, 1 + len(spec.rule.state), 2 + len(spec.rule.options))
 
 
 @cache
-def _state(recipe: Recipe) -> tuple[str, ...]:
-    names, length = recipe.rule.state, recipe.program.history
+def _state(spec: UpdateSpec) -> tuple[str, ...]:
+    names, length = spec.rule.state, spec.program.history
     if length == 1:
         return names
     # Checkpoints rely on this: step t's entry is in the slot numbered t % length.
