@@ -15,6 +15,7 @@ def place(request, monkeypatch):
         kernels = importlib.import_module("talweg.torch.backends.gpu_kernels")
         if isinstance(kernels.update, triton.JITFunction):  # An earlier test imported it.
             importlib.reload(kernels)
+        monkeypatch.setattr(triton.language, "max", triton.jit(triton.language.max.fn))  # Likewise.
     with np.errstate(all="ignore"):  # The interpreter also computes in lanes that are masked off.
         yield request.param
 

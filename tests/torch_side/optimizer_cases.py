@@ -1,5 +1,6 @@
 """What the optimizers' tests share: the cases, the back ends and the oracles."""
 
+import io
 from typing import NamedTuple
 
 import pytest
@@ -141,6 +142,13 @@ def snapshot(optimizer):
     return torch.utils._pytree.tree_map(
         lambda x: x.detach().clone(), [params_of(optimizer), states]
     )
+
+
+def through_a_file(state_dict):
+    file = io.BytesIO()
+    torch.save(state_dict, file)
+    file.seek(0)
+    return torch.load(file, weights_only=True, map_location="cpu")
 
 
 def assert_identical(actual, expected):

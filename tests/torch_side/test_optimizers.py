@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-import io
 from pathlib import Path
 
 import pytest
@@ -22,6 +21,7 @@ from optimizer_cases import (
     pair,
     params_of,
     snapshot,
+    through_a_file,
     train,
 )
 
@@ -31,13 +31,6 @@ from talweg.rules.updates import RULES, VARIANTS
 
 every_case = pytest.mark.parametrize("case", CASES)
 ONE = [(19,)]
-
-
-def through_a_file(state_dict):
-    file = io.BytesIO()
-    torch.save(state_dict, file)
-    file.seek(0)
-    return torch.load(file, weights_only=True, map_location="cpu")
 
 
 def test_every_rule_has_a_case():
@@ -115,9 +108,7 @@ def test_a_bf16_history_is_the_exact_one_rounded(dtype, place):
     torch.testing.assert_close(snapshot(short), snapshot(whole), check_dtype=False)
     train([short, whole], 1, first=5, scale=1.001)
     param, kept = params_of(short)[0], dtype if dtype == torch.float64 else torch.bfloat16
-    slack = 2**-7 if place == ("triton", "cpu") else 0  # The interpreter cuts bits off.
-    newest = short.state[param]["grad_ring_0"]
-    torch.testing.assert_close(newest, param.grad.to(kept), rtol=slack, atol=0)
+    assert_identical(short.state[param]["grad_ring_0"], param.grad.to(kept))
 
 
 def test_groups_keep_their_own_options(place):
@@ -134,21 +125,6 @@ def test_groups_keep_their_own_options(place):
     optimizer = ours("adadb", groups(*params), backend=place.backend)
     train([optimizer, expected], 4)
     assert_agree(optimizer, expected)
-
-
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
-def test_narrow_weights_are_rounded_once_and_their_state_is_float32(dtype, place):
-    [narrow] = place.tensors([(1100,)], dtype)
-    narrow[:3] = torch.tensor([torch.inf, torch.nan, 0])
-    wide = narrow.float()
-    optimizers = [ours("adadb", [x], backend=place.backend) for x in (narrow, wide)]
-    # Triton's interpreter cuts off the bits that a card would round.
-    slack = 2**-7 if (place, dtype) == (("triton", "cpu"), torch.bfloat16) else 0
-    for step in range(3):
-        train(optimizers, 1, step)
-        torch.testing.assert_close(narrow, wide.to(dtype), rtol=slack, atol=0, equal_nan=True)
-        wide.copy_(narrow)
-    torch.testing.assert_close(optimizers[0].state[narrow], optimizers[1].state[wide])
 
 
 @every_case
@@ -279,6 +255,8 @@ def test_the_count_goes_on_past_what_float32_can_hold():
         ("adadelta", {"rho": 2}, "rho must be"),
         ("casgd", {"beta": 1}, "beta must be"),
         ("sgd", {"weight_decay": -1}, "weight_decay must be"),
+        ("sgd", {"state_bits": 4}, "state_bits must be 32, 16 or 8, not 4"),
+        ("adam", {"state_bits": 8, "differentiable": True}, "differentiable needs state_bits=32"),
         ("sgd", {"nesterov": True}, "nesterov needs a momentum above 0"),
     ],
 )

@@ -155,13 +155,14 @@ from talweg.torch.backends.table import Kind
 from talweg.torch.update_spec import UpdateSpec
 
 driver.set_active(mock.Mock(get_current_target=lambda: GPUTarget("cuda", 90, 32)))
-kinds = [(name, "float32") for name in RULES | VARIANTS]
-kinds += [("adadb", dtype) for dtype in ("float16", "bfloat16", "float64")]
-for name, dtype in kinds:
-    spec = UpdateSpec(name, "coupled", True, True, bf16_history=dtype == "float16")
+kinds = [(name, "float32", 32) for name in RULES | VARIANTS]
+kinds += [("adadb", dtype, 32) for dtype in ("float16", "bfloat16", "float64")]
+kinds += [("adadb", "float32", 8), ("adam", "bfloat16", 8), ("centered_rmsprop", "float64", 16)]
+for name, dtype, bits in kinds:
+    spec = UpdateSpec(name, "coupled", True, True, dtype == "float16", bits)
     kind = Kind(spec, torch.device("cpu"), dtype, dtype)
     for_advance, for_update = gpu.constants(kind)
-    arrays = torch.zeros(1).long(), torch.zeros(1, dtype=getattr(torch, kind.state_type))
+    arrays = torch.zeros(1).long(), torch.zeros(1, dtype=getattr(torch, kind.precision))
     gpu_kernels.advance.warmup(*arrays, grid=(1,), **for_advance)
     code = gpu_kernels.update.warmup(*arrays, torch.zeros(1).int(), grid=(1,), **for_update).asm
     print(json.dumps([len(code["cubin"]) > 0, "ld.global.v" in code["ptx"]]))
@@ -171,7 +172,7 @@ for name, dtype in kinds:
 def test_every_rule_compiles_for_an_h100_with_wide_loads():
     pytest.importorskip("triton")
     results = [json.loads(line) for line in run(COMPILE).splitlines()]
-    assert results == [[True, True]] * (len(CASES) + 3)
+    assert results == [[True, True]] * (len(CASES) + 6)
 
 
 @needs_gpu

@@ -5,7 +5,9 @@ from functools import partial
 
 import pytest
 import torch
+import torch.distributed.checkpoint as dcp
 from optimizer_cases import (
+    NAMESAKES,
     RATE,
     assert_agree,
     assert_identical,
@@ -19,6 +21,10 @@ from optimizer_cases import (
     train,
 )
 from torch import nn
+from torch.distributed.checkpoint.state_dict import (
+    get_optimizer_state_dict,
+    set_optimizer_state_dict,
+)
 
 from talweg.torch import Adadb, AdamW
 
@@ -171,3 +177,16 @@ def test_the_hugging_face_trainer_schedules_and_resumes(tmp_path):
     torch.testing.assert_close(fit(AdamW), fit(torch.optim.AdamW))
     whole = fit(Adadb)
     torch.testing.assert_close(fit(Adadb, resume_from_checkpoint=tmp_path / "checkpoint-3"), whole)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("case", NAMESAKES)
+def test_a_distributed_checkpoint_of_torchs_optimizer_loads(case, tmp_path):
+    whole, net = network(), network()
+    fitted(whole, theirs := oracle(case, whole.parameters()))
+    dcp.save({"optimizer": get_optimizer_state_dict(whole, theirs)}, checkpoint_id=tmp_path)
+    net.load_state_dict(whole.state_dict())
+    saved = {"optimizer": get_optimizer_state_dict(net, optimizer := ours(case, net.parameters()))}
+    dcp.load(saved, checkpoint_id=tmp_path)
+    set_optimizer_state_dict(net, optimizer, saved["optimizer"])
+    torch.testing.assert_close(fitted(net, optimizer), fitted(whole, theirs), rtol=1e-4, atol=1e-4)

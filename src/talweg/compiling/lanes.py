@@ -11,33 +11,45 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
+from numpy.polynomial import Chebyshev, Polynomial
 
 from talweg.compiling.tracing import COMPARISONS, Instruction, Operand
 
-_I16, _I32, _I64 = ir.IntType(16), ir.IntType(32), ir.IntType(64)
+_I8, _I16, _I32, _I64 = map(ir.IntType, (8, 16, 32, 64))
 # Each type in memory, and its name in LLVM's intrinsics. A bfloat16 is handled as its bits.
 _STORED = {
     "float64": (ir.DoubleType(), "f64"),
     "float32": (ir.FloatType(), "f32"),
     "float16": (ir.HalfType(), "f16"),
     "bfloat16": (_I16, "i16"),
+    "int8": (_I8, "i8"),
+    "uint8": (_I8, "i8"),
 }
 _ARITHMETIC = {"+": "fadd", "-": "fsub", "*": "fmul", "/": "fdiv"}
-_LLVM_FUNCTIONS = {"sqrt": "sqrt", "power": "pow"}
-_EXP_TERMS = {"float32": 8, "float64": 14}
+_ON_INTEGERS = {"+": "add", "-": "sub", "*": "mul", "&": "and_", "|": "or_", "^": "xor"}
+_ON_INTEGERS |= {"<<": "shl", ">>": "ashr"}
+_LLVM_FUNCTIONS = {"sqrt": "sqrt", "power": "pow", "magnitude": "fabs"}
+_CACHE_LINE = 64
+_EXP_DEGREE = {"float32": 5, "float64": 11}
 
 
 class Lanes:
-    """Writes code that computes on `count` numbers at once, in float32 or float64."""
+    """Writes code that computes on `count` numbers at once, in float32 or float64, and on integers."""
 
     def __init__(self, builder: Any, precision: str, count: int) -> None:
         self._builder, self._precision, self._count = builder, precision, count
         self._type = self._vector(_STORED[precision][0])
+        self._integers, self._halves = self._vector(_I32), self._vector(_I16)
+        self._singles = self._vector(ir.FloatType())
 
     def run(self, instructions: Iterable[Instruction], values: dict[str, Any]) -> None:
         """Add each instruction's result to `values`."""
         for result, operation, operands in instructions:
-            values[result] = self._apply(operation, *(self.value(x, values) for x in operands))
+            given = [values[x] for x in operands if isinstance(x, str)]
+            arguments = [
+                given[-1].type(x) if isinstance(x, int) else self.value(x, values) for x in operands
+            ]
+            values[result] = self._apply(operation, *arguments)
 
     def value(self, operand: Operand, values: dict[str, Any]) -> Any:
         return values[operand] if isinstance(operand, str) else self._type(operand)
@@ -47,11 +59,34 @@ class Lanes:
         narrowed = self._builder.fptrunc(double, self._type.element)
         return self._broadcast(narrowed)
 
+    def spread_integer(self, integer: Any) -> Any:
+        """The lowest 32 bits of an int64 scalar in every lane."""
+        return self._broadcast(self._builder.trunc(integer, _I32))
+
+    def indices(self) -> Any:
+        return self._integers(list(range(self._count)))
+
     def first(self, count: Any) -> Any:
         """A mask of the first `count` lanes."""
-        indices = self._vector(_I32)(list(range(self._count)))
-        limit = self._broadcast(self._builder.trunc(count, _I32))
-        return self._builder.icmp_signed("<", indices, limit)
+        return self._builder.icmp_signed("<", self.indices(), self.spread_integer(count))
+
+    def load_byte(self, address: Any) -> Any:
+        """One byte in every lane, as an int16."""
+        byte = self._builder.load(self._builder.inttoptr(address, _I8.as_pointer()))
+        return self._broadcast(self._builder.zext(byte, _I16))
+
+    def store_byte(self, value: Any, address: Any) -> None:
+        """The first lane's lowest byte."""
+        byte = self._builder.trunc(self._builder.extract_element(value, _I64(0)), _I8)
+        self._builder.store(byte, self._builder.inttoptr(address, _I8.as_pointer()))
+
+    def prefetch(self, address: Any, index: Any, dtype: str) -> None:
+        """Ask for what `load` will read. An address beyond the tensor does no harm."""
+        builder = self._builder
+        start = builder.bitcast(self._pointer(address, index, dtype), _I8.as_pointer())
+        for offset in range(0, self._count * int(_STORED[dtype][1][1:]) // 8, _CACHE_LINE):
+            line = builder.gep(start, [_I64(offset)])
+            self._call("prefetch.p0", ir.VoidType(), line, _I32(0), _I32(3), _I32(1))
 
     def load(self, address: Any, index: Any, dtype: str, mask: Any) -> Any:
         builder, pointer = self._builder, self._pointer(address, index, dtype)
@@ -61,19 +96,24 @@ class Lanes:
         else:
             name = f"masked.load.{self._suffix(dtype)}.p0"
             loaded = self._call(name, stored, pointer, _I32(1), mask, stored(None))
+        if stored.element == _I8:
+            return (builder.sext if dtype == "int8" else builder.zext)(loaded, self._halves)
         if dtype == "bfloat16":
-            words = self._vector(_I32)
-            bits = builder.shl(builder.zext(loaded, words), words(16))
-            loaded = builder.bitcast(bits, self._vector(ir.FloatType()))
+            return self._as_float(self._from_upper_half(loaded))
         narrow = _STORED[dtype][0] != ir.DoubleType()
         return (builder.fpext if narrow else builder.fptrunc)(loaded, self._type)
 
     def store(self, value: Any, address: Any, index: Any, dtype: str, mask: Any) -> None:
-        pointer = self._pointer(address, index, dtype)
+        """A value for a bfloat16 must have been rounded already."""
+        pointer, stored = self._pointer(address, index, dtype), self._vector(_STORED[dtype][0])
         if dtype == "bfloat16":
-            value = self._round_to_bfloat16(value)
+            value = self._upper_half(self._as_bits(value))
+        elif dtype == "float16":
+            value = self._builder.fptrunc(value, self._singles)
+        if stored.element == _I8:
+            value = self._part(value, _I8, 0)
         else:
-            value = self._builder.fptrunc(value, self._vector(_STORED[dtype][0]))
+            value = self._builder.fptrunc(value, stored)
         if mask is None:
             self._builder.store(value, pointer, align=1)
         else:
@@ -82,6 +122,11 @@ class Lanes:
 
     def _apply(self, operation: str, *operands: Any) -> Any:
         builder = self._builder
+        on_integers = operands[0].type in (self._integers, self._halves)
+        if on_integers and operation in _ON_INTEGERS:
+            return getattr(builder, _ON_INTEGERS[operation])(*operands)
+        if on_integers and operation in COMPARISONS:
+            return builder.icmp_signed(operation, *operands)
         if operation in _ARITHMETIC:
             return getattr(builder, _ARITHMETIC[operation])(*operands, flags=["contract"])
         if operation in COMPARISONS:
@@ -90,8 +135,39 @@ class Lanes:
         if operation in _LLVM_FUNCTIONS:
             name = f"{_LLVM_FUNCTIONS[operation]}.{self._suffix(self._precision)}"
             return self._call(name, self._type, *operands)
-        others = {"negative": builder.fneg, "where": builder.select, "exp": self._exp}
-        return others[operation](*operands)
+        others = {"negative": builder.fneg, "where": builder.select}
+        return (others.get(operation) or getattr(self, f"_{operation}"))(*operands)
+
+    def _as_bits(self, x: Any) -> Any:
+        return self._builder.bitcast(self._builder.fptrunc(x, self._singles), self._integers)
+
+    def _as_float(self, bits: Any) -> Any:
+        return self._builder.fpext(self._builder.bitcast(bits, self._singles), self._type)
+
+    def _upper_half(self, bits: Any) -> Any:
+        return self._part(bits, _I16, 1)
+
+    def _part(self, x: Any, half: Any, which: int) -> Any:
+        """The lower or the upper half of each lane. A shuffle takes two registers at a time."""
+        halves = self._builder.bitcast(x, ir.VectorType(half, 2 * self._count))
+        chosen = self._integers(list(range(which, 2 * self._count, 2)))
+        return self._builder.shuffle_vector(halves, halves, chosen)
+
+    def _from_upper_half(self, half: Any) -> Any:
+        places = [at for lane in range(self._count) for at in (self._count, lane)]
+        chosen = ir.VectorType(_I32, len(places))(places)
+        pairs = self._builder.shuffle_vector(half, self._halves(None), chosen)
+        return self._builder.bitcast(pairs, self._integers)
+
+    def _block_maximum(self, x: Any) -> Any:
+        """Of int16s that are not negative."""
+        return self._broadcast(self._call(f"vector.reduce.umax.v{self._count}i16", _I16, x))
+
+    def _sign(self, x: Any) -> Any:
+        one = self._call(f"copysign.{self._suffix(self._precision)}", x.type, x.type(1.0), x)
+        return self._builder.select(
+            self._builder.fcmp_ordered("!=", x, x.type(0.0)), one, x.type(0.0)
+        )
 
     def _exp(self, x: Any) -> Any:
         """`2**k * e**rest` with a small rest. It saturates instead of reaching 0 or infinity."""
@@ -105,21 +181,14 @@ class Lanes:
         shifted = apply("+", apply("*", x, number(1 / math.log(2))), shift)
         k = apply("-", shifted, shift)
         rest = apply("-", x, apply("*", k, number(math.log(2))))
-        series = number(0.0)
-        for power in reversed(range(_EXP_TERMS[self._precision])):
-            series = apply("+", apply("*", series, rest), number(1 / math.factorial(power)))
+        ends = [-math.log(2) / 2, math.log(2) / 2]
+        fit = Chebyshev.interpolate(np.exp, _EXP_DEGREE[self._precision], ends)
+        *others, series = (number(float(x)) for x in fit.convert(kind=Polynomial).coef)
+        for coefficient in reversed(others):
+            series = apply("+", apply("*", series, rest), coefficient)
         words = self._vector(ir.IntType(info.bits))
         exponent = builder.shl(builder.bitcast(shifted, words), words(info.nmant))
         return apply("*", series, builder.bitcast(exponent, number))
-
-    def _round_to_bfloat16(self, value: Any) -> Any:
-        """To the nearest, with ties to even."""
-        builder, words = self._builder, self._vector(_I32)
-        bits = builder.bitcast(value, words)
-        odd = builder.and_(builder.lshr(bits, words(16)), words(1))
-        rounded = builder.lshr(builder.add(bits, builder.add(odd, words(0x7FFF))), words(16))
-        rounded = builder.select(self._apply("!=", value, value), words(0x7FC0), rounded)
-        return builder.trunc(rounded, self._vector(_I16))
 
     def _pointer(self, address: Any, index: Any, dtype: str) -> Any:
         element = _STORED[dtype][0]

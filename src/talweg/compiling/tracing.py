@@ -4,13 +4,16 @@ The record separates what is the same for a whole tensor, such as Adam's bias co
 what differs by element. The first part runs once in float64, where `1 - beta2` keeps its digits.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, partialmethod
 from typing import Any, NamedTuple
 
 Operand = str | float
-"""The name of an input or of an earlier instruction's result, or a constant."""
+"""The name of an input or of an earlier instruction's result, or a constant.
+
+A constant is an `int` only beside integers, and then has their width.
+"""
 Step = Callable[[Sequence[Any], Any, Any, Sequence[Any]], Sequence[Any]]
 """From the held values, the gradient, the step count and the settings to the new held values."""
 
@@ -21,7 +24,7 @@ _FUNCTIONS = ("sqrt", "exp", "power", "where")
 class Instruction(NamedTuple):
     result: str
     operation: str
-    """An operator's symbol, `negative`, or a function of `talweg.rules.operations`."""
+    """An operator's symbol, `negative`, a function of `talweg.rules.operations`, or a back end's."""
     operands: tuple[Operand, ...]
 
 
@@ -56,11 +59,18 @@ class Program:
 
 
 def trace(
-    bind: Callable[[Mapping[str, Any]], Step], held: int, settings: int, own: Sequence[str] = ()
+    bind: Callable[[Mapping[str, Any]], Step],
+    held: int,
+    settings: int,
+    own: Sequence[str] = (),
+    integers: Container[int] = (),
 ) -> Program:
-    """Record the step that `bind` makes. The back end's `own` operations are not taken apart."""
+    """Record the step that `bind` makes. The back end's `own` operations are not taken apart.
+
+    `integers` are the positions of the held values that are not floating-point.
+    """
     tape = _Tape()
-    inputs = tuple(_Value(tape, f"held{index}", False) for index in range(held))
+    inputs = tuple(_Value(tape, f"held{at}", False, at in integers) for at in range(held))
     options = tuple(_Value(tape, f"setting{index}", True) for index in range(settings))
     update = bind({name: partial(tape.record, name) for name in (*_FUNCTIONS, *own)})
     g, step = _Value(tape, "g", False), _Value(tape, "step", True)
@@ -88,9 +98,14 @@ class _Tape:
             flag = self.record("where", values[0], 1.0, 0.0)
             values = (_Value(self, str(self.for_elements(flag)), False) > 0, *values[1:])
         operands = tuple(map(_operand if uniform else self.for_elements, values))
+        integer = any(value.integer for value in values if isinstance(value, _Value))
+        if integer:
+            operands = tuple(x if isinstance(x, str) else int(x) for x in operands)
+        if operation in (*COMPARISONS, "as_float", "as_bits"):
+            integer = operation == "as_bits"
         result = f"x{len(self.once) + len(self.each)}"
         (self.once if uniform else self.each).append(Instruction(result, operation, operands))
-        return _Value(self, result, uniform)
+        return _Value(self, result, uniform, integer)
 
     def for_elements(self, value: Any) -> Operand:
         if isinstance(value, _Value) and value.uniform:
@@ -107,6 +122,7 @@ class _Value:
     tape: _Tape
     name: str
     uniform: bool
+    integer: bool = False
 
     def _left(self, operation: str, *other: Any) -> Any:
         return self.tape.record(operation, self, *other)
@@ -124,4 +140,7 @@ class _Value:
     __lt__, __le__ = partialmethod(_left, "<"), partialmethod(_left, "<=")
     __gt__, __ge__ = partialmethod(_left, ">"), partialmethod(_left, ">=")
     __eq__, __ne__ = partialmethod(_left, "=="), partialmethod(_left, "!=")
+    __and__, __or__ = partialmethod(_left, "&"), partialmethod(_left, "|")
+    __lshift__, __rshift__ = partialmethod(_left, "<<"), partialmethod(_left, ">>")
+    __xor__ = partialmethod(_left, "^")
     __neg__ = partialmethod(_left, "negative")

@@ -30,6 +30,8 @@ class Rule:
 RULES: dict[str, Rule] = {}
 VARIANTS: dict[str, Rule] = {}
 """Rules for the options of `torch.optim` that table training does not offer."""
+SQUARES = {"sum", "square_avg", "acc_delta", "exp_avg_sq", "max_exp_avg_sq", "exp_avg_var"}
+"""The state that is a sum or a mean of squares. In 8 bits it has no sign, and a wider range."""
 
 
 def rule(

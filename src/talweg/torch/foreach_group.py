@@ -2,16 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from itertools import accumulate, chain, groupby
+from itertools import accumulate, chain, groupby, repeat
 from operator import attrgetter
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from talweg.torch import storage
 from talweg.torch.backends import foreach, plain
 from talweg.torch.fused_group import Member, Ready
 from talweg.torch.layout import dense_gradient, is_ordinary, real
+from talweg.torch.quantization import NEAREST
 from talweg.torch.state import State, state_type
 from talweg.torch.update_spec import UpdateSpec
 
@@ -26,7 +28,10 @@ class ForeachGroup:
         self, spec: UpdateSpec, members: Sequence[Member], states: Mapping[Tensor, State]
     ) -> None:
         self._spec = spec
-        self._positions, (self._group, *_), self._params = map(list, zip(*members, strict=True))
+        self._positions, groups, self._seeds, self._params = map(list, zip(*members, strict=True))
+        self._group = groups[0]
+        self._formats = spec.formats(storage.name_of(self._params[0].dtype))
+        self._strides = self._strides_that_codes_follow()
         self._keys = spec.keys
         self._outlines = list(map(_OUTLINE, chain(*self._columns(states))))
         self._forms = list(map(_FORM, self._params))
@@ -43,10 +48,15 @@ class ForeachGroup:
                 return None
         except (KeyError, TypeError, AttributeError):  # Someone removed state, or made it a number.
             return None
+        if self._strides != self._strides_that_codes_follow():
+            return None
         gradients = [gradients[position] for position in self._positions]
         if not self._ordinary or list(map(_FORM, gradients)) != self._forms:
             gradients = list(map(dense_gradient, gradients, self._params))
         return partial(self._run, columns, gradients)
+
+    def _strides_that_codes_follow(self) -> list[tuple[int, ...]]:
+        return [x.stride() for x in self._params] if self._spec.state_bits == 8 else []
 
     def _columns(self, states: Mapping[Tensor, State]) -> list[list[Tensor]]:
         entries: list[Any] = list(map(states.get, self._params)) if self._keys else []
@@ -63,7 +73,8 @@ class ForeachGroup:
         if unreadable or torch.is_grad_enabled() or not self._ordinary:
             for row, gradient in enumerate(g):
                 step = counters[row].add_(1) if counters else 0.0
-                plain.take_step(self._spec, [x[row] for x in columns], gradient, step, own)
+                stored = [column[row] for column in columns]
+                plain.take_step(self._spec, stored, gradient, step, own, self._seeds[row])
             return
         if self._params[0].is_complex():
             g, *columns = (list(map(real, column)) for column in (g, *columns))
@@ -71,7 +82,8 @@ class ForeachGroup:
         numbers = {x: foreach.coefficients(self._spec, x, list(map(float, own))) for x in {*steps}}
         for (step, _), run in groupby(zip(steps, self._pieces, strict=True)):
             rows = slice(start, start := start + len(list(run)))
-            self._update([column[rows] for column in columns], g[rows], int(step), numbers[step])
+            stored = [column[rows] for column in columns]
+            self._update(stored, g[rows], self._seeds[rows], int(step), numbers[step])
 
     def _count(self, counters: list[Tensor]) -> list[float]:
         """Advance the counts. Those on a GPU are read only if someone else has changed them."""
@@ -85,13 +97,23 @@ class ForeachGroup:
         self._counted = counters, _stamps(counters), [step + 1 for step in steps]
         return self._counted[2]
 
-    def _update(self, stored: list[list[Tensor]], g: list[Tensor], step: int, numbers: Any) -> None:
+    def _update(
+        self, stored: list[list[Tensor]], g: list[Tensor], seeds: list[int], step: int, numbers: Any
+    ) -> None:
         length, precision = self._spec.program.history, state_type(stored[0][0])
         fixed, ring = stored[:-length], stored[-length:]
         past = [ring[(step - age) % length] for age in range(1, length + 1)]
-        g, *held = (_as(precision, column) for column in (g, *fixed, *past))
+        weights, columns = stored[0], [*fixed, *past]
+        if self._spec.state_bits == 8:
+            columns = [list(map(storage.decoded, column, weights)) for column in columns]
+        g, *held = (_as(precision, column) for column in (g, *columns))
         results = foreach.run(self._spec, held, g, numbers)
-        for column, result in zip([*fixed, past[-1]], results, strict=False):
+        noise = [NEAREST] * len(weights)
+        if any(x.stochastic for x in self._formats):
+            noise = list(map(storage.noise_for, weights, seeds, repeat(step)))
+        for column, result, form in zip([*fixed, past[-1]], results, self._formats, strict=False):
+            if form.is_narrow:
+                result = list(map(storage.encoded, result, repeat(form), weights, noise))
             if result is not column:
                 torch._foreach_copy_(column, result)
 

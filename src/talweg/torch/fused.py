@@ -1,7 +1,7 @@
 """The base of every optimizer: all that `torch.optim.Optimizer` asks of a subclass."""
 
 from collections.abc import Callable, Mapping
-from itertools import compress
+from itertools import chain, compress
 from operator import attrgetter
 from types import NoneType
 from typing import Any, ClassVar
@@ -15,7 +15,7 @@ from talweg.errors import TalwegError, listed, quoted
 from talweg.torch import backends
 from talweg.torch.options import check_options
 from talweg.torch.plan import Group, Plan
-from talweg.torch.state import State, is_capturing, restored
+from talweg.torch.state import State, exported, is_capturing, restored
 from talweg.torch.update_spec import Decay, UpdateSpec
 
 Number = float | Tensor
@@ -39,14 +39,21 @@ class FusedOptimizer(Optimizer):
     """A key of `RULES` or `VARIANTS`. `_rule_for` may choose another for a group."""
     _optional_state: ClassVar[tuple[str, ...]] = ()
     """What a parameter lacks if it has taken no step since an option was turned on."""
+    _absent_in_torch: ClassVar[tuple[str, ...]] = ("decoupled_weight_decay",)
+    """Options that groups hold only if they are on. `torch.distributed.checkpoint` wants each key
+    of a group in the checkpoint that it loads, which `torch.optim` may have written."""
+    state_bits = 32
 
-    def __init__(self, params: ParamsT, backend: str = "auto", **defaults: Any) -> None:
+    def __init__(
+        self, params: ParamsT, backend: str = "auto", state_bits: int = 32, **defaults: Any
+    ) -> None:
         if backend not in backends.NAMES:
             raise TalwegError(
                 f"backend must be one of {listed(backends.NAMES)}, not {quoted(backend)}"
             )
-        check_options(defaults)
-        self.backend = backend
+        check_options({**defaults, "state_bits": state_bits})
+        defaults = {k: x for k, x in defaults.items() if k not in self._absent_in_torch or x}
+        self.backend, self.state_bits = backend, state_bits
         self._plan: Plan | None = None
         self._captured: list[Plan] = []
         super().__init__(params, defaults)
@@ -61,10 +68,11 @@ class FusedOptimizer(Optimizer):
         coupled: Decay = "coupled" if in_use(group["weight_decay"]) else "none"
         return UpdateSpec(
             self._rule_for(group),
-            "decoupled" if group["decoupled_weight_decay"] else coupled,
+            "decoupled" if group.get("decoupled_weight_decay") else coupled,
             bool(group["maximize"]),
             self._counts_steps(group),
             bool(group.get("bf16_history")),
+            int(group.get("state_bits", self.state_bits)),
         )
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
@@ -95,7 +103,9 @@ class FusedOptimizer(Optimizer):
             (gradients, settings, self.state, capturing or bool(self._captured)),
         )
         if not (plan and plan.covers(groups, params) and plan.run(*work)):
-            plan = Plan(groups, params, gradients, self.state)
+            everyone = chain.from_iterable(group["params"] for group in self.param_groups)
+            seeds = {param: position for position, param in enumerate(everyone)}
+            plan = Plan(groups, params, gradients, self.state, seeds)
             plan.run(*work)
             # Under capture, a plan's tensors get their contents only when the graph is replayed.
             self._plan = None if capturing else plan
@@ -104,11 +114,23 @@ class FusedOptimizer(Optimizer):
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         if isinstance(param_group, dict):
-            check_options({name: param_group.get(name, x) for name, x in self.defaults.items()})
+            own = {name: param_group.get(name, x) for name, x in self.defaults.items()}
+            check_options(own | {"state_bits": param_group.get("state_bits", self.state_bits)})
         super().add_param_group(param_group)
 
+    def state_dict(self) -> StateDict:
+        def export(_: Optimizer, saved: StateDict) -> None:
+            for own, group in zip(self.param_groups, saved["param_groups"], strict=True):
+                spec = self._spec(own)
+                for param, key in zip(own["params"], group["params"], strict=True):
+                    if key in saved["state"]:
+                        saved["state"][key] = exported(saved["state"][key], param, spec)
+
+        with torch.no_grad(), self.register_state_dict_post_hook(export, prepend=True):
+            return super().state_dict()
+
     def load_state_dict(self, state_dict: StateDict) -> None:
-        """Load what this optimizer saved, or what its namesake in `torch.optim` did."""
+        """Load what this optimizer saved, or its namesake in `torch.optim`, at any width."""
         states: dict[Tensor, State] = {}
 
         def take_states(_: Optimizer, saved: StateDict) -> StateDict:
@@ -131,11 +153,14 @@ class FusedOptimizer(Optimizer):
             super().load_state_dict(state_dict)
 
     def _loaded_group(self, own: Options, saved: Options) -> dict[str, Any]:
-        """Options that the checkpoint lacks keep their values."""
-        return {**{name: own[name] for name in self.defaults if name in own}, **saved}
+        """Options that the checkpoint lacks keep their values, and so does `state_bits`."""
+        names = *self.defaults, *self._absent_in_torch
+        group = {**{name: own[name] for name in names if name in own}, **saved}
+        group.pop("state_bits", None)
+        return group | {name: own[name] for name in own.keys() & {"state_bits"}}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "backend": self.backend}
+        return {**super().__getstate__(), "backend": self.backend, "state_bits": self.state_bits}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)

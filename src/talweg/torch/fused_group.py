@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import chain, groupby
 from operator import attrgetter, itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ from talweg.torch.backends.table import (
     COUNTER,
     GRADIENT,
     HELD,
+    SEED,
     SIZE,
     START,
     STOP,
@@ -33,8 +34,16 @@ from talweg.torch.state import State
 _ADDRESS, _DEVICE = Tensor.data_ptr, Tensor.get_device
 _BYTES, _TYPE = attrgetter("nbytes"), attrgetter("dtype")
 
-Member = tuple[int, int, Tensor]
-"""A parameter's position among those of the step, its group's number, and itself."""
+
+class Member(NamedTuple):
+    position: int
+    """Among the parameters that take this step."""
+    group: int
+    seed: int
+    """Its position among all the optimizer's parameters, which is the same on every rank."""
+    param: Tensor
+
+
 Ready = Callable[[Sequence[Sequence[Any]], bool], None]
 """Takes the step, given each group's settings and whether CUDA graphs take steps too."""
 
@@ -48,7 +57,7 @@ class FusedGroup:
         states: Mapping[Tensor, State],
     ) -> None:
         self._first_setting = kind.first_setting
-        self._positions, groups, self._params = map(list, zip(*members, strict=True))
+        self._positions, groups, seeds, self._params = map(list, zip(*members, strict=True))
         self._sharded = any(map(is_distributed, self._params))
         keys = kind.spec.keys
         # With a single key, itemgetter would not return a tuple.
@@ -79,7 +88,7 @@ class FusedGroup:
 
         table = self._table = np.zeros((len(weights), kind.width), np.int64)
         table[:, SIZE], table[:, STOP] = sizes, np.cumsum(-(-sizes // backend.BLOCK))
-        table[1:, START] = table[:-1, STOP]
+        table[1:, START], table[:, SEED] = table[:-1, STOP], seeds
         columns = list(range(HELD, kind.first_setting))
         columns += [COUNTER] * kind.spec.counts_steps
         table[:, columns] = np.transpose([list(map(_ADDRESS, some)) for some in stored])

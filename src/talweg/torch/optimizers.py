@@ -28,6 +28,7 @@ class SGD(FusedOptimizer):
         differentiable: bool = False,
         fused: bool | None = None,
         decoupled_weight_decay: bool = False,
+        state_bits: int = 32,
         backend: str = "auto",
     ) -> None:
         super().__init__(**given(locals()))
@@ -41,6 +42,18 @@ class SGD(FusedOptimizer):
 
     def _counts_steps(self, group: Options) -> bool:
         return self._rule_for(group) == "damped_momentum"
+
+    def state_dict(self) -> StateDict:
+        """Without the counts that only dampening needs, as torch's: a buffer tells as much."""
+        saved = super().state_dict()
+        for own, group in zip(self.param_groups, saved["param_groups"], strict=True):
+            spec = self._spec(own)._replace(counts_steps=False)
+            for param, key in zip(own["params"], group["params"], strict=True):
+                if key in saved["state"] and not spec.for_weights(param.dtype).counts_steps:
+                    saved["state"][key] = {
+                        k: x for k, x in saved["state"][key].items() if k != "step"
+                    }
+        return saved
 
 
 class Adagrad(FusedOptimizer):
@@ -62,6 +75,7 @@ class Adagrad(FusedOptimizer):
         differentiable: bool = False,
         fused: bool | None = None,
         decoupled_weight_decay: bool = False,
+        state_bits: int = 32,
         backend: str = "auto",
     ) -> None:
         super().__init__(**given(locals()))
@@ -103,6 +117,7 @@ class Adadelta(FusedOptimizer):
         maximize: bool = False,
         differentiable: bool = False,
         decoupled_weight_decay: bool = False,
+        state_bits: int = 32,
         backend: str = "auto",
     ) -> None:
         super().__init__(**given(locals()))
@@ -128,6 +143,7 @@ class RMSprop(FusedOptimizer):
         differentiable: bool = False,
         *,
         decoupled_weight_decay: bool = False,
+        state_bits: int = 32,
         backend: str = "auto",
     ) -> None:
         super().__init__(**given(locals()))
@@ -141,6 +157,7 @@ class Adam(FusedOptimizer):
     """`torch.optim.Adam`, fused, with AMSGrad."""
 
     _optional_state = ("max_exp_avg_sq",)
+    _absent_in_torch = ()
 
     def __init__(
         self,
@@ -157,6 +174,7 @@ class Adam(FusedOptimizer):
         differentiable: bool = False,
         fused: bool | None = None,
         decoupled_weight_decay: bool = False,
+        state_bits: int = 32,
         backend: str = "auto",
     ) -> None:
         super().__init__(**given(locals()))
@@ -182,6 +200,7 @@ class AdamW(Adam):
         capturable: bool = False,
         differentiable: bool = False,
         fused: bool | None = None,
+        state_bits: int = 32,
         backend: str = "auto",
     ) -> None:
         super().__init__(**given(locals()), decoupled_weight_decay=True)
@@ -192,6 +211,8 @@ class AdamW(Adam):
 
 class _WithAdamsKeywords(FusedOptimizer):
     """Takes the keywords that `torch.optim.Adam` has beside its rule's own."""
+
+    _absent_in_torch = ()
 
     def __init__(
         self,
@@ -204,6 +225,7 @@ class _WithAdamsKeywords(FusedOptimizer):
         capturable: bool = False,
         differentiable: bool = False,
         fused: bool | None = None,
+        state_bits: int = 32,
         backend: str = "auto",
     ) -> None:
         super().__init__(**own, **given(locals(), "own"))

@@ -41,6 +41,13 @@ def check_options(options: Mapping[str, Any]) -> None:
     for name, value in options.items():
         if name in _RANGES:
             _RANGES[name].check(name, value)
+    bits = options.get("state_bits", 32)
+    if bits not in (32, 16, 8):
+        raise TalwegError(f"state_bits must be 32, 16 or 8, not {quoted(bits)}")
+    if bits != 32 and options.get("differentiable"):
+        raise TalwegError(
+            f"differentiable needs state_bits=32, not {bits}: rounding has no gradient"
+        )
     if "betas" in options:
         betas = options["betas"]
         if not hasattr(betas, "__len__") or len(betas) != 2:

@@ -41,16 +41,18 @@ class Plan:
         params: list[Tensor],
         gradients: list[Tensor],
         states: Mapping[Tensor, State],
+        seeds: Mapping[Tensor, int],
     ) -> None:
         self._groups, self._params = groups, params
         numbers = [number for number, group in enumerate(groups) for _ in range(group.size)]
-        members = list(zip(range(len(params)), numbers, params, strict=True))
-        kinds = [_kind(groups[n].spec, param, gradients[at]) for at, n, param in members]
+        members = [Member(at, numbers[at], seeds[x], x) for at, x in enumerate(params)]
+        specs = [groups[x.group].spec.for_weights(x.param.dtype) for x in members]
+        kinds = list(map(_kind, specs, params, gradients))
         overlapping = _overlapping(params)
         fused: dict[tuple[Kind, Backend], list[Member]] = defaultdict(list)
         plain: dict[tuple[Any, ...], list[Member]] = defaultdict(list)
         for member, kind in zip(members, kinds, strict=True):
-            at, number, param = member
+            at, number, _, param = member
             if at in overlapping:
                 plain[number, at].append(member)
             elif kind and (backend := choose(groups[number].backend, kind)):
@@ -58,12 +60,12 @@ class Plan:
             else:
                 alike = type(param), param.device, param.dtype, gradients[at].dtype
                 plain[number, *alike].append(member)
-        for _, number, param in members:
-            spec, _, initial, _ = groups[number]
-            complete(states[param] if spec.state else {}, param, spec, initial)
+        for member, spec in zip(members, specs, strict=True):
+            state = states[member.param] if spec.keys else {}
+            complete(state, member.param, spec, groups[member.group].initial)
         self._parts: list[FusedGroup | ForeachGroup] = [
             *(FusedGroup(*key, some, states) for key, some in fused.items()),
-            *(ForeachGroup(groups[key[0]].spec, some, states) for key, some in plain.items()),
+            *(ForeachGroup(specs[some[0].position], some, states) for some in plain.values()),
         ]
 
     def covers(self, groups: list[Group], params: list[Tensor]) -> bool:

@@ -18,11 +18,14 @@ from talweg.arrays import Integers
 from talweg.compiling import lanes
 from talweg.compiling.intrinsics import intrinsic, pointer_to_double
 from talweg.compiling.kernels import INGREDIENT, c_address, called_from_c, kernel, specialise
+from talweg.torch import quantization
 from talweg.torch.backends import table as columns
+from talweg.torch.backends.block import Inputs, block_program
 from talweg.torch.backends.table import (
     COUNTER,
     GRADIENT,
     HELD,
+    SEED,
     SIZE,
     START,
     STEP,
@@ -32,8 +35,9 @@ from talweg.torch.backends.table import (
     Launch,
 )
 
-BLOCK = 16
-_BLOCKS_A_THREAD = 8192  # With fewer, waking a thread costs more than it saves.
+BLOCK = quantization.BLOCK
+_BLOCKS_A_THREAD = 2048  # With fewer, waking a thread costs more than it saves.
+_AHEAD = 16 * BLOCK  # A block's code is too long for the processor to see the next loads coming.
 _SOURCES = [inspect.getsource(module) for module in (lanes, columns, sys.modules[__name__])]
 
 WIDTH: int = INGREDIENT
@@ -113,12 +117,12 @@ def _loop(kind: Kind) -> Any:
         return types.none(cells, types.int64, types.int64, types.int64), generate
 
     loop: Any = intrinsic(prefer_literal=True)(update_elements)
-    loop.made_from = (kind.spec.program, kind.held_types, kind.gradient_type, _SOURCES)
+    loop.made_from = (block_program(kind), kind.formats, kind.gradient_type, _SOURCES)
     return loop
 
 
 def _write_loop(kind: Kind, builder: Any, row: Any, first: Any, last: Any) -> None:
-    program, whole = kind.spec.program, first.type
+    program, whole = block_program(kind), first.type
     double = ir.DoubleType()
 
     def cell(column: int, offset: Any = None) -> Any:
@@ -130,33 +134,50 @@ def _write_loop(kind: Kind, builder: Any, row: Any, first: Any, last: Any) -> No
         scalars[name] = scalar.spread(builder.bitcast(cell(column), double))
     scalar.run(program.once, scalars)
 
-    vector = lanes.Lanes(builder, kind.state_type, BLOCK)
+    vector = lanes.Lanes(builder, kind.precision, BLOCK)
     values = {
         name: vector.spread(builder.extract_element(scalars[name], whole(0)))
         for name in program.coefficients
     }
-    gradient, ring = cell(GRADIENT), program.history
-    fixed = len(program.held) - ring
+    gradient, ring = cell(GRADIENT), kind.spec.program.history
+    fixed = len(kind.formats) - ring
     addresses = [cell(HELD + index) for index in range(fixed)]
     for age in range(1, ring + 1):
         slot = builder.urem(builder.add(step, whole(ring - age)), whole(ring))
         addresses.append(cell(HELD + fixed, slot))
-    places = list(zip(addresses, kind.held_types, strict=True))
+    places = list(zip(addresses, kind.formats, strict=True))
+    names, size = Inputs.of(program.held), cell(SIZE)
+    values[names.lane] = vector.indices()
+    values[names.seed], values[names.count] = map(vector.spread_integer, (cell(SEED), step))
 
-    def update(index: Any, mask: Any) -> None:
+    def update(index: Any, left: Any = None) -> None:
+        mask = None if left is None else vector.first(left)
+        block = builder.udiv(index, whole(BLOCK))
+        to_scale = builder.add(size, block)
+        values[names.block] = vector.spread_integer(block)
+        values[names.left] = vector.spread_integer(left or whole(BLOCK))
         values["g"] = vector.load(gradient, index, kind.gradient_type, mask)
-        for name, (address, dtype) in zip(program.held, places, strict=True):
-            values[name] = vector.load(address, index, dtype, mask)
+        for name, scale, (address, held) in zip(names.stored, names.scales, places, strict=True):
+            values[name] = vector.load(address, index, held.dtype, mask)
+            if held.is_quantized:
+                values[scale] = vector.load_byte(builder.add(address, to_scale))
+        if left is None:
+            ahead = builder.add(index, whole(_AHEAD))
+            vector.prefetch(gradient, ahead, kind.gradient_type)
+            for address, held in places:
+                vector.prefetch(address, ahead, held.dtype)
         vector.run(program.each, values)
+        results = (vector.value(result, values) for result in program.results)
         # The newest entry of the ring replaces its oldest.
-        for result, (address, dtype) in zip(
-            program.results, [*places[:fixed], places[-1]], strict=False
-        ):
-            vector.store(vector.value(result, values), address, index, dtype, mask)
+        for address, held in [*places[:fixed], places[-1]]:
+            value, scale = next(results), next(results)
+            vector.store(value, address, index, held.dtype, mask)
+            if held.is_quantized:
+                vector.store_byte(scale, builder.add(address, to_scale))
 
     rest = builder.urem(last, whole(BLOCK))
     tail = builder.sub(last, rest)
     with cgutils.for_range_slice(builder, first, tail, whole(BLOCK)) as (index, _):
-        update(index, None)
+        update(index)
     with builder.if_then(builder.icmp_signed("!=", rest, whole(0))):
-        update(tail, vector.first(rest))
+        update(tail, rest)

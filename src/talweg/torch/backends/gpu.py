@@ -13,7 +13,9 @@ import triton.language as tl
 from torch import Tensor
 
 from talweg.arrays import Integers
+from talweg.torch import quantization
 from talweg.torch.backends import gpu_kernels, gpu_source
+from talweg.torch.backends.block import block_program
 from talweg.torch.backends.table import STOP, Kind, LateSetting, Launch
 from talweg.torch.state import is_capturing
 
@@ -41,7 +43,7 @@ def prepare(kind: Kind, table: Integers) -> Launch:
     on_host, captured = torch.from_numpy(table), []
     cells = torch.empty_like(on_host, device=device)
     coefficients = cells.new_empty(
-        (len(table), for_update["COEFFICIENTS"]), dtype=getattr(torch, kind.state_type)
+        (len(table), for_update["COEFFICIENTS"]), dtype=getattr(torch, kind.precision)
     )
 
     def upload() -> None:
@@ -84,7 +86,7 @@ def _bound(kernel: Any, programs: int, arrays: list[Tensor], fixed: dict[str, An
 @cache
 def constants(kind: Kind) -> tuple[dict[str, Any], dict[str, Any]]:
     """The compile-time arguments and options of `advance` and of `update`."""
-    program = kind.spec.program
+    program, ring = block_program(kind), kind.spec.program.history
     shared = {
         "WIDTH": kind.width,
         "COEFFICIENTS": len(program.coefficients),
@@ -99,13 +101,12 @@ def constants(kind: Kind) -> tuple[dict[str, Any], dict[str, Any]]:
         },
         {
             **shared,
-            "EACH": gpu_source.each(program, kind.state_type),
-            "FIXED": len(program.held) - program.history,
-            "RING": program.history,
-            "WEIGHT": getattr(tl, kind.weight_type),
-            "PAST": getattr(tl, kind.held_types[-1]),
+            "EACH": gpu_source.each(program, kind.precision),
+            "FIXED": len(kind.formats) - ring,
+            "RING": ring,
+            "TYPES": tuple(getattr(tl, held.dtype) for held in kind.formats),
             "G": getattr(tl, kind.gradient_type),
-            "BLOCK": BLOCK,
+            "ROWS": BLOCK // quantization.BLOCK,
             # 4 elements a thread keep the registers few. With no state, 8 keep the memory busy.
             "num_warps": 8 if kind.spec.state else 4,
         },

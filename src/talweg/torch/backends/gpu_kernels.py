@@ -6,11 +6,13 @@
 import triton
 import triton.language as tl
 
+from talweg.torch import quantization
 from talweg.torch.backends import table
 
 START, SIZE = tl.constexpr(table.START), tl.constexpr(table.SIZE)
 COUNTER, STEP = tl.constexpr(table.COUNTER), tl.constexpr(table.STEP)
 GRADIENT, HELD = tl.constexpr(table.GRADIENT), tl.constexpr(table.HELD)
+SEED, LANES = tl.constexpr(table.SEED), tl.constexpr(quantization.BLOCK)
 
 
 @triton.jit
@@ -44,15 +46,14 @@ def update(
     COEFFICIENTS: tl.constexpr,
     FIXED: tl.constexpr,
     RING: tl.constexpr,
-    WEIGHT: tl.constexpr,
-    PAST: tl.constexpr,
+    TYPES: tl.constexpr,
     G: tl.constexpr,
-    BLOCK: tl.constexpr,
+    ROWS: tl.constexpr,
 ):
-    """Update one block of one tensor. `WEIGHT`, `PAST` (of the ring) and `G` are types."""
+    """Update one tile of one tensor. Each of its `ROWS` is a block of the 8-bit format."""
     number = tl.load(row_of_block + tl.program_id(0))
     row = cells + number * WIDTH
-    first = (tl.program_id(0) - tl.load(row + START)) * BLOCK
+    first = (tl.program_id(0) - tl.load(row + START)) * (ROWS * LANES)
     left = tl.load(row + SIZE) - first
 
     gradient = tl.load(row + GRADIENT)
@@ -67,48 +68,71 @@ def update(
 
     shared = coefficients + number * COEFFICIENTS
     # Loads are 16 bytes wide only if they are unmasked and known to be aligned.
-    if (left >= BLOCK) & (bits % 16 == 0):
-        _block(addresses, gradient, shared, first, None, EACH, FIXED, WEIGHT, PAST, G, BLOCK)
+    if (left >= ROWS * LANES) & (bits % 16 == 0):
+        _tile(row, addresses, gradient, shared, first, None, EACH, FIXED, TYPES, G, ROWS)
     else:
-        mask = tl.arange(0, BLOCK) < left
-        _block(addresses, gradient, shared, first, mask, EACH, FIXED, WEIGHT, PAST, G, BLOCK)
+        count = tl.minimum(left, ROWS * LANES).to(tl.int32)
+        _tile(row, addresses, gradient, shared, first, count, EACH, FIXED, TYPES, G, ROWS)
 
 
 @triton.jit
-def _block(
+def _tile(
+    row,
     addresses,
     gradient,
     coefficients,
     first,
-    mask,
+    left,
     EACH: tl.constexpr,
     FIXED: tl.constexpr,
-    WEIGHT: tl.constexpr,
-    PAST: tl.constexpr,
+    TYPES: tl.constexpr,
     G: tl.constexpr,
-    BLOCK: tl.constexpr,
+    ROWS: tl.constexpr,
 ):
+    """`left` is the number of elements in the tile, or None if it is full and aligned."""
     precision: tl.constexpr = coefficients.dtype.element_ty
-    places = (_elements(addresses[0], first, mask, WEIGHT, BLOCK),)
-    for index in tl.static_range(1, len(addresses)):
-        if index < FIXED:
-            places += (_elements(addresses[index], first, mask, precision, BLOCK),)
-        else:
-            places += (_elements(addresses[index], first, mask, PAST, BLOCK),)
-    held = ()
+    rows, lane = tl.arange(0, ROWS)[:, None], tl.arange(0, LANES)[None, :]
+    block = first // LANES + rows
+    if left is None:
+        left_in_row, mask, row_mask = LANES, None, None
+    else:
+        left_in_row = left - rows * LANES
+        mask, row_mask = lane < left_in_row, left_in_row > 0
+    to_scale = tl.load(row + SIZE) + block
+
+    stored, scales = (), ()
     for index in tl.static_range(len(addresses)):
-        held += (tl.load(places[index], mask=mask).to(precision),)
-    g = tl.load(_elements(gradient, first, mask, G, BLOCK), mask=mask).to(precision)
-    results = EACH(held, g, coefficients)
-    for index in tl.static_range(FIXED):
-        tl.store(places[index], results[index], mask=mask)
-    # The newest entry of the ring replaces its oldest.
-    tl.store(places[len(addresses) - 1], results[FIXED], mask=mask)
+        values = tl.load(_elements(addresses[index], first, mask, TYPES[index], ROWS), mask=mask)
+        if values.dtype.is_int():
+            scale = tl.load(addresses[index].to(tl.pointer_type(tl.uint8)) + to_scale, row_mask)
+            stored += (values.to(tl.int16),)
+            scales += (scale.to(tl.int16),)
+        else:
+            stored += (values.to(precision),)
+            scales += (rows,)  # Nothing reads it.
+    g = tl.load(_elements(gradient, first, mask, G, ROWS), mask=mask).to(precision)
+    seed, count = tl.load(row + SEED).to(tl.int32), tl.load(row + STEP).to(tl.int32)
+    results = EACH(
+        stored, scales, seed, count, block.to(tl.int32), lane, left_in_row, g, coefficients
+    )
+    if stored[len(addresses) - 1].dtype.is_int():
+        tl.debug_barrier()  # Many threads read a scale, and one writes it.
+    for index in tl.static_range(FIXED + 1):
+        # The newest entry of the ring replaces its oldest.
+        address = addresses[index if index < FIXED else len(addresses) - 1]
+        place = _elements(address, first, mask, TYPES[index], ROWS)
+        values = results[2 * index]
+        if values.dtype.is_int():
+            scale = results[2 * index + 1]
+            tl.store(address.to(tl.pointer_type(tl.uint8)) + to_scale, scale, row_mask)
+        elif place.dtype.element_ty.primitive_bitwidth < 32:
+            values = values.to(tl.float32)
+        tl.store(place, values, mask=mask)
 
 
 @triton.jit
-def _elements(address, first, mask, TYPE: tl.constexpr, BLOCK: tl.constexpr):
+def _elements(address, first, mask, TYPE: tl.constexpr, ROWS: tl.constexpr):
     start = address.to(tl.pointer_type(TYPE)) + first
     if mask is None:
         start = tl.multiple_of(start, 16)
-    return start + tl.arange(0, BLOCK)
+    return start + (tl.arange(0, ROWS)[:, None] * LANES + tl.arange(0, LANES)[None, :])

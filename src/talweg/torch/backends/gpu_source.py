@@ -9,12 +9,19 @@ import triton
 import triton.language as tl
 
 from talweg.compiling.tracing import Instruction, Program
+from talweg.torch.backends.block import Inputs
 
 _SPELLINGS = {
     "negative": "-{}",
     "exp": "tl.exp({})",
     "power": "tl.exp(tl.log({}) * {})",
     "where": "tl.where({}, {}, {})",
+    "as_bits": "{}.to(tl.float32).to(tl.int32, bitcast=True)",
+    "upper_half": "({} >> 16).to(tl.int16)",
+    "from_upper_half": "{}.to(tl.int32) << 16",
+    "block_maximum": "tl.max({}, 1, keep_dims=True).to(tl.int16)",
+    "magnitude": "tl.abs({})",
+    "sign": "tl.where({0} > 0, 1.0, tl.where({0} < 0, -1.0, 0.0))",
 }
 # In float32, tl.sqrt is approximate and flushes small numbers to zero.
 _ROOTS = {"float32": "tl.sqrt_rn({})", "float64": "tl.sqrt({})"}
@@ -29,16 +36,19 @@ def once(program: Program) -> Any:
 
 
 def each(program: Program, precision: str) -> Any:
-    """`function(held, g, coefficients)` returns the new held values."""
-    lines = [f"{name} = held[{at}]" for at, name in enumerate(program.held)]
+    """A function of `block.Inputs`, the gradient and a pointer to the coefficients."""
+    stored, scales, *others = Inputs.of(program.held)
+    lines = [f"{name} = stored[{at}]" for at, name in enumerate(stored)]
+    lines += [f"{name} = scales[{at}]" for at, name in enumerate(scales)]
     lines += [f"{x} = tl.load(coefficients + {at})" for at, x in enumerate(program.coefficients)]
     lines += _spelled(program.each, precision)
     lines.append(f"return ({', '.join(map(str, program.results))},)")
-    return _function("held, g, coefficients", lines)
+    return _function(f"stored, scales, {', '.join(others)}, g, coefficients", lines)
 
 
 def _spelled(instructions: Iterable[Instruction], precision: str) -> Iterable[str]:
     spellings = {**_SPELLINGS, "sqrt": _ROOTS[precision]}
+    spellings["as_float"] = f"{{}}.to(tl.float32, bitcast=True).to(tl.{precision})"
     for result, operation, operands in instructions:
         yield f"{result} = {spellings.get(operation, f'{{}} {operation} {{}}').format(*operands)}"
 

@@ -9,24 +9,39 @@ from torch import Tensor
 
 from talweg.compiling.tracing import Step
 from talweg.rules import operations
-from talweg.torch.layout import real
+from talweg.torch import storage
+from talweg.torch.layout import local, real
 from talweg.torch.state import state_type
 from talweg.torch.update_spec import UpdateSpec
 
 
 def take_step(
-    spec: UpdateSpec, stored: Sequence[Tensor], gradient: Tensor, step: Any, settings: Sequence[Any]
+    spec: UpdateSpec,
+    stored: Sequence[Tensor],
+    gradient: Tensor,
+    step: Any,
+    settings: Sequence[Any],
+    seed: int,
 ) -> None:
     """Update `stored`, the weights and their state. The step has been counted."""
     step, *settings = (_scalar(value, stored[0]) for value in (step, *settings))
-    stored = list(map(real, stored))
-    fixed = len(stored) - spec.program.history
+    formats = spec.formats(storage.name_of(stored[0].dtype))
+    # Rounding has no gradient, so under autograd the last copy rounds to the nearest.
+    rounds = any(x.is_narrow for x in formats) and not torch.is_grad_enabled()
+    gradient, *stored = (real(local(x) if rounds else x) for x in (gradient, *stored))
+    weight, fixed = stored[0], len(stored) - spec.program.history
     ring = stored[fixed:]
     past = [_pick(ring, (step - age) % len(ring)) for age in range(1, len(ring) + 1)]
-    precision = state_type(stored[0])
+    precision = state_type(weight)
     # Autograd needs the old values that it saved to outlive the writes below.
-    held = [x.to(precision, copy=torch.is_grad_enabled()) for x in (*stored[:fixed], *past)]
-    results = _bound(spec)(held, real(gradient).to(precision), step, settings)
+    held = [
+        storage.decoded(x, weight).to(precision, copy=torch.is_grad_enabled())
+        for x in (*stored[:fixed], *past)
+    ]
+    results = _bound(spec)(held, gradient.to(precision), step, settings)[: fixed + 1]
+    if rounds:
+        noise = storage.noise_for(weight, seed, step)
+        results = [storage.encoded(*x, weight, noise) for x in zip(results, formats, strict=False)]
     for tensor, result in zip(stored[:fixed], results, strict=False):
         tensor.copy_(result)
     for slot, tensor in enumerate(ring):

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 import torch
 
 from talweg.arrays import Integers
+from talweg.torch.quantization import Format
 from talweg.torch.update_spec import UpdateSpec
 
 START, STOP = 0, 1
@@ -15,8 +16,10 @@ COUNTER = 3
 """The address of its float64 step count, or 0."""
 STEP = 4
 """That count, which the kernel advances and copies here."""
-GRADIENT = 5
-HELD = 6
+SEED = 5
+"""Gives each parameter its own noise for rounding."""
+GRADIENT = 6
+HELD = 7
 """The first of the addresses of the weights and their state. The settings follow, as float64."""
 
 
@@ -29,15 +32,13 @@ class Kind(NamedTuple):
     gradient_type: str
 
     @property
-    def state_type(self) -> str:
-        """Also the precision of the arithmetic."""
+    def precision(self) -> str:
+        """Of the arithmetic."""
         return "float64" if self.weight_type == "float64" else "float32"
 
     @property
-    def held_types(self) -> list[str]:
-        narrow = self.spec.narrow if self.state_type == "float32" else ()
-        state = ["bfloat16" if name in narrow else self.state_type for name in self.spec.state]
-        return [self.weight_type, *state]
+    def formats(self) -> tuple[Format, ...]:
+        return self.spec.formats(self.weight_type)
 
     @property
     def first_setting(self) -> int:

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from talweg.torch.consensus.ranks import Ranks, Transfer
+from talweg.torch.consensus.ranks import Ranks, Transfer, combined
 from talweg.torch.state import state_type
 
 
@@ -73,21 +73,22 @@ class ControlVariates:
             old = previous.pop(name, new)
             pairs = [(new, old), (new, new), (old, old)]
             products = [torch.vdot(x.flatten(), y.flatten()).real for x, y in pairs]
-            self._products[name] = share * torch.stack(products).double()
+            self._products[name] = share * torch.stack(products)
 
         for name, param in params.items():
             own = self._sum_for(name, param).div_(max(steps, 1))
             yield share * own, partial(receive, name, own)
         self.gradient_sums = {}
 
-    def pool_trust(self, ranks: Ranks, purpose: str) -> None:
+    def pool_trust(self, ranks: Ranks) -> None:
         """Add up the ranks' inner products of their new and old corrections."""
         names = sorted(self._products)
         if not names:
             return
         device = self._products[names[0]].device
         products = torch.stack([self._products.pop(name).to(device) for name in names])
-        for name, (across, new, old) in zip(names, ranks.totals(products, purpose), strict=True):
+        totals = combined(ranks.sum, products).tolist()
+        for name, (across, new, old) in zip(names, totals, strict=True):
             self.trust[name] = max(across, 0) ** 2 / (new * old) if new * old else 0.0
             if new == 0:  # Or a parameter that has fallen out of use would go on taking steps.
                 del self.corrections[name]

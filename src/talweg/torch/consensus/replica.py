@@ -1,5 +1,6 @@
 """One rank's copy of the model, and its anchors: the values that all ranks last agreed on."""
 
+import zlib
 from collections.abc import Container, Iterable, Iterator
 from itertools import compress
 
@@ -8,7 +9,10 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from talweg.errors import TalwegError
+from talweg.torch import storage
 from talweg.torch.layout import is_distributed
+from talweg.torch.quantization import Format
+from talweg.torch.state import state_type
 
 
 class Replica:
@@ -59,9 +63,8 @@ class Replica:
             self.anchors[name].copy_(self.params[name].detach())
             self.displaced.add(name)
 
-    def mark_agreed(self) -> None:
-        """All ranks have this model."""
-        self.displaced = set()
+    def note_versions(self) -> None:
+        """All ranks have the same frozen parameters."""
         self._versions = {name: param._version for name, param in self.params.items()}
 
     def frozen_but_written(self) -> list[str]:
@@ -77,14 +80,30 @@ class Replica:
             self.anchors[name] = self.tensors[name].detach().clone()
         return self.anchors[name]
 
-    def settle(self, name: str, value: Tensor) -> None:
-        self.tensors[name].copy_(value)
+    def settle(self, name: str, merged: Tensor, sent: Tensor | None, draw: int) -> None:
+        """Take the merged value. A parameter keeps the steps that it took since it was `sent`."""
+        tensor, merged = self.tensors[name], self.rounded(name, merged, draw)
         if name in self.anchors:
-            self.anchors[name].copy_(self.tensors[name])
+            self.anchors[name].copy_(merged)
+        if sent is not None and name in self.params:
+            ahead = widened(merged) + (widened(tensor) - widened(sent))
+            merged = torch.where(tensor == sent, merged, self.rounded(name, ahead, draw + 2**30))
+        elif sent is not None and not tensor.is_floating_point():  # A count has gone on.
+            merged = torch.where(tensor == sent, merged, tensor)
+        tensor.copy_(merged)
+
+    def rounded(self, name: str, value: Tensor, draw: int) -> Tensor:
+        """Stochastically, for a 16-bit parameter, and alike on all ranks."""
+        dtype = self.tensors[name].dtype
+        if name not in self.params or state_type(self.tensors[name]) == dtype:
+            return value
+        value = value.contiguous()
+        noise = storage.noise_for(value, zlib.crc32(name.encode()) >> 1, draw)
+        return storage.encoded(value, Format(storage.name_of(dtype), True), value, noise)
 
     def moved(self, regardless: Container[str]) -> Tensor:
         """For each tensor, 1 if it has left its anchor or is named in `regardless`."""
-        flags = torch.zeros(len(self.tensors), dtype=torch.float64, device=self.device)
+        flags = torch.zeros(len(self.tensors), dtype=torch.uint8, device=self.device)
         for index, name in enumerate(self.tensors):
             if name in self.anchors:
                 left = self._has_left_anchor(name)
@@ -103,6 +122,15 @@ class Replica:
     @property
     def device(self) -> torch.device:
         return next(iter(self.params.values())).device
+
+
+def widened(tensor: Tensor) -> Tensor:
+    """A sum in 16 bits would round away more than a round changes."""
+    return tensor.to(state_type(tensor))
+
+
+def as_bytes(tensor: Tensor) -> Tensor:
+    return tensor.flatten().clone(memory_format=torch.contiguous_format).view(torch.uint8)
 
 
 def _plain(name: str) -> str:

@@ -12,10 +12,12 @@ from torch.optim.optimizer import StateDict
 
 from talweg.errors import TalwegError, quoted
 from talweg.torch.consensus import checkpoint
+from talweg.torch.consensus.merge import Server
+from talweg.torch.consensus.momentum import slowed
+from talweg.torch.consensus.options import MergeOptions
 from talweg.torch.consensus.ranks import Ranks
 from talweg.torch.consensus.replica import Replica
-from talweg.torch.consensus.rounds import MergeOptions, Rounds
-from talweg.torch.options import BELOW_ONE
+from talweg.torch.consensus.rounds import Rounds
 
 
 def _of_the_wrapped(name: str) -> Any:
@@ -30,9 +32,11 @@ class Consensus(Optimizer):
     """Each rank takes `tau` steps of `optimizer` alone, and then all merge their models.
 
     The model moves by `1 - drift` of the ranks' mean change. A rank's share of that mean is its
-    steps in the round times its `weight`. `control_variates` steers ranks whose data differ toward
-    the common gradient, for twice the traffic. `server_momentum` carries a part of each round's
-    move into the next. Ranks are equal on entering and on leaving the `with` block.
+    steps in the round times its `weight`. `server_momentum` carries a part of each round's move
+    into the next. By default it suits the number of ranks, and the local steps shrink to match.
+    `bits` of 8 or 4 quantizes the changes, and `overlap` sends them while the next steps run.
+    `control_variates` steers ranks whose data differ toward the common gradient, for twice the
+    traffic. Ranks are equal on entering and on leaving the `with` block.
 
     >>> net = nn.Linear(2, 1)
     >>> with Consensus(torch.optim.SGD(net.parameters()), net, tau=10) as optimizer:
@@ -58,7 +62,9 @@ class Consensus(Optimizer):
         *,
         drift: float = 0.0,
         control_variates: bool = False,
-        server_momentum: float = 0.0,
+        server_momentum: float | None = None,
+        bits: int = 32,
+        overlap: bool = False,
         weight: float = 1.0,
         process_group: "torch.distributed.ProcessGroup | None" = None,
     ) -> None:
@@ -69,28 +75,24 @@ class Consensus(Optimizer):
             )
         if not hasattr(tau, "__index__") or tau < 1:
             raise TalwegError(f"tau must be a whole number from 1 up, not {quoted(tau)}")
-        if drift == 1:
-            raise TalwegError("drift must be in [0, 1): at 1 the model would never move")
-        BELOW_ONE.check("drift", drift)
-        BELOW_ONE.check("server_momentum", server_momentum)
+        options = MergeOptions.checked(drift, server_momentum, control_variates, bits, overlap)
         if not (isinstance(weight, Real) and 0 < float(weight) < math.inf):
             raise TalwegError(f"weight must be a number in (0, inf), not {quoted(weight)}")
         self.optimizer: Optimizer = optimizer
         self.tau: int = tau
         self._entered: bool = False
-        options = MergeOptions(float(drift), float(server_momentum), bool(control_variates))
-        replica, ranks = Replica(model, optimizer), Ranks(process_group)
-        self._rounds: Rounds = Rounds(replica, ranks, options, float(weight))
+        self._server: Server = Server(Replica(model, optimizer), Ranks(process_group), options)
+        self._rounds: Rounds = Rounds(self._server, float(weight))
 
     @property
     def rounds(self) -> int:
         """How many rounds have been merged."""
-        return self._rounds.count
+        return self._server.rounds
 
     @property
     def bytes_exchanged(self) -> int:
-        """The size of all that this rank has handed to collectives."""
-        return self._rounds.ranks.bytes_sent
+        """The size of all that the ranks have combined. Each byte crosses a link about twice."""
+        return self._server.ranks.bytes_sent
 
     def __enter__(self) -> Self:
         self._rounds.start()
@@ -108,21 +110,33 @@ class Consensus(Optimizer):
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """One local step, and the merge if it completes a round."""
-        rounds = self._running()
+        if closure is None and self._only_makes_state():
+            return self.optimizer.step()
+        rounds, server = self._running(), self._server
         rounds.before_step()
-        if rounds.options.control_variates:
-            loss = rounds.control.step(self.optimizer, rounds.replica.params, closure)
-        else:
-            loss = self.optimizer.step(closure)
-        rounds.steps += 1
-        if rounds.steps >= self.tau:
-            rounds.merge(goes_on=True)
+        with slowed(self.optimizer, rounds.gain(self.tau)):
+            if server.options.control_variates:
+                loss = server.control.step(self.optimizer, server.replica.params, closure)
+            else:
+                loss = self.optimizer.step(closure)
+        rounds.after_step(self.tau)
         return loss
+
+    def skip_step(self) -> None:
+        """Count a step that a `GradScaler` left out, so that the ranks still merge together."""
+        self._running().before_step()
+        self._rounds.after_step(self.tau)
 
     def synchronize(self) -> None:
         """Wait until every rank has called this, joining their rounds. All then have one model."""
-        while self._running().merge(goes_on=False):
-            pass
+        self._running().synchronize()
+
+    def _only_makes_state(self) -> bool:
+        """`torch.distributed.checkpoint` does that with a rate of 0 and gradients of 0."""
+        if self.state or any(group.get("lr", 1) != 0 for group in self.param_groups):
+            return False
+        params = (param for group in self.param_groups for param in group["params"])
+        return not any(param.grad is not None and param.grad.any() for param in params)
 
     def _running(self) -> Rounds:
         if not self._entered:
@@ -134,20 +148,15 @@ class Consensus(Optimizer):
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         self.optimizer.add_param_group(param_group)
-        self._rounds.replica.refresh()
+        self._server.replica.refresh()
 
     def state_dict(self) -> StateDict:
         """The wrapped optimizer's, plus this rank's place in the round under `consensus`."""
-        return {**self.optimizer.state_dict(), "consensus": checkpoint.save(self._rounds)}
+        return checkpoint.save(self._rounds, self.optimizer)
 
     def load_state_dict(self, state_dict: StateDict) -> None:
         """Load what `state_dict` returned, or a bare optimizer's state dict."""
-        wrapped = dict(state_dict)
-        if saved := wrapped.pop("consensus", None):
-            checkpoint.check(self._rounds, saved)
-        self.optimizer.load_state_dict(wrapped)
-        if saved:
-            checkpoint.load(self._rounds, saved)
+        checkpoint.load(self._rounds, self.optimizer, state_dict)
 
     def __getattr__(self, name: str) -> Any:
         """Hooks, and whatever else the wrapped optimizer has."""
