@@ -14,7 +14,7 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
-from optimizer_cases import assert_identical, gradient
+from optimizer_cases import assert_identical, gradient, through_a_file
 from torch import nn
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.distributed.device_mesh import init_device_mesh
@@ -26,6 +26,7 @@ from torch.testing import assert_close
 from talweg import TalwegError
 from talweg.torch import CASGD, SGD, Adadb, Consensus, GrowingBatchSampler
 from talweg.torch.consensus import ranks
+from talweg.torch.consensus.momentum import default_gain
 from talweg.torch.foreach_group import ForeachGroup
 
 SCENARIOS, DEVICE = [], sys.argv[-1]
@@ -64,7 +65,7 @@ def assert_ranks_equal(net):
     assert_identical(*of_all_ranks(net.state_dict()))
 
 
-def simulated(counts, tau, make, drift=0, server_momentum=0, control=False, weights=(1, 1)):
+def simulated(counts, tau, make, drift=0, server_momentum=None, control=False, weights=(1, 1)):
     """Both ranks in one process, from the definitions, with a server that holds the model."""
     nets = [network(normalised=True) for _ in counts]
     optimizers = [make(net.parameters()) for net in nets]
@@ -72,6 +73,9 @@ def simulated(counts, tau, make, drift=0, server_momentum=0, control=False, weig
     velocity, trust = dict.fromkeys(names, 0), dict.fromkeys(names, 0)
     corrections = dict.fromkeys(names, (0, 0))
     for first in range(0, max(counts), tau):
+        gain = 1
+        if server_momentum is None and not drift:
+            gain = default_gain(len(counts), tau, first // tau)
         rounds = [range(first, min(first + tau, count)) for count in counts]
         work = torch.tensor([len(x) * w for x, w in zip(rounds, weights, strict=True)]).double()
         shares, means = work / work.sum(), [dict.fromkeys(names, 0) for _ in nets]
@@ -83,12 +87,15 @@ def simulated(counts, tau, make, drift=0, server_momentum=0, control=False, weig
                 for name, param in net.named_parameters():
                     means[rank][name] += param.grad / len(rounds[rank])
                     param.grad += control * trust[name] * corrections[name][rank]
+                optimizer.param_groups[0]["lr"] = optimizer.defaults["lr"] / gain**0.5
                 optimizer.step()
+                for name, param in net.named_parameters() if step == first else ():
+                    param.data += (server_momentum or 1 - 1 / gain) * velocity[name]
         for name, old in server.items():
             one, other = (net.state_dict()[name] for net in nets)
             change = shares[0] * (one - old) + shares[1] * (other - old)
             if name in names:
-                change = velocity[name] = server_momentum * velocity[name] + (1 - drift) * change
+                change = velocity[name] = (1 - drift) * change
                 mean = shares[0] * means[0][name] + shares[1] * means[1][name]
                 new = torch.stack([mean - own[name] for own in means])
                 last, corrections[name] = corrections[name] if first else new, new
@@ -159,7 +166,9 @@ def every_option_at_once_in_small_buckets(rank):
 def control_variates_reach_the_optimum_that_averaging_misses(rank):
     def error(control):
         w, (curvature, centre) = nn.ParameterList([torch.zeros(())]), [(1, 0), (4, 5)][rank]
-        with Consensus(SGD(w.parameters(), 0.05), w, control_variates=control) as optimizer:
+        with Consensus(
+            SGD(w.parameters(), 0.05), w, server_momentum=0, control_variates=control
+        ) as optimizer:
             for _ in range(400):
                 w[0].grad = raw = curvature * (w[0].detach() - centre)
                 before = raw.clone()
@@ -170,22 +179,28 @@ def control_variates_reach_the_optimum_that_averaging_misses(rank):
     assert error(True) < 1e-4 < 0.5 < error(False)
 
 
+RESUMED = [
+    {"drift": 0.3, "server_momentum": 0.5, "control_variates": True},
+    {"bits": 4, "overlap": True},
+]
+
+
+def fresh(seed, options, kind=Adadb):
+    net = network(seed, normalised=True)
+    return net, Consensus(kind(net.parameters(), 0.01), net, tau=4, **options)
+
+
 @scenario
 def a_run_resumes_bit_for_bit_whatever_the_order_of_loading(rank):
-    def fresh(seed):
-        net = network(seed, normalised=True)
-        options = {"drift": 0.3, "server_momentum": 0.5, "control_variates": True}
-        return net, Consensus(Adadb(net.parameters(), 0.01), net, tau=4, **options)
-
     orders = ["model optimizer enter", "model enter optimizer", "optimizer enter model"]
     orders += ["enter model optimizer", "enter optimizer model"]
-    for stop, order in product([6, 8], orders):
-        whole, optimizer = fresh(0)
+    for options, (stop, order) in product(RESUMED, zip(range(3, 13), orders * 2, strict=True)):
+        whole, optimizer = fresh(0, options)
         with optimizer:
             take_steps(whole, optimizer, rank, range(stop))
-            weights, saved = copy.deepcopy((whole.state_dict(), optimizer.state_dict()))
+            weights, saved = map(through_a_file, (whole.state_dict(), optimizer.state_dict()))
             take_steps(whole, optimizer, rank, range(stop, 14))
-        net, optimizer = fresh(5 + rank)
+        net, optimizer = fresh(5 + rank, options)
         with ExitStack() as block:
             actions = {
                 "model": partial(net.load_state_dict, weights),
@@ -197,6 +212,99 @@ def a_run_resumes_bit_for_bit_whatever_the_order_of_loading(rank):
             take_steps(net, optimizer, rank, range(stop, 14))
         assert_identical(net.state_dict(), whole.state_dict())
         assert optimizer.rounds == 4
+
+
+def state_of(net, optimizer):
+    return dict(zip(["model", "optimizer"], get_state_dict(net, optimizer), strict=True))
+
+
+def load_distributed(net, optimizer, folder):
+    dcp.load(saved := state_of(net, optimizer), checkpoint_id=folder)
+    set_state_dict(
+        net, optimizer, model_state_dict=saved["model"], optim_state_dict=saved["optimizer"]
+    )
+
+
+@scenario
+def a_distributed_checkpoint_gives_each_rank_its_own_place_back(rank):
+    kinds = [partial(Adadb, state_bits=8), torch.optim.SGD]
+    for number, (options, kind, stop) in enumerate(product(RESUMED, kinds, [6, 8])):
+        folder, (whole, optimizer) = Path(sys.argv[1], str(number)), fresh(0, options, kind)
+        with optimizer:
+            take_steps(whole, optimizer, rank, range(stop))
+            optimizer.zero_grad()
+            dcp.save(state_of(whole, optimizer), checkpoint_id=folder)
+            take_steps(whole, optimizer, rank, range(stop, 14))
+        net, optimizer = fresh(5 + rank, options, kind)
+        with ExitStack() as block:
+            actions = [
+                partial(load_distributed, net, optimizer, folder),
+                partial(block.enter_context, optimizer),
+            ]
+            for action in actions[:: 1 if number % 3 else -1]:
+                action()
+            take_steps(net, optimizer, rank, range(stop, 14))
+        assert_identical(net.state_dict(), whole.state_dict())
+
+
+def on_a_slope(rank, counts, dtype=torch.float64, lr=1.0, **options):
+    """Each rank's gradient is constant, so the result does not depend on when they merge."""
+    net = nn.ParameterList([torch.ones(size, dtype=dtype) for size in (3000, 7, 5000, 1, 900)])
+    slopes = [
+        [torch.arange(len(w)).mul(1 + k).sin().to(dtype) + 0.5 for w in net] for k in range(2)
+    ]
+    local = SGD(net.parameters(), lr)
+    with Consensus(local, net, 10, server_momentum=0, **options) as optimizer:
+        before = optimizer.bytes_exchanged
+        for _ in range(counts[rank]):
+            for w, slope in zip(net, slopes[rank], strict=True):
+                w.grad = slope
+            optimizer.step()
+    assert_ranks_equal(net)
+    expected = 1 - lr * counts[0] * (torch.cat(slopes[0]) + torch.cat(slopes[1])) / 2
+    return torch.cat(list(net)) - expected, optimizer.bytes_exchanged - before
+
+
+@scenario
+def few_bits_save_traffic_and_their_errors_do_not_add_up(rank):
+    _, whole = on_a_slope(rank, (300, 300), torch.float32)
+    for bits, overlap in product([8, 4], [False, True]):
+        error, sent = on_a_slope(rank, (300, 300), torch.float32, bits=bits, overlap=overlap)
+        level = 10 * 1.5 / (2 ** (bits - 1) - 1)
+        assert error.abs().max() < 1.5 * level and sent < 1.2 * whole * bits / 32
+    assert on_a_slope(rank, (20, 20), torch.complex64, bits=8)[0].abs().max() < 0.2
+
+
+@scenario
+def overlap_loses_no_step_and_lets_uneven_ranks_finish(rank):
+    for count in (3, 10, 37):
+        assert on_a_slope(rank, (count, count), overlap=True)[0].abs().max() < 1e-12
+    for counts in [(7, 25), (31, 0)]:
+        net = network(normalised=True)
+        with Consensus(Adadb(net.parameters()), net, 4 + 8 * rank, overlap=True) as optimizer:
+            take_steps(net, optimizer, rank, range(counts[rank]))
+        assert_ranks_equal(net)
+
+
+@scenario
+def with_overlap_a_step_does_not_wait_for_the_other_rank(rank):
+    net, signal = network(), dist.new_group(backend="gloo", timeout=timedelta(seconds=60))
+    with Consensus(SGD(net.parameters()), net, tau=20, overlap=True) as optimizer:
+        take_steps(net, optimizer, rank, range(23 * rank))
+        dist.barrier(signal)  # One rank is past the end of a round that the other has not begun.
+        take_steps(net, optimizer, rank, range(23 * rank, 40))
+    assert_ranks_equal(net)
+
+
+@scenario
+def a_merge_keeps_moves_below_the_last_bit_of_bfloat16(rank):
+    net = nn.ParameterList([torch.ones(50_000, dtype=torch.bfloat16)])
+    with Consensus(SGD(net.parameters(), 2**-8), net, tau=1) as optimizer:
+        for _ in range(20):
+            net[0].grad = torch.full_like(net[0], rank)
+            optimizer.step()
+    assert_ranks_equal(net)
+    assert net[0].double().mean().item() == pytest.approx(1 - 10 * 2**-8, abs=5e-4)
 
 
 @scenario
@@ -224,9 +332,10 @@ def a_round_is_one_bucket_of_what_moved(rank):
                 for _ in range(5):
                     net(torch.randn(2, 40) + rank).sum().backward()
                     optimizer.step()
-            header, model = (call.args[0].nbytes for call in all_reduce.call_args_list)
-            assert model == layers * 41 * 40 * 4 and header < 300
-            assert optimizer.bytes_exchanged - before == header + model
+            sizes = [call.args[0].nbytes for call in all_reduce.call_args_list]
+            thawed = [41 * 40 * 4] * (layers - 3)  # Its anchors, once.
+            assert sizes == [*thawed, layers * 41 * 40 * 4]
+            assert 0 < optimizer.bytes_exchanged - before - sum(sizes) < 30
             assert_ranks_equal(net)
             net[0].requires_grad_(True)
 
@@ -325,24 +434,33 @@ def the_optimizers_under_ddp(rank):
 
 
 @scenario
+def ranks_under_ddp_round_alike(rank):
+    net = DistributedDataParallel(nn.Linear(30, 30).bfloat16())
+    optimizer = Adadb(net.parameters(), 1e-4, state_bits=8)
+    torch.manual_seed(rank)
+    for _ in range(5):
+        net(torch.randn(4, 30).bfloat16()).sum().backward()
+        optimizer.step()
+    assert_ranks_equal(net)
+
+
+@scenario
 def the_optimizers_under_fsdp2_are_fused_and_resume_from_a_distributed_checkpoint(rank):
-    def sharded(seed):
+    def sharded(seed, bits):
         net = fully_shard(network(seed), mesh=init_device_mesh(DEVICE, (2,)))
-        return net, Adadb(net.parameters(), 0.05)
+        return net, Adadb(net.parameters(), 0.05, state_bits=bits)
 
-    def state_of(net, optimizer):
-        return dict(zip(["model", "optimizer"], get_state_dict(net, optimizer), strict=True))
-
-    with mock.patch.object(ForeachGroup, "gather", side_effect=AssertionError("not fused")):
-        take_steps(*(first := sharded(0)), rank, range(2))
-        dcp.save(state_of(*first), checkpoint_id=Path(sys.argv[1], "fsdp"))
-        net, optimizer = sharded(1)
-        dcp.load(saved := state_of(net, optimizer), checkpoint_id=Path(sys.argv[1], "fsdp"))
-        set_state_dict(
-            net, optimizer, model_state_dict=saved["model"], optim_state_dict=saved["optimizer"]
-        )
-        take_steps(net, optimizer, rank, range(2, 5))
-    assert_close([param.full_tensor() for param in net.parameters()], on_both_ranks_batches(5))
+    for bits, tolerance in [(32, 1e-7), (8, 0.03)]:
+        with mock.patch.object(ForeachGroup, "gather", side_effect=AssertionError("not fused")):
+            take_steps(*(whole := sharded(0, bits)), rank, range(2))
+            dcp.save(state_of(*whole), checkpoint_id=(folder := Path(sys.argv[1], f"fsdp{bits}")))
+            net, optimizer = sharded(1, bits)
+            load_distributed(net, optimizer, folder)
+            take_steps(net, optimizer, rank, range(2, 5))
+            take_steps(*whole, rank, range(2, 5))
+        ended = [[param.full_tensor() for param in x.parameters()] for x in (net, whole[0])]
+        assert_identical(*ended)
+        assert_close(ended[0], on_both_ranks_batches(5), rtol=0, atol=tolerance)
     with pytest.raises(TalwegError, match="not DTensor shards"):
         Consensus(optimizer, net)
 

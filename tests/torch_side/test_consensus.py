@@ -7,11 +7,15 @@ from pathlib import Path
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from optimizer_cases import assert_identical
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from talweg import TalwegError
-from talweg.torch import SGD, Adadb, Consensus
+from talweg.torch import SGD, Adadb, Adam, Consensus
+from talweg.torch.consensus.compression import BLOCK, packed, unpacked
 
 INPUTS = torch.linspace(-1, 2, 24).reshape(8, 3).sin()
 EVERYTHING = {"tau": 3, "drift": 0.25, "server_momentum": 0.5, "control_variates": True}
@@ -41,6 +45,8 @@ def take_steps(net, optimizer, count):
         ({"drift": 1}, "at 1 the model would never move"),
         ({"drift": -0.1}, r"drift must be a number in \[0, 1\), not -0.1"),
         ({"server_momentum": 1}, r"server_momentum must be a number in \[0, 1\)"),
+        ({"bits": 16}, "bits must be 32, 8 or 4, not 16"),
+        ({"overlap": True, "control_variates": True}, "overlap cannot be used with control_var"),
         ({"weight": 0}, r"weight must be a number in \(0, inf\), not 0"),
     ],
 )
@@ -156,21 +162,84 @@ def test_a_sparse_buffer_stays_with_its_rank():
     assert_identical(net.edges, torch.eye(2).to_sparse())
 
 
-def test_a_checkpoint_of_the_first_release_and_a_deep_copy_resume_in_mid_round():
-    whole, net = network(), network()
-    with Consensus(Adadb(whole.parameters(), 0.1), whole, **EVERYTHING) as optimizer:
+@pytest.mark.parametrize("options", [EVERYTHING, {"tau": 3, "drift": 0.25, "overlap": True}])
+def test_a_deep_copy_resumes_in_mid_round(options):
+    whole = network()
+    with Consensus(Adadb(whole.parameters(), 0.1), whole, **options) as optimizer:
         take_steps(whole, optimizer, 4)
         twin, twins_optimizer = copy.deepcopy((whole, optimizer))
         take_steps(whole, optimizer, 4)
     with twins_optimizer:
         take_steps(twin, twins_optimizer, 4)
     assert_identical(twin.state_dict(), whole.state_dict())
-    optimizer = Consensus(Adadb(net.parameters()), net, **EVERYTHING)
+
+
+def test_a_checkpoint_of_the_first_release_goes_on_with_its_round_and_its_momentum():
     saved = torch.load(Path(__file__).with_name("test_consensus_format-1.pt"), weights_only=True)
+    net, entry = network(), saved["consensus"]
+    optimizer = Consensus(Adadb(net.parameters()), net, **EVERYTHING)
     optimizer.load_state_dict(saved)
+    again = optimizer.state_dict()
+    assert_identical({key: again["consensus"][key] for key in entry}, entry)
+    assert_identical(again["state"], saved["state"])
+    optimizer.param_groups[0]["lr"] = 0
     with optimizer:
-        take_steps(net, optimizer, 4)
-    torch.testing.assert_close(net.state_dict(), whole.state_dict())
+        take_steps(net, optimizer, 1)
+        for name, param in net.named_parameters():
+            assert_identical(param.data, entry["local"][name] - 0.5 * entry["velocities"][name])
+        take_steps(net, optimizer, 1)
+        assert optimizer.rounds == 2
+
+
+def test_a_bare_optimizer_does_not_hand_on_a_stale_round():
+    net = network()
+    with Consensus(torch.optim.Adam(net.parameters()), net) as optimizer:
+        take_steps(net, optimizer, 1)
+        (bare := torch.optim.Adam(net.parameters())).load_state_dict(
+            copy.deepcopy(optimizer.state_dict())
+        )
+    take_steps(net, bare, 2)
+    before = copy.deepcopy(net.state_dict())
+    (optimizer := Consensus(Adam(net.parameters()), net)).load_state_dict(bare.state_dict())
+    assert_identical(net.state_dict(), before)
+    assert [state["step"] for state in optimizer.state.values()] == [3] * 3
+
+
+def test_a_step_that_a_scaler_leaves_out_can_be_counted():
+    net, scaler = network(), torch.amp.GradScaler("cpu")
+    with Consensus(SGD(net.parameters()), net, tau=2) as optimizer:
+        for factor in (torch.inf, 1, 1, torch.inf):
+            optimizer.zero_grad()
+            scaler.scale(factor * loss_of(net)).backward()
+            with optimizer.counting_a_step():
+                scaler.step(optimizer)
+            scaler.update()
+        assert optimizer.rounds == 2
+
+
+@pytest.mark.parametrize("options", [{}, {"bits": 4}, {"overlap": True}])
+def test_a_merge_asks_the_device_for_no_float64(options):
+    class NoFloat64(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
+            result = function(*arguments, **keywords or {})
+            assert getattr(result, "dtype", None) != torch.float64, function
+            return result
+
+    net, options = network(), options or EVERYTHING
+    with NoFloat64(), Consensus(torch.optim.SGD(net.parameters()), net, **options) as optimizer:
+        take_steps(net, optimizer, 12)
+    assert optimizer.rounds >= 2
+
+
+@pytest.mark.parametrize("bits", [8, 4])
+@given(st.integers(-60, 60), st.integers(0, 1000))
+def test_a_quantized_change_is_within_half_a_level(bits, exponent, seed):
+    blocks = torch.randn(3, BLOCK, generator=torch.Generator().manual_seed(seed)) * 2.0**exponent
+    blocks[0] = 0
+    rows = packed(blocks, bits)
+    level = blocks.abs().amax(1, keepdim=True) / (2 ** (bits - 1) - 1)
+    assert rows.nbytes == 3 * (2 + BLOCK * bits // 8)
+    assert ((unpacked(rows, bits) - blocks).abs() <= 0.51 * level).all()
 
 
 def test_a_checkpoint_of_another_model_or_a_later_format_is_refused():

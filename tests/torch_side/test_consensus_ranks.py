@@ -28,6 +28,14 @@ def test_every_scenario_passes_on_both_ranks(device, tmp_path):
     assert sorted(done.stdout.split()) == sorted(names * 2)
 
 
+def test_lightning_and_hugging_face_train_and_resume_as_a_plain_loop_does(tmp_path):
+    pytest.importorskip("lightning")
+    pytest.importorskip("transformers")
+    done = torchrun(HERE / "consensus_trainers.py", tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("both trainers agree") == 2
+
+
 def test_the_example_learns_the_digits():
     done = torchrun(HERE.parents[1] / "examples" / "consensus.py", "--paper", "--by-class")
     assert done.returncode == 0, done.stderr

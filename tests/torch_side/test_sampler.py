@@ -163,6 +163,26 @@ def test_resuming_after_any_batch_neither_skips_nor_repeats(workers):
         assert rest == batches_of(named, 1) + batches_of(named, 2) == second[done:] + third
 
 
+def test_resuming_a_loader_whose_dataset_takes_whole_batches():
+    def batches(sampler):
+        loader = DataLoader(torch.arange(103), sampler=sampler, batch_size=None, num_workers=2)
+        return (batch.tolist() for batch in loader)
+
+    seen = list(islice(batches(sampler := doubling()), 5))
+    (resumed := doubling()).load_state_dict(sampler.state_dict())
+    assert [*seen, *batches(resumed)] == batches_of(doubling(), 0)
+
+
+def test_batches_out_of_order_can_be_resumed_only_between_epochs():
+    batches = iter(loading(sampler := doubling(), {"num_workers": 2, "in_order": False}))
+    seen = [next(batches)]
+    with pytest.raises(TalwegError, match="in_order=False"):
+        sampler.state_dict()
+    assert sorted(chain(*seen, *batches)) == list(DATA)
+    (resumed := doubling()).load_state_dict(sampler.state_dict())
+    assert list(resumed) == batches_of(doubling(), 1)
+
+
 def test_a_resumed_epoch_can_be_left_and_resumed_again():
     state, seen = doubling().state_dict(), []
     for _ in range(3):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 from itertools import chain
 from pathlib import Path
 
@@ -71,6 +72,21 @@ def test_the_batch_grows_and_validation_runs_each_epoch(options, workers, valida
     model = Recorder(**workers)
     trainer(**options).fit(model)
     assert (model.trained, model.validated) == (expected(), validated)
+
+
+def test_a_loader_whose_dataset_takes_whole_batches():
+    model = Recorder()
+    model.train_dataloader = lambda: DataLoader(torch.tensor(DATA), None, sampler=doubling())
+    trainer().fit(model)
+    assert (model.trained, model.validated) == (expected(), [13, 20, 24])
+
+
+@pytest.mark.parametrize("name", ["lightning.pytorch", "pytorch_lightning"])
+def test_lightning_finds_the_callback_under_either_of_its_names(name):
+    package = pytest.importorskip(name)
+    callbacks = package.Trainer(accelerator="cpu", logger=False).callbacks
+    [ours] = [x for x in callbacks if type(x).__module__.startswith("talweg")]
+    assert isinstance(pickle.loads(pickle.dumps(ours)), package.Callback)
 
 
 def test_a_limit_on_batches_still_holds():

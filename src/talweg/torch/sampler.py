@@ -13,13 +13,8 @@ from torch.utils.data import IterableDataset, Sampler
 
 from talweg.errors import TalwegError, counted, listed, quoted
 from talweg.rules import SCHEDULES, BatchSchedule
-from talweg.torch.sampler_callers import (
-    LightningEpochHook,
-    Reader,
-    accelerate_loader,
-    calling_reader,
-    lightning_position,
-)
+from talweg.torch.sampler_lightning import LightningEpochHook, lightning_position, recount
+from talweg.torch.sampler_loaders import Reader, calling_reader, is_accelerates_call
 
 STATE_VERSION = 1
 
@@ -115,9 +110,10 @@ class GrowingBatchSampler(Sampler[list[int]]):
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass this epoch, or what a restored state has left of it."""
         epoch = _whole("epoch", epoch, least=0)
-        if accelerate_loader() is not None:  # Its own count knows nothing of a restored state.
+        if is_accelerates_call():  # Its own count knows nothing of a restored state.
             return
         self._place = _Place(epoch, self._restored.get(epoch, 0), named=True)
+        recount(self, epoch)
 
     def batch_size_at(self, epoch: int) -> int:
         _, replicas = self._shard()
@@ -137,10 +133,16 @@ class GrowingBatchSampler(Sampler[list[int]]):
         place = self._place
         batches = len(self._starts(place.epoch))
         delivered = place.skipped + place.reader.delivered(place.requests)
+        ended = place.reader.has_ended or delivered >= batches
+        if not (place.reader.in_order or ended):
+            raise TalwegError(
+                "with in_order=False, a DataLoader does not tell which batches it has delivered: "
+                "save the sampler's state between epochs, or leave in_order=True"
+            )
         return {
             "version": STATE_VERSION,
             "epoch": place.epoch,
-            "batches_done": batches if place.reader.has_ended else min(delivered, batches),
+            "batches_done": batches if ended else delivered,
             "layout": self._layout(place.epoch),
         }
 

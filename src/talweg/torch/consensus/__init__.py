@@ -1,5 +1,5 @@
 """Rounds of local steps around any optimizer, merged over `torch.distributed`."""
 
-from talweg.torch.consensus.wrapper import Consensus
+from talweg.torch.consensus.wrapper import Consensus, take_options
 
-__all__ = ["Consensus"]
+__all__ = ["Consensus", "take_options"]

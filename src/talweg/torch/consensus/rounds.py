@@ -20,6 +20,8 @@ class Rounds:
         self.server, self._weight = server, weight
         self.steps = 0
         """Taken by this rank since the last merge began."""
+        self.calls = 0
+        """Of `after_step`, in this process."""
         self.merge: Merge | None = None
         """The one that overlaps this round."""
         self.resumed: dict[str, Tensor] = {}
@@ -93,7 +95,7 @@ class Rounds:
             if momentum and (param := replica.params[name]).grad is not None:
                 ahead = widened(param) - momentum * velocity
                 param.copy_(replica.rounded(name, ahead, ~server.rounds))
-        self.steps += 1
+        self.steps, self.calls = self.steps + 1, self.calls + 1
         if self.steps >= tau:
             self._begin_merge(goes_on=True)
             if not server.options.overlap:

@@ -1,7 +1,8 @@
 """`Consensus`, which stands in for the optimizer that it wraps."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from numbers import Real
 from typing import Any, Self
 
@@ -122,10 +123,14 @@ class Consensus(Optimizer):
         rounds.after_step(self.tau)
         return loss
 
-    def skip_step(self) -> None:
-        """Count a step that a `GradScaler` left out, so that the ranks still merge together."""
-        self._running().before_step()
-        self._rounds.after_step(self.tau)
+    @contextmanager
+    def counting_a_step(self) -> Iterator[None]:
+        """Counts a step even if a `GradScaler` leaves it out, so that the ranks merge together."""
+        rounds, before = self._running(), self._rounds.calls
+        yield
+        if rounds.calls == before:
+            rounds.before_step()
+            rounds.after_step(self.tau)
 
     def synchronize(self) -> None:
         """Wait until every rank has called this, joining their rounds. All then have one model."""
@@ -170,3 +175,9 @@ class Consensus(Optimizer):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+
+
+def take_options(keywords: dict[str, Any]) -> dict[str, Any]:
+    """Remove the keywords of `Consensus` from a trainer's, and return them."""
+    names = keywords.keys() & (Consensus.__init__.__kwdefaults__ or ())
+    return {name: keywords.pop(name) for name in names}
