@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pydoc_data.topics import topics
+from statistics import mean, stdev
 
 import pandas as pd
 import torch
@@ -60,6 +61,12 @@ def warm_cosine(optimizer, steps):
         return min(1, 20 * (step + 1) / steps) * (1 + math.cos(math.pi * step / steps)) / 2
 
     return torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
+
+
+def spread(values):
+    """The mean and its standard error."""
+    error = stdev(values) / len(values) ** 0.5 if len(values) > 1 else 0
+    return f"{mean(values):+.2f} ± {error:.2f}"
 
 
 def cnn(folder):

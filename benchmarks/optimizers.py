@@ -3,7 +3,9 @@
 import argparse
 import time
 from functools import partial
+from importlib import import_module
 from importlib.metadata import version
+from importlib.util import find_spec
 from itertools import cycle
 from statistics import median
 
@@ -40,12 +42,16 @@ MODELS = {"resnet18": resnet18(), "gpt2": gpt2(), "tiny": [(16, 16), (16,)] * 25
 RULES = {
     "Adadb": ("Adadb", {}, 44),
     "Adadb-bf16": ("Adadb", {"bf16_history": True}, 36),
+    "Adadb-16": ("Adadb", {"state_bits": 16}, 28),
+    "Adadb-8": ("Adadb", {"state_bits": 8}, 20),
     "DiffGrad": ("DiffGrad", {}, 36),
     "AdaBelief": ("AdaBelief", {}, 28),
     "CASGD": ("CASGD", {}, 20),
     "Adam": ("Adam", {}, 28),
     "AMSGrad": ("Adam", {"amsgrad": True}, 36),
     "AdamW": ("AdamW", {}, 28),
+    "AdamW-16": ("AdamW", {"state_bits": 16}, 20),
+    "AdamW-8": ("AdamW", {"state_bits": 8}, 16),
     "RMSprop": ("RMSprop", {}, 20),
     "Adagrad": ("Adagrad", {}, 20),
     "Adadelta": ("Adadelta", {}, 28),
@@ -91,12 +97,14 @@ class Bench:
 def row(bench, label, copy, repeats, backend):
     name, options, moved = RULES[label]
     makers = {"ours": partial(getattr(ours, name), **options, backend=backend)}
+    options = {key: value for key, value in options.items() if key != "state_bits"}
     if hasattr(torch.optim, name):
         makers["default"] = partial(getattr(torch.optim, name), **options)
     elif name in ("Adadb", "DiffGrad") and PeerDiffGrad:
         makers["diffgrad"] = PeerDiffGrad
-    if name in ("Adadb", "Adam"):
-        makers["fused"] = partial(torch.optim.Adam, fused=True, amsgrad="amsgrad" in options)
+    if name in ("Adadb", "Adam", "AdamW"):
+        fused = getattr(torch.optim, name, torch.optim.Adam)
+        makers["fused"] = partial(fused, fused=True, amsgrad="amsgrad" in options)
     works = {key: make(bench.params).step for key, make in makers.items()}
     times = bench.race(works | ({"copy": copy} if copy else {}), repeats)
     own = times["ours"]
@@ -107,13 +115,25 @@ def row(bench, label, copy, repeats, backend):
     return [label, f"{own * 1e3:.3g}", *cells]
 
 
+def beside_8_bit_peers(bench, repeats):
+    makers = {"ours": partial(ours.AdamW, state_bits=8)}
+    for package in filter(find_spec, ("torchao", "bitsandbytes")):
+        makers[f"{package} {version(package)}"] = import_module(f"{package}.optim").AdamW8bit
+    times = bench.race({key: make(bench.params).step for key, make in makers.items()}, repeats)
+    for key, seconds in times.items():
+        print(
+            f"8-bit AdamW, {key}: {seconds * 1e3:.3g} ms, {seconds / times['ours']:.3g} times ours"
+        )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
-    parser.add_argument("--rules", nargs="+", choices=RULES, default=list(RULES))
+    parser.add_argument("--rules", nargs="*", choices=RULES, default=list(RULES))
     parser.add_argument("--repeats", type=int, default=9)
     parser.add_argument("--backend", default="auto", help="torch times the plain operations")
+    parser.add_argument("--peers", action="store_true", help="time other 8-bit AdamWs too")
     arguments = parser.parse_args()
     device = torch.device(arguments.device)
     threads = f"{torch.get_num_threads()} threads"
@@ -132,6 +152,8 @@ def main():
         for label in arguments.rules:
             cells = row(bench, label, copy, arguments.repeats, arguments.backend)
             print(f"| {' | '.join(cells)} |", flush=True)
+        if arguments.peers:
+            beside_8_bit_peers(bench, arguments.repeats)
 
 
 if __name__ == "__main__":

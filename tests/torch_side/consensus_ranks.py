@@ -26,7 +26,6 @@ from torch.testing import assert_close
 from talweg import TalwegError
 from talweg.torch import CASGD, SGD, Adadb, Consensus, GrowingBatchSampler
 from talweg.torch.consensus import ranks
-from talweg.torch.consensus.momentum import default_gain
 from talweg.torch.foreach_group import ForeachGroup
 
 SCENARIOS, DEVICE = [], sys.argv[-1]
@@ -72,10 +71,11 @@ def simulated(counts, tau, make, drift=0, server_momentum=None, control=False, w
     server, names = copy.deepcopy(nets[0].state_dict()), dict(nets[0].named_parameters())
     velocity, trust = dict.fromkeys(names, 0), dict.fromkeys(names, 0)
     corrections = dict.fromkeys(names, (0, 0))
+    momentum, rate_factor, trust_region = server_momentum or 0, 1, torch.inf
+    if server_momentum is None and not drift:
+        others = 1 - 1 / tau
+        momentum, rate_factor, trust_region = others / (others + 2 / 3), (1 + others) ** -0.5, 0.04
     for first in range(0, max(counts), tau):
-        gain = 1
-        if server_momentum is None and not drift:
-            gain = default_gain(len(counts), tau, first // tau)
         rounds = [range(first, min(first + tau, count)) for count in counts]
         work = torch.tensor([len(x) * w for x, w in zip(rounds, weights, strict=True)]).double()
         shares, means = work / work.sum(), [dict.fromkeys(names, 0) for _ in nets]
@@ -87,10 +87,11 @@ def simulated(counts, tau, make, drift=0, server_momentum=None, control=False, w
                 for name, param in net.named_parameters():
                     means[rank][name] += param.grad / len(rounds[rank])
                     param.grad += control * trust[name] * corrections[name][rank]
-                optimizer.param_groups[0]["lr"] = optimizer.defaults["lr"] / gain**0.5
+                optimizer.param_groups[0]["lr"] = optimizer.defaults["lr"] * rate_factor
                 optimizer.step()
-                for name, param in net.named_parameters() if step == first else ():
-                    param.data += (server_momentum or 1 - 1 / gain) * velocity[name]
+                for name, param in net.named_parameters() if step == first > 0 else ():
+                    ahead = momentum * velocity[name]
+                    param.data += ahead * min(1, trust_region * param.norm().item() / ahead.norm())
         for name, old in server.items():
             one, other = (net.state_dict()[name] for net in nets)
             change = shares[0] * (one - old) + shares[1] * (other - old)
@@ -153,6 +154,19 @@ def the_papers_method_with_batch_norm_buffers_averaged(rank):
 def ranks_with_7_and_10_batches_or_none(rank):
     for counts in [(7, 10), (0, 5), (9, 1)]:
         assert_as_simulated(rank, counts, 4, lambda params: torch.optim.SGD(params, 0.1, 0.9))
+
+
+@scenario
+def decoupled_decay_shrinks_the_weights_as_under_ddp_and_the_groups_keep_their_options(rank):
+    net = nn.ParameterList([torch.ones(3, dtype=torch.float64)])
+    with Consensus(
+        torch.optim.AdamW(net.parameters(), 0.01, weight_decay=0.1), net, 4
+    ) as optimizer:
+        for _ in range(400):
+            net[0].grad = torch.zeros_like(net[0])
+            optimizer.step()
+    assert net[0][0].item() == pytest.approx(0.999**400, rel=0.01)
+    assert [optimizer.param_groups[0][key] for key in ("lr", "weight_decay")] == [0.01, 0.1]
 
 
 @scenario

@@ -82,8 +82,8 @@ class ForeachGroup:
         numbers = {x: foreach.coefficients(self._spec, x, list(map(float, own))) for x in {*steps}}
         for (step, _), run in groupby(zip(steps, self._pieces, strict=True)):
             rows = slice(start, start := start + len(list(run)))
-            stored = [column[rows] for column in columns]
-            self._update(stored, g[rows], self._seeds[rows], int(step), numbers[step])
+            piece = [column[rows] for column in columns]
+            self._update(piece, g[rows], self._seeds[rows], int(step), numbers[step])
 
     def _count(self, counters: list[Tensor]) -> list[float]:
         """Advance the counts. Those on a GPU are read only if someone else has changed them."""

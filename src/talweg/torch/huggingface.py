@@ -3,6 +3,7 @@
 from contextlib import ExitStack
 from typing import Any
 
+from accelerate.optimizer import AcceleratedOptimizer
 from torch import Tensor, nn
 from torch.optim import Optimizer
 from transformers import Trainer, TrainerCallback, TrainerControl
@@ -25,13 +26,14 @@ class ConsensusTrainer(Trainer):
             raise TalwegError("Consensus needs the whole model on each rank: not FSDP or DeepSpeed")
         # A rank's loss is over its own tokens. Counting everyone's would wait at each step.
         self.args.average_tokens_across_devices = False
-        self.add_callback(events := _Events())
-        self._events = events
+        self._events = _Events()
+        self.add_callback(self._events)
 
     def create_optimizer(self, *arguments: Any, **keywords: Any) -> Optimizer:
-        optimizer = super().create_optimizer(*arguments, **keywords)
-        while hasattr(optimizer, "accelerator_state") or isinstance(optimizer, Consensus):
+        optimizer: Any = super().create_optimizer(*arguments, **keywords)
+        while isinstance(optimizer, AcceleratedOptimizer | Consensus):
             optimizer = optimizer.optimizer  # An earlier `train` has wrapped it.
+        assert self.model is not None
         self.optimizer = self._events.consensus = Consensus(optimizer, self.model, **self._options)
         return self.optimizer
 

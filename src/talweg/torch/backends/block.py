@@ -34,6 +34,8 @@ class Inputs(NamedTuple):
 
 
 _COUNTERS = len(Inputs._fields) - 2
+_OWN = "as_bits", "as_float", "upper_half", "from_upper_half", "block_maximum", "magnitude", "sign"
+"""What the fused back ends have instructions for."""
 
 
 @cache
@@ -50,10 +52,10 @@ def block_program(kind: Kind) -> Program:
                 quantization.decode(operations, x, scale, held.dtype) if held.is_quantized else x
                 for x, scale, held in zip(stored, scales, formats, strict=True)
             ]
-            values = update(values, g, step, settings)[: len(rule.stored)]
+            updated = update(values, g, step, settings)[: len(rule.stored)]
             random = quantization.Noise.at(seed, count, block, lane)
             results = []
-            for x, held in zip(values, formats, strict=False):
+            for x, held in zip(updated, formats, strict=False):
                 noise, scale = random if held.stochastic else quantization.NEAREST, block
                 if held.is_quantized:
                     inside = operations.where(lane < left, x, 0.0)
@@ -67,6 +69,4 @@ def block_program(kind: Kind) -> Program:
 
     count = 2 * len(formats) + _COUNTERS
     integers = {at for at in range(count) if at >= len(formats) or formats[at].is_quantized}
-    own = "as_bits", "as_float", "upper_half", "from_upper_half", "block_maximum"
-    own += "magnitude", "sign"
-    return trace(bind, count, len(rule.settings), own, integers)
+    return trace(bind, count, len(rule.settings), _OWN, integers)

@@ -137,7 +137,7 @@ class Merge:
     def _make_plan(self, server: Server, reports: Tensor) -> None:
         replica, ranks, rows = server.replica, server.ranks, reports.cpu().numpy()
         works, going_on = zip(*map(_WORK.unpack_from, rows), strict=True)
-        total, (work, _) = math.fsum(works), _WORK.unpack_from(self.report.cpu().numpy())
+        total, (work, _) = math.fsum(works), _WORK.unpack_from(self.report.cpu().numpy().data)
         flags = np.bitwise_or.reduce(rows[:, _WORK.size :])
         moved, displaced, written = (
             list(compress(replica.tensors, flags & flag)) for flag in (_MOVED, _DISPLACED, _WRITTEN)

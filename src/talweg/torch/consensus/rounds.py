@@ -10,7 +10,7 @@ from torch.utils.hooks import RemovableHandle
 from talweg.errors import TalwegError
 from talweg.torch.consensus.loading import watch_loads
 from talweg.torch.consensus.merge import STAGES, Merge, Server
-from talweg.torch.consensus.momentum import default_gain
+from talweg.torch.consensus.momentum import Momentum
 from talweg.torch.consensus.ranks import Transfer, combined, exchanges, finish
 from talweg.torch.consensus.replica import as_bytes, widened
 
@@ -72,12 +72,9 @@ class Rounds:
         while self._hooks:
             self._hooks.pop().remove()
 
-    def gain(self, tau: int) -> float:
-        """That of the default momentum, or 1 if the user has set it."""
-        server = self.server
-        if server.options.server_momentum is not None:
-            return 1.0
-        return default_gain(server.ranks.count, tau, server.rounds)
+    def momentum(self, tau: int) -> Momentum:
+        given = self.server.options.server_momentum
+        return Momentum.default(self.server.ranks.count, tau) if given is None else Momentum(given)
 
     def before_step(self) -> None:
         """What changed the weights between two rounds, such as loading them, is not progress."""
@@ -89,11 +86,11 @@ class Rounds:
     @torch.no_grad()
     def after_step(self, tau: int) -> None:
         server, replica = self.server, self.server.replica
-        momentum = server.options.server_momentum or 1 - 1 / self.gain(tau)
+        momentum = self.momentum(tau)
         while server.velocities:
             name, velocity = server.velocities.popitem()
-            if momentum and (param := replica.params[name]).grad is not None:
-                ahead = widened(param) - momentum * velocity
+            if momentum.coefficient and (param := replica.params[name]).grad is not None:
+                ahead = momentum.looked_ahead(widened(param), velocity)
                 param.copy_(replica.rounded(name, ahead, ~server.rounds))
         self.steps, self.calls = self.steps + 1, self.calls + 1
         if self.steps >= tau:

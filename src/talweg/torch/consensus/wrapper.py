@@ -14,7 +14,6 @@ from torch.optim.optimizer import StateDict
 from talweg.errors import TalwegError, quoted
 from talweg.torch.consensus import checkpoint
 from talweg.torch.consensus.merge import Server
-from talweg.torch.consensus.momentum import slowed
 from talweg.torch.consensus.options import MergeOptions
 from talweg.torch.consensus.ranks import Ranks
 from talweg.torch.consensus.replica import Replica
@@ -115,7 +114,7 @@ class Consensus(Optimizer):
             return self.optimizer.step()
         rounds, server = self._running(), self._server
         rounds.before_step()
-        with slowed(self.optimizer, rounds.gain(self.tau)):
+        with rounds.momentum(self.tau).slowing(self.optimizer):
             if server.options.control_variates:
                 loss = server.control.step(self.optimizer, server.replica.params, closure)
             else:
