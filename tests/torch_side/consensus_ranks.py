@@ -347,8 +347,7 @@ def a_round_is_one_bucket_of_what_moved(rank):
                     net(torch.randn(2, 40) + rank).sum().backward()
                     optimizer.step()
             sizes = [call.args[0].nbytes for call in all_reduce.call_args_list]
-            thawed = [41 * 40 * 4] * (layers - 3)  # Its anchors, once.
-            assert sizes == [*thawed, layers * 41 * 40 * 4]
+            assert sizes == [layers * 41 * 40 * 4]
             assert 0 < optimizer.bytes_exchanged - before - sum(sizes) < 30
             assert_ranks_equal(net)
             net[0].requires_grad_(True)
@@ -356,9 +355,10 @@ def a_round_is_one_bucket_of_what_moved(rank):
 
 @scenario
 def weights_that_one_rank_loads_do_not_keep_the_ranks_apart(rank):
-    for steps_before, steps_after in product([0, 1], [0, 4]):
+    choices = [{}, {"drift": 0.5, "server_momentum": 0.5}, {"bits": 8, "overlap": True}]
+    for steps_before, steps_after, options in product([0, 1, 4], [0, 4], choices):
         net = network()
-        with Consensus(SGD(net.parameters()), net, 3, drift=0.5, server_momentum=0.5) as optimizer:
+        with Consensus(SGD(net.parameters()), net, 3, **options) as optimizer:
             take_steps(net, optimizer, rank, range(steps_before))
             if rank:
                 net.load_state_dict(network(seed=1).state_dict())
@@ -389,7 +389,8 @@ def any_type_and_layout_and_a_parameter_that_one_rank_never_uses(rank):
     net.append(torch.zeros(0))
     net.register_buffer("flags", torch.tensor([bool(rank), False, False]))
     outside = torch.tensor(float(rank), requires_grad=True)
-    with Consensus(SGD([*net, outside], lr=1.0), net, control_variates=True) as optimizer:
+    local = SGD([*net, outside], lr=1.0)
+    with Consensus(local, net, control_variates=True, server_momentum=0) as optimizer:
         for param in [*net, *[outside] * rank]:
             param.grad = torch.full_like(param, 1 + rank)
         optimizer.step()

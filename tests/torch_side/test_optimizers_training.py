@@ -22,6 +22,7 @@ from optimizer_cases import (
 )
 from torch import nn
 from torch.distributed.checkpoint.state_dict import (
+    StateDictOptions,
     get_optimizer_state_dict,
     set_optimizer_state_dict,
 )
@@ -180,13 +181,15 @@ def test_the_hugging_face_trainer_schedules_and_resumes(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("flat", [False, True])
 @pytest.mark.parametrize("case", NAMESAKES)
-def test_a_distributed_checkpoint_of_torchs_optimizer_loads(case, tmp_path):
-    whole, net = network(), network()
+def test_a_distributed_checkpoint_of_torchs_optimizer_loads(case, flat, tmp_path):
+    whole, net, options = network(), network(), StateDictOptions(flatten_optimizer_state_dict=flat)
     fitted(whole, theirs := oracle(case, whole.parameters()))
-    dcp.save({"optimizer": get_optimizer_state_dict(whole, theirs)}, checkpoint_id=tmp_path)
+    dcp.save(get_optimizer_state_dict(whole, theirs, options=options), checkpoint_id=tmp_path)
     net.load_state_dict(whole.state_dict())
-    saved = {"optimizer": get_optimizer_state_dict(net, optimizer := ours(case, net.parameters()))}
+    optimizer = ours(case, net.parameters())
+    saved = get_optimizer_state_dict(net, optimizer, options=options)
     dcp.load(saved, checkpoint_id=tmp_path)
-    set_optimizer_state_dict(net, optimizer, saved["optimizer"])
+    set_optimizer_state_dict(net, optimizer, saved, options=options)
     torch.testing.assert_close(fitted(net, optimizer), fitted(whole, theirs), rtol=1e-4, atol=1e-4)

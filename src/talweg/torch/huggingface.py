@@ -31,11 +31,13 @@ class ConsensusTrainer(Trainer):
 
     def create_optimizer(self, *arguments: Any, **keywords: Any) -> Optimizer:
         optimizer: Any = super().create_optimizer(*arguments, **keywords)
-        while isinstance(optimizer, AcceleratedOptimizer | Consensus):
-            optimizer = optimizer.optimizer  # An earlier `train` has wrapped it.
-        assert self.model is not None
-        self.optimizer = self._events.consensus = Consensus(optimizer, self.model, **self._options)
-        return self.optimizer
+        while isinstance(optimizer, AcceleratedOptimizer):  # An earlier `train` has wrapped it.
+            optimizer = optimizer.optimizer
+        if not isinstance(optimizer, Consensus):
+            assert self.model is not None
+            optimizer = Consensus(optimizer, self.model, **self._options)
+        self.optimizer = self._events.consensus = optimizer
+        return optimizer
 
     def train(self, *arguments: Any, **keywords: Any) -> Any:
         with self._events.block:

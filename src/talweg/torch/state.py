@@ -48,7 +48,8 @@ def complete(state: State, param: Tensor, spec: UpdateSpec, initial: float) -> N
 
 def restored(saved: State, param: Tensor, spec: UpdateSpec, optional: Container[str]) -> State:
     """A copy of a checkpoint's entry. torch's loading would round it to the parameter's type."""
-    state = {name: value for name, value in saved.items() if value is not None}
+    # A flattened distributed checkpoint gives an empty dict for what it lacks.
+    state = {name: value for name, value in saved.items() if value is not None and value != {}}
     if state.keys() - {"step"}:
         _convert(state, param, spec, copy=True)
         for name in spec.state:

@@ -36,8 +36,10 @@ def load(rounds: Rounds, optimizer: Optimizer, saved: StateDict) -> None:
     entry, by_rank = wrapped.pop(KEY, None), wrapped["param_groups"][0].pop(KEY, {})
     own, states = by_rank.get(_rank_key(rounds), (None, ()))
     keys = _keys(wrapped)
-    # A bare optimizer hands on a stale entry in its group. It has no entry beside it, and no names.
-    if own and own is not entry and (entry or all(isinstance(key, str) for key in keys)):
+    # A bare optimizer hands on a stale entry in its group, with none beside it and with no names.
+    stale = entry is None and not all(isinstance(key, str) for key in keys)
+    distributed = own is not None and own is not entry and not stale
+    if distributed:
         entry = own
         wrapped["state"] = {key: x for key, x in zip(keys, states, strict=True) if x is not None}
     if entry:
@@ -45,6 +47,7 @@ def load(rounds: Rounds, optimizer: Optimizer, saved: StateDict) -> None:
     optimizer.load_state_dict(wrapped)
     if entry:
         _restore(rounds, entry)
+        rounds.own_weights = dict(entry["local"]) if distributed else {}
         rounds.borrowed = bool(by_rank) and not own
 
 
@@ -101,8 +104,9 @@ def _restore(rounds: Rounds, entry: dict[str, Any]) -> None:
     rounds.merge = Merge.restored(entry["merge"]) if entry.get("merge") else None
     if rounds.merge:
         rounds.merge.sent = {name: x.to(own[name]) for name, x in rounds.merge.sent.items()}
-    rounds.resumed = dict(entry["local"])
-    rounds.restore_weights(rounds.resumed)
+    rounds.just_resumed = rounds.under_way
+    for name, tensor in entry["local"].items():
+        own[name].copy_(tensor)
 
 
 def _tensors(server: Server) -> dict[str, dict[str, Tensor]]:

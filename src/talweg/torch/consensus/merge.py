@@ -151,9 +151,9 @@ class Merge:
         others = [name for name in moved if name not in stepped]
         others += _differing(server, sorted(doubtful))
         self.plan = Plan(share, total > 0, any(going_on), trained, others)
-        # Anchors that differ would pass for a move, or keep the ranks apart.
-        anchors = [replica.anchor(name) for name in displaced if name in stepped]
-        finish(exchanges(ranks.sum, ((_part(x, share), x.copy_) for x in anchors)))
+        if server.options.drift or server.options.bits < 32:  # These build on the anchors.
+            anchors = [replica.anchor(name) for name in displaced if name in stepped]
+            finish(exchanges(ranks.sum, ((_part(x, share), x.copy_) for x in anchors)))
 
     def _fragment(self, server: Server, number: int) -> Iterator[Exchange]:
         assert self.plan

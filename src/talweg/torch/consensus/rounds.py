@@ -24,8 +24,10 @@ class Rounds:
         """Of `after_step`, in this process."""
         self.merge: Merge | None = None
         """The one that overlaps this round."""
-        self.resumed: dict[str, Tensor] = {}
-        """This rank's weights from a mid-round checkpoint, until a step has followed."""
+        self.just_resumed = False
+        """Whether the anchors are those of a mid-round checkpoint, and no step has followed."""
+        self.own_weights: dict[str, Tensor] = {}
+        """Until then, what to put back over a distributed checkpoint's model: one rank's."""
         self.borrowed = False
         """Whether it has loaded another rank's checkpoint."""
         self._hooks: list[RemovableHandle] = []
@@ -58,7 +60,7 @@ class Rounds:
             server.control.corrections.clear()
             self.borrowed = False
         if resuming:
-            self.restore_weights(self.resumed)
+            self._put_back(self.own_weights)
             replica.anchor_new_tensors()
         else:
             finish(exchanges(ranks.first, map(_in_bytes, replica.tensors.values())))
@@ -78,7 +80,7 @@ class Rounds:
 
     def before_step(self) -> None:
         """What changed the weights between two rounds, such as loading them, is not progress."""
-        self.resumed = {}
+        self.just_resumed, self.own_weights = False, {}
         self.server.replica.anchor_new_tensors()
         if not self.under_way:
             self.server.replica.anchor_again(self.server.replica.params)
@@ -108,15 +110,15 @@ class Rounds:
             self._begin_merge(goes_on=False)
 
     @torch.no_grad()
-    def restore_weights(self, names: Iterable[str]) -> None:
+    def _put_back(self, names: Iterable[str]) -> None:
         for name in names:
-            self.server.replica.tensors[name].copy_(self.resumed[name])
+            self.server.replica.tensors[name].copy_(self.own_weights[name])
 
     def _begin_merge(self, goes_on: bool) -> None:
         self._finish_merge()
         self.server.ranks.purpose = f"in round {self.server.rounds + 1}"
         self.merge = Merge.begin(self.server, self.steps, self._weight * self.steps, goes_on)
-        self.steps, self.resumed = 0, {}
+        self.steps, self.just_resumed, self.own_weights = 0, False, {}
 
     def _finish_merge(self) -> bool:
         """Returns whether any rank will go on to take more steps."""
@@ -127,8 +129,8 @@ class Rounds:
         loaded = set(map(id, [*part.parameters(recurse=False), *part.buffers(recurse=False)]))
         replica = self.server.replica
         names = [name for name, x in replica.tensors.items() if id(x) in loaded]
-        if self.resumed:  # A model's checkpoint may hold another rank's weights.
-            self.restore_weights(self.resumed.keys() & names)
+        if self.just_resumed:
+            self._put_back(self.own_weights.keys() & names)
         else:
             replica.anchor_again(replica.params.keys() & names)
 
