@@ -66,7 +66,7 @@ class UpdateSpec(NamedTuple):
         """The whole step, computed with a back end's `operations`."""
         update = rebind(self.rule.update, operations)
         largest = operations.get("maximum") or rebind(maximum, operations)
-        centred = [self.rule.state.index(x) for x in (SQUARE, MEAN)] if self._centres else []
+        centred = [self.rule.state.index(x) for x in (SQUARE, MEAN)] if self.centres else []
 
         def take_step(held: Sequence[Any], g: Any, step: Any, settings: Sequence[Any]) -> Any:
             (w, *state), (lr, weight_decay, *options) = held, settings
@@ -87,7 +87,7 @@ class UpdateSpec(NamedTuple):
         return take_step
 
     @property
-    def _centres(self) -> bool:
+    def centres(self) -> bool:
         return self.state_bits < 32 and MEAN in self.rule.state
 
 
@@ -99,7 +99,7 @@ def _program(spec: UpdateSpec) -> Program:
 @cache
 def _state(spec: UpdateSpec) -> tuple[str, ...]:
     names, length = spec.rule.state, spec.program.history
-    if spec._centres:
+    if spec.centres:
         names = tuple(VARIANCE if name == SQUARE else name for name in names)
     if length == 1:
         return names
