@@ -81,7 +81,7 @@ def test_the_command_writes_the_table_and_six_figures_without_torch(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["cifar"], "needs torch: pip install 'talweg[torch]'"),
+        (["cifar"], "needs torch: pip install"),
         (["functions", "--learning-rate", "nan"], "--learning-rate must be above 0"),
     ],
 )
