@@ -34,7 +34,7 @@ _EXP_DEGREE = {"float32": 5, "float64": 11}
 
 
 class Lanes:
-    """Writes code that computes on `count` numbers at once, in float32 or float64, and on integers."""
+    """Writes code that computes on `count` integers, or float32s or float64s, at once."""
 
     def __init__(self, builder: Any, precision: str, count: int) -> None:
         self._builder, self._precision, self._count = builder, precision, count

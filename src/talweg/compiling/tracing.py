@@ -24,7 +24,7 @@ _FUNCTIONS = ("sqrt", "exp", "power", "where")
 class Instruction(NamedTuple):
     result: str
     operation: str
-    """An operator's symbol, `negative`, a function of `talweg.rules.operations`, or a back end's."""
+    """An operator's symbol, `negative`, or a function of `rules.operations` or a back end."""
     operands: tuple[Operand, ...]
 
 
