@@ -6,7 +6,8 @@ from typing import NamedTuple, Protocol
 import torch
 
 from talweg.arrays import Integers
-from talweg.torch.recipe import Recipe
+from talweg.torch.quantization import Format
+from talweg.torch.update_spec import UpdateSpec
 
 START, STOP = 0, 1
 """The tensor's range of blocks, counted through all rows."""
@@ -15,37 +16,37 @@ COUNTER = 3
 """The address of its float64 step count, or 0."""
 STEP = 4
 """That count, which the kernel advances and copies here."""
-GRADIENT = 5
-HELD = 6
+SEED = 5
+"""Gives each parameter its own noise for rounding."""
+GRADIENT = 6
+HELD = 7
 """The first of the addresses of the weights and their state. The settings follow, as float64."""
 
 
 class Kind(NamedTuple):
     """What the rows of one table have in common."""
 
-    recipe: Recipe
+    spec: UpdateSpec
     device: torch.device
     weight_type: str
     gradient_type: str
 
     @property
-    def state_type(self) -> str:
-        """Also the precision of the arithmetic."""
+    def precision(self) -> str:
+        """Of the arithmetic."""
         return "float64" if self.weight_type == "float64" else "float32"
 
     @property
-    def held_types(self) -> list[str]:
-        narrow = self.recipe.narrow if self.state_type == "float32" else ()
-        state = ["bfloat16" if name in narrow else self.state_type for name in self.recipe.state]
-        return [self.weight_type, *state]
+    def formats(self) -> tuple[Format, ...]:
+        return self.spec.formats(self.weight_type)
 
     @property
     def first_setting(self) -> int:
-        return HELD + len(self.recipe.program.held)
+        return HELD + len(self.spec.program.held)
 
     @property
     def width(self) -> int:
-        return self.first_setting + len(self.recipe.program.settings)
+        return self.first_setting + len(self.spec.program.settings)
 
 
 LateSetting = tuple[slice, int, torch.Tensor]

@@ -2,18 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from itertools import accumulate, chain, groupby
+from itertools import accumulate, chain, groupby, repeat
 from operator import attrgetter
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from talweg.torch import storage
 from talweg.torch.backends import foreach, plain
-from talweg.torch.batch import Member, Ready
+from talweg.torch.fused_group import Member, Ready
 from talweg.torch.layout import dense_gradient, is_ordinary, real
-from talweg.torch.recipe import Recipe
+from talweg.torch.quantization import NEAREST
 from talweg.torch.state import State, state_type
+from talweg.torch.update_spec import UpdateSpec
 
 _OUTLINE = attrgetter("shape", "dtype", "device")
 _FORM = attrgetter("shape", "layout")
@@ -21,13 +23,16 @@ _FORM = attrgetter("shape", "layout")
 _ON_THE_CPU, _ELSEWHERE = 2**20, 2**26
 
 
-class Bundle:
+class ForeachGroup:
     def __init__(
-        self, recipe: Recipe, members: Sequence[Member], states: Mapping[Tensor, State]
+        self, spec: UpdateSpec, members: Sequence[Member], states: Mapping[Tensor, State]
     ) -> None:
-        self._recipe = recipe
-        self._positions, (self._group, *_), self._params = map(list, zip(*members, strict=True))
-        self._keys = recipe.keys
+        self._spec = spec
+        self._positions, groups, self._seeds, self._params = map(list, zip(*members, strict=True))
+        self._group = groups[0]
+        self._formats = spec.formats(storage.name_of(self._params[0].dtype))
+        self._strides = self._strides_that_codes_follow()
+        self._keys = spec.keys
         self._outlines = list(map(_OUTLINE, chain(*self._columns(states))))
         self._forms = list(map(_FORM, self._params))
         self._ordinary = is_ordinary(self._params[0])
@@ -43,10 +48,15 @@ class Bundle:
                 return None
         except (KeyError, TypeError, AttributeError):  # Someone removed state, or made it a number.
             return None
+        if self._strides != self._strides_that_codes_follow():
+            return None
         gradients = [gradients[position] for position in self._positions]
         if not self._ordinary or list(map(_FORM, gradients)) != self._forms:
             gradients = list(map(dense_gradient, gradients, self._params))
         return partial(self._run, columns, gradients)
+
+    def _strides_that_codes_follow(self) -> list[tuple[int, ...]]:
+        return [x.stride() for x in self._params] if self._spec.state_bits == 8 else []
 
     def _columns(self, states: Mapping[Tensor, State]) -> list[list[Tensor]]:
         entries: list[Any] = list(map(states.get, self._params)) if self._keys else []
@@ -55,7 +65,7 @@ class Bundle:
     def _run(
         self, columns: list[list[Tensor]], g: list[Tensor], settings: Sequence[Any], replayed: bool
     ) -> None:
-        counters = columns.pop() if self._recipe.counts_steps else []
+        counters = columns.pop() if self._spec.counts_steps else []
         own = settings[self._group]
         unreadable = any(isinstance(x, Tensor) and not x.is_cpu for x in own) or (
             counters and not counters[0].is_cpu and replayed
@@ -63,17 +73,17 @@ class Bundle:
         if unreadable or torch.is_grad_enabled() or not self._ordinary:
             for row, gradient in enumerate(g):
                 step = counters[row].add_(1) if counters else 0.0
-                plain.take_step(self._recipe, [x[row] for x in columns], gradient, step, own)
+                stored = [column[row] for column in columns]
+                plain.take_step(self._spec, stored, gradient, step, own, self._seeds[row])
             return
         if self._params[0].is_complex():
             g, *columns = (list(map(real, column)) for column in (g, *columns))
         steps, start = self._count(counters) if counters else [0.0] * len(g), 0
-        numbers = {
-            x: foreach.coefficients(self._recipe, x, list(map(float, own))) for x in {*steps}
-        }
+        numbers = {x: foreach.coefficients(self._spec, x, list(map(float, own))) for x in {*steps}}
         for (step, _), run in groupby(zip(steps, self._pieces, strict=True)):
             rows = slice(start, start := start + len(list(run)))
-            self._update([column[rows] for column in columns], g[rows], int(step), numbers[step])
+            piece = [column[rows] for column in columns]
+            self._update(piece, g[rows], self._seeds[rows], int(step), numbers[step])
 
     def _count(self, counters: list[Tensor]) -> list[float]:
         """Advance the counts. Those on a GPU are read only if someone else has changed them."""
@@ -87,13 +97,23 @@ class Bundle:
         self._counted = counters, _stamps(counters), [step + 1 for step in steps]
         return self._counted[2]
 
-    def _update(self, stored: list[list[Tensor]], g: list[Tensor], step: int, numbers: Any) -> None:
-        length, precision = self._recipe.program.history, state_type(stored[0][0])
+    def _update(
+        self, stored: list[list[Tensor]], g: list[Tensor], seeds: list[int], step: int, numbers: Any
+    ) -> None:
+        length, precision = self._spec.program.history, state_type(stored[0][0])
         fixed, ring = stored[:-length], stored[-length:]
         past = [ring[(step - age) % length] for age in range(1, length + 1)]
-        g, *held = (_as(precision, column) for column in (g, *fixed, *past))
-        results = foreach.run(self._recipe, held, g, numbers)
-        for column, result in zip([*fixed, past[-1]], results, strict=False):
+        weights, columns = stored[0], [*fixed, *past]
+        if self._spec.state_bits == 8:
+            columns = [list(map(storage.decoded, column, weights)) for column in columns]
+        g, *held = (_as(precision, column) for column in (g, *columns))
+        results = foreach.run(self._spec, held, g, numbers)
+        noise = [NEAREST] * len(weights)
+        if any(x.stochastic for x in self._formats):
+            noise = list(map(storage.noise_for, weights, seeds, repeat(step)))
+        for column, result, form in zip([*fixed, past[-1]], results, self._formats, strict=False):
+            if form.is_narrow:
+                result = list(map(storage.encoded, result, repeat(form), weights, noise))
             if result is not column:
                 torch._foreach_copy_(column, result)
 
