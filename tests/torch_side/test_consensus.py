@@ -251,3 +251,21 @@ def test_a_checkpoint_of_another_model_or_a_later_format_is_refused():
     saved["consensus"]["format"] = 2
     with pytest.raises(TalwegError, match="upgrade talweg"):
         optimizer.load_state_dict(saved)
+
+
+@pytest.mark.parametrize("between_blocks", [False, True])
+def test_momentum_leaves_loaded_weights_alone(between_blocks):
+    net = network()
+    earlier = copy.deepcopy(net.state_dict())
+    consensus = Consensus(torch.optim.SGD(net.parameters(), 0.1), net, 3, server_momentum=0.5)
+    with consensus:
+        take_steps(net, consensus, 3)
+        consensus.param_groups[0]["lr"] = 0.0
+        if not between_blocks:
+            net.load_state_dict(earlier)
+            take_steps(net, consensus, 1)
+    if between_blocks:
+        net.load_state_dict(earlier)
+        with consensus:
+            take_steps(net, consensus, 1)
+    assert torch.equal(net[0].weight, earlier["0.weight"])

@@ -274,7 +274,7 @@ class Adadb(_WithAdamsKeywords):
         s = sigmoid(|β3(g1 - g) + β3²(g2 - g1) + β3³(g3 - g2)|)
         w ← w - lr · (s if sign(g) ≠ sign(g1) else 1 + r·s) · m̂ / (√v̂ + eps)
 
-    From Khan, Jawad and Khan, "Adadb: Adaptive Diff-FusedGroup Optimization Technique for Gradient
+    From Khan, Jawad and Khan, "Adadb: Adaptive Diff-Batch Optimization Technique for Gradient
     Descent", IEEE Access 2021. With `bf16_history`, the three old gradients are rounded to
     bfloat16, so a step moves 36 bytes for each weight in place of 44.
 

@@ -110,6 +110,10 @@ class Replica:
                 flags[index] = name in regardless or left
         return flags
 
+    def is_at_anchor(self, name: str) -> bool:
+        now, anchor = self.tensors.get(name), self.anchors.get(name)
+        return now is not None and anchor is not None and torch.equal(now, anchor.to(now))
+
     def _has_left_anchor(self, name: str) -> Tensor:
         now, anchor = self.tensors[name], self.anchors[name]
         if (now.shape, now.dtype, now.device) != (anchor.shape, anchor.dtype, anchor.device):

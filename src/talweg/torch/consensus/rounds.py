@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterable
+from itertools import filterfalse
 
 import torch
 from torch import Tensor, nn
@@ -64,6 +65,8 @@ class Rounds:
             replica.anchor_new_tensors()
         else:
             finish(exchanges(ranks.first, map(_in_bytes, replica.tensors.values())))
+            for name in list(filterfalse(replica.is_at_anchor, server.velocities)):
+                del server.velocities[name]
             replica.anchors.clear()
             replica.anchor_new_tensors()
             replica.displaced = set()
@@ -91,7 +94,9 @@ class Rounds:
         momentum = self.momentum(tau)
         while server.velocities:
             name, velocity = server.velocities.popitem()
-            if momentum.coefficient and (param := replica.params[name]).grad is not None:
+            # A merge's move says nothing of weights that were loaded since.
+            is_wanted = momentum.coefficient and name not in replica.displaced
+            if is_wanted and (param := replica.params[name]).grad is not None:
                 ahead = momentum.looked_ahead(widened(param), velocity)
                 param.copy_(replica.rounded(name, ahead, ~server.rounds))
         self.steps, self.calls = self.steps + 1, self.calls + 1
