@@ -269,3 +269,17 @@ def test_momentum_leaves_loaded_weights_alone(between_blocks):
         with consensus:
             take_steps(net, consensus, 1)
     assert torch.equal(net[0].weight, earlier["0.weight"])
+
+
+def test_momentum_survives_a_model_that_is_loaded_after_the_block_begins():
+    nets = network(), network()
+    first, second = (Consensus(SGD(x.parameters(), 0.1), x, 3, server_momentum=0.5) for x in nets)
+    with first:
+        take_steps(nets[0], first, 3)
+        weights, state = copy.deepcopy((nets[0].state_dict(), first.state_dict()))
+        take_steps(nets[0], first, 2)
+    second.load_state_dict(state)
+    with second:
+        nets[1].load_state_dict(weights)
+        take_steps(nets[1], second, 2)
+    assert torch.equal(nets[0][0].weight, nets[1][0].weight)

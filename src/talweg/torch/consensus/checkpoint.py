@@ -104,7 +104,7 @@ def _restore(rounds: Rounds, entry: dict[str, Any]) -> None:
     rounds.merge = Merge.restored(entry["merge"]) if entry.get("merge") else None
     if rounds.merge:
         rounds.merge.sent = {name: x.to(own[name]) for name, x in rounds.merge.sent.items()}
-    rounds.just_resumed = rounds.under_way
+    rounds.just_resumed, rounds.just_loaded = rounds.under_way, True
     for name, tensor in entry["local"].items():
         own[name].copy_(tensor)
 

@@ -27,8 +27,10 @@ class Rounds:
         """The one that overlaps this round."""
         self.just_resumed = False
         """Whether the anchors are those of a mid-round checkpoint, and no step has followed."""
+        self.just_loaded = False
+        """Whether any checkpoint has been loaded since the last step. Its model may follow it."""
         self.own_weights: dict[str, Tensor] = {}
-        """Until then, what to put back over a distributed checkpoint's model: one rank's."""
+        """Until that step, what to put back over a distributed checkpoint's model: one rank's."""
         self.borrowed = False
         """Whether it has loaded another rank's checkpoint."""
         self._hooks: list[RemovableHandle] = []
@@ -65,8 +67,7 @@ class Rounds:
             replica.anchor_new_tensors()
         else:
             finish(exchanges(ranks.first, map(_in_bytes, replica.tensors.values())))
-            for name in list(filterfalse(replica.is_at_anchor, server.velocities)):
-                del server.velocities[name]
+            self._forget_moves(filterfalse(replica.is_at_anchor, server.velocities))
             replica.anchors.clear()
             replica.anchor_new_tensors()
             replica.displaced = set()
@@ -87,6 +88,13 @@ class Rounds:
         self.server.replica.anchor_new_tensors()
         if not self.under_way:
             self.server.replica.anchor_again(self.server.replica.params)
+        self._forget_moves(self.server.replica.displaced)
+        self.just_loaded = False
+
+    def _forget_moves(self, names: Iterable[str]) -> None:
+        """A merge's move says nothing of weights that were set since, but for a checkpoint's."""
+        for name in () if self.just_loaded else list(names):
+            self.server.velocities.pop(name, None)
 
     @torch.no_grad()
     def after_step(self, tau: int) -> None:
@@ -94,9 +102,7 @@ class Rounds:
         momentum = self.momentum(tau)
         while server.velocities:
             name, velocity = server.velocities.popitem()
-            # A merge's move says nothing of weights that were loaded since.
-            is_wanted = momentum.coefficient and name not in replica.displaced
-            if is_wanted and (param := replica.params[name]).grad is not None:
+            if momentum.coefficient and (param := replica.params[name]).grad is not None:
                 ahead = momentum.looked_ahead(widened(param), velocity)
                 param.copy_(replica.rounded(name, ahead, ~server.rounds))
         self.steps, self.calls = self.steps + 1, self.calls + 1
