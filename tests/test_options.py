@@ -20,7 +20,7 @@ def test_an_option_of_a_loss_names_that_loss(option, value, loss, profits, tmp_p
     ("model", "unused"),
     [
         (Regressor(loss="squared", quantile=0.9, huber_delta=2), ["huber_delta", "quantile"]),
-        (Regressor(huber_delta=2, tweedie_power=1.2), ["tweedie_power"]),
+        (Regressor(huber_delta=2, tweedie_power=1.2), ["huber_delta"]),
         (Classifier(quantile=0.9), ["quantile"]),
         (Regressor(time_zone="Europe/Oslo"), ["time_zone"]),
         (Regressor(separator=";", header_row=0), ["separator", "header_row"]),

@@ -92,7 +92,10 @@ def test_a_number_that_separates_a_few_rows_is_named(loss, rows, random, assume)
     frame["y"] = random.integers(2 if loss == "logistic" else 3, size=rows)
     frame.loc[:6, ["fine", "y"]] = np.column_stack([random.uniform(50, 90, 7), np.zeros(7)])
     model = (Regressor if loss == "poisson" else Classifier)(loss=loss, l2=0)
-    with pytest.warns(TalwegWarning, match="^'fine' sets rows"), pytest.warns(ConvergenceWarning):
+    with (
+        pytest.warns(TalwegWarning, match="set apart by 'fine', so with l2=0"),
+        pytest.warns(ConvergenceWarning),
+    ):
         assert not model.fit(frame, "y").converged_
     frame.loc[[0, 1], "y"] = 1, frame.y.max()
     assert model.fit(frame, "y").converged_

@@ -145,7 +145,7 @@ def test_an_outliers_curvature_does_not_pass_for_convergence(random, as_if_large
 
 def test_a_level_of_one_class_without_a_penalty_spoils_no_other(churn):
     churn.loc[churn.index[churn.churned == 1][:3], "city"] = "Quito"
-    named = "'city=Quito' sets rows with one class only apart"
+    named = "only one class are set apart by 'city=Quito'"
     with pytest.warns(TalwegWarning, match=named), pytest.warns(ConvergenceWarning):
         model = Classifier(l2=0).fit(churn, "churned")
     assert abs(model.coefficients_["city=Bern"]) < 2

@@ -127,7 +127,7 @@ def test_crosses_are_the_interactions_of_least_squares(profits, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"spline": "city"}, "a spline needs numbers"),
+        ({"spline": "city"}, "only numbers can have a spline"),
         ({"spline": "profit"}, "'profit' is the target"),
         ({"cross": "age"}, "two column names with a colon"),
         ({"cross": "age:citty"}, "did you mean 'city'"),

@@ -84,3 +84,27 @@ def _gather_levels(
         for at in range(len(picked)):
             place = np.uint64(entries.starts[at])
             features[place], values[place] = first + own[np.uint64(picked[at])], 1.0
+
+
+def equal_levels(rows: Rows, first: Integers, second: Integers) -> Integers:
+    """For each category, the pairs of rows that have the same level."""
+    few, counts = len(rows.columns8), np.zeros(len(rows.columns8) + len(rows.columns32), np.int64)
+    _count_equal(rows, first, second, counts[:few], counts[few:])
+    return counts
+
+
+@kernel
+def _count_equal(
+    rows: Rows, first: Integers, second: Integers, few: Integers, many: Integers
+) -> None:
+    for at in range(len(few)):
+        few[at] = _equal(rows.codes8[rows.columns8[at, 0]], first, second)
+    for at in range(len(many)):
+        many[at] = _equal(rows.codes32[rows.columns32[at, 0]], first, second)
+
+
+def _equal(codes: Integers, first: Integers, second: Integers) -> int:
+    count = 0
+    for at in range(len(first)):
+        count += codes[np.uint64(first[at])] == codes[np.uint64(second[at])]
+    return count

@@ -14,6 +14,7 @@ import numpy as np
 
 from talweg.arrays import Floats, Integers
 from talweg.losses.kernel import CURVATURE
+from talweg.matrix.entries import equal_levels
 from talweg.matrix.rows import Shard
 from talweg.matrix.subsets import Arrays
 from talweg.solvers.hessian.laplacian import LaplacianFactors
@@ -104,7 +105,6 @@ def crossings(objective: Objective, pairs: list[TiedPair], weights: Floats) -> l
 def _agreements(children: list[int], levels: Integers, shard: Shard) -> Floats:
     """Among a few rows that repeat a child: those that repeat each category too, and all."""
     rows, found = shard.rows, np.zeros((len(children), len(levels) + 1))
-    categories = rows.categories()
     for line, child in zip(found, children, strict=True):
         codes = rows.codes(child)[shard.start : shard.stop][:_SCREENED_ROWS]
         some_row = np.empty(levels[child], np.int64)
@@ -112,7 +112,7 @@ def _agreements(children: list[int], levels: Integers, shard: Shard) -> Floats:
         others = some_row[codes]
         repeats = np.flatnonzero(others != own)[:_SCREENED_REPEATS]
         own, others = own[repeats], others[repeats]
-        line[:child] = [np.count_nonzero(x[own] == x[others]) for x in categories[:child]]
+        line[:child] = equal_levels(rows, own, others)[:child]
         line[-1] = len(repeats)
     return found.ravel()
 
