@@ -50,15 +50,18 @@ class Loss:
     kinked: bool = False
 
     @property
+    def log_likelihood(self) -> Callable[[Floats, Floats, float], Floats] | None:
+        return self.parameter.log_likelihood if self.parameter else None
+
+    @property
     def option(self) -> str | None:
         """The one that sets its parameter."""
-        parameter = self.parameter
-        return parameter.name if parameter and not parameter.log_likelihood else None
+        return self.parameter.name if self.parameter and not self.log_likelihood else None
 
     @property
     def estimates(self) -> str | None:
         """The name of its parameter, if a fit estimates that."""
-        return self.parameter.name if self.parameter and not self.option else None
+        return self.parameter.name if self.parameter and self.log_likelihood else None
 
     @property
     def takes_rates(self) -> bool:

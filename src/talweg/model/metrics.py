@@ -122,17 +122,16 @@ class Tally:
         cls, loss: Loss, params: LossParams, scores: Floats, targets: Floats, weights: Floats
     ) -> Self:
         """`scores` has a line for each output."""
-        details = (
-            Hits.of(scores, targets, weights)
-            if loss.classifies
-            else Errors.of(loss.mean(scores)[0], targets, weights)
-        )
+        log_likelihood = 0.0
+        if loss.classifies:
+            details: Errors | Hits = Hits.of(scores, targets, weights)
+        else:
+            details = Errors.of(means := loss.mean(scores)[0], targets, weights)
+            if loss.log_likelihood:
+                by_row = loss.log_likelihood(means, targets, params[0])
+                log_likelihood = float(by_row @ weights if len(weights) else by_row.sum())
         total = _total_loss(loss, params, scores, targets, weights)
         weight = float(weights.sum() if len(weights) else len(targets))
-        log_likelihood = 0.0
-        if loss.parameter and loss.parameter.log_likelihood:
-            by_row = loss.parameter.log_likelihood(loss.mean(scores)[0], targets, params[0])
-            log_likelihood = float(by_row @ weights if len(weights) else by_row.sum())
         return cls(len(targets), 0, weight, total, log_likelihood, details)
 
     def __add__(self, other: Self) -> "Tally":

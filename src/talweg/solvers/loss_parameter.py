@@ -40,7 +40,7 @@ def estimate_parameter(objective: Objective, weights: Floats) -> tuple[float, fl
 
 def _log_likelihoods(spec: PassSpec, weights: Floats, values: Floats, shard: Shard) -> Floats:
     """Their weighted sum under each of the `values`, and then the total weight."""
-    log_likelihood = spec.loss.parameter and spec.loss.parameter.log_likelihood
+    log_likelihood = spec.loss.log_likelihood
     assert log_likelihood
     scores, sums = np.empty((1, shard.stop)), np.zeros(len(values) + 1)
     spec.family.score(shard.rows, shard.start, shard.stop, weights, scores)

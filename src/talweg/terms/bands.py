@@ -12,7 +12,7 @@ from talweg.columns.column_types import Numbers
 from talweg.columns.fitted import MISSING, NumberColumn, UsedColumn
 from talweg.diagnostics import Topic
 from talweg.errors import TalwegError, quoted
-from talweg.terms.base import Inputs, Learnt, Stored, Term
+from talweg.terms.base import Inputs, Learnt, Stored, Term, levels_of_seen
 from talweg.terms.evidence import Evidence, TermOptions
 from talweg.terms.expressions import Expression, Interval, Lookup
 
@@ -52,8 +52,7 @@ class Bands(Term):
         return [labels[band] for band in self.seen]
 
     def transform(self, inputs: Inputs) -> tuple[Integers, Integers]:
-        level_of = np.full(len(self.edges) + 2, self.size)
-        level_of[self.seen] = np.arange(self.size)
+        level_of = levels_of_seen(self.seen, len(self.edges) + 2)
         return _band_of(inputs[self.number], self.edges), level_of
 
     def export(self, weights: Floats) -> Expression:

@@ -146,3 +146,10 @@ class Term(ABC):
 def taken(weights: Floats, places: Integers) -> Floats:
     """Zero for -1, and for one past the end."""
     return np.insert(weights, weights.shape[-1], 0.0, axis=-1)[..., places]
+
+
+def levels_of_seen(seen: list[int], codes: int) -> Integers:
+    """For each of so many codes, its place among the `seen`, or else the spare level after them."""
+    levels = np.full(codes, len(seen))
+    levels[seen] = np.arange(len(seen))
+    return levels

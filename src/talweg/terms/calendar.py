@@ -12,7 +12,7 @@ from talweg.arrays import Floats, Integers
 from talweg.columns.column_types import Numbers
 from talweg.columns.fitted import MISSING, NumberColumn, UsedColumn
 from talweg.columns.stats import ROWS_A_LEVEL
-from talweg.terms.base import Inputs, Learnt, Stored, Term
+from talweg.terms.base import Inputs, Learnt, Stored, Term, levels_of_seen
 from talweg.terms.date_parts import PARTS, coded_hours
 from talweg.terms.evidence import Evidence, TermOptions
 from talweg.terms.expressions import DatePart, Expression, Lookup
@@ -64,8 +64,7 @@ class Calendar(Term):
 
     def transform(self, inputs: Inputs) -> tuple[Integers, Integers]:
         part = PARTS[self.part]
-        level_of = np.full(len(part.labels) + 1, self.size)
-        level_of[self.seen] = np.arange(self.size)
+        level_of = levels_of_seen(self.seen, len(part.labels) + 1)
         codes, hours = coded_hours(inputs[self.date])
         return codes, np.append(level_of[part.of_hours(hours)], level_of[-1])
 
