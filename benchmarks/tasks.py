@@ -136,15 +136,17 @@ def _read_flights(data):
     return table.rename_columns({"hour": "departure", "arr_delay": "y"})
 
 
+PUBLIC = {
+    "adult": (_read_adult, "logistic"),
+    "bank": (_read_bank, "logistic"),
+    "flights": (_read_flights, "squared"),
+}
+
+
 def public(folder, data):
     """Three public tables, each as stored and sorted by its target."""
-    readers = [
-        ("adult", _read_adult, "logistic"),
-        ("bank", _read_bank, "logistic"),
-        ("flights", _read_flights, "squared"),
-    ]
     tasks = []
-    for name, read, loss in readers:
+    for name, (read, loss) in PUBLIC.items():
         for order in ("stored", "sorted"):
 
             def tables(read=read, order=order):
