@@ -15,8 +15,12 @@ from talweg.sources.read_options import ReadOptions
 
 MAX_WORKERS = 1024
 MAX_RANK = 256
-MODELS = ("linear", "fm")
+MODELS = ("linear", "additive", "fm")
 OF_THE_LOSSES = {x.option: x.parameter for x in LOSSES.values() if x.option and x.parameter}
+_REPEATABLE = (
+    *("ignore", "categorical", "numeric", "null"),
+    *("spline", "cross", "increasing", "decreasing"),
+)
 _OF_THE_FILES = tuple(ReadOptions.__annotations__)
 _OF_THE_RUN = ("checkpoint", "memory", "warm_start", "validation", "spark", "exchange")
 
@@ -43,6 +47,7 @@ class Settings:
     loss: str | None = None
     model: str = "linear"
     rank: int | None = None
+    pairs: int | None = None
     l2: float | str | None = "auto"
     l1: float = 0.0
     weight: str | None = None
@@ -62,6 +67,8 @@ class Settings:
     """Each is `a:b`."""
     bands: Any = None
     """From a column to its edges, or `age=18,25,40` once for each column."""
+    increasing: Collection[str] = ()
+    decreasing: Collection[str] = ()
     time_zone: str | None = None
     separator: str | None = None
     header_row: int | None = None
@@ -100,6 +107,8 @@ class Options(Settings):
 
     labelled: bool = False
     """Whether the target holds labels, even if no loss says so."""
+    chooses_link: bool = False
+    """Whether the fit may take a log link for the squared loss, which the user did not name."""
 
     def __post_init__(self) -> None:
         self._choose("loss", LOSSES)
@@ -107,7 +116,7 @@ class Options(Settings):
         self._choose("optimizer", RULES)
         self._choose("model", MODELS)
         self._choose("exchange", ("jobs", "server"))
-        for name in ("ignore", "categorical", "numeric", "null", "spline", "cross"):
+        for name in _REPEATABLE:
             given = getattr(self, name)
             several = isinstance(given, Iterable) and not isinstance(given, str)
             setattr(self, name, list(map(str, given if several else {given} - {None})))
@@ -121,6 +130,7 @@ class Options(Settings):
             self._number("l2", float, 0, 1e100)
         self._number("l1", float, 0, 1e100)
         self._number("rank", int, 1, MAX_RANK)
+        self._number("pairs", int, 0, 10**6)
         for name, parameter in OF_THE_LOSSES.items():
             self._number(name, float, parameter.low, parameter.high)
         self._number("learning_rate", float, 1e-100, 1e100)
@@ -136,6 +146,8 @@ class Options(Settings):
         self.bands = _bands_from(self.bands) if self.bands else None
         self._check_together()
         self._settle_loss()
+        if self.model == "additive" and self.loss is None and self.offset is None:
+            self.chooses_link = True
 
     def _settle_loss(self) -> None:
         """Without a loss, a loss's own option names it."""
@@ -154,6 +166,10 @@ class Options(Settings):
             raise TalwegError(f"sync-sgd merges after every step; for tau={self.tau} use local-sgd")
         if self.rank and self.model != "fm":
             raise TalwegError("a rank is for the model fm; pass that too")
+        if self.pairs is not None and self.model != "additive":
+            raise TalwegError("pairs are for the additive model; pass that too")
+        if (self.increasing or self.decreasing) and self.model not in ("linear", "additive"):
+            raise TalwegError("increasing and decreasing are for the linear and additive models")
         if self.l1 and (self.model, self.method) != ("linear", "auto"):
             raise TalwegError(
                 "l1 needs the linear model and the method auto, which give exact zeros"
@@ -174,7 +190,7 @@ class Options(Settings):
         }
         if isinstance(self.class_weight, Mapping):
             own["class_weight"] = {str(k): float(v) for k, v in self.class_weight.items()}
-        return own
+        return own | {"loss": None} if self.chooses_link else own
 
     def _given(self, name: str) -> Any:
         """The option's value, with None standing for its default."""

@@ -51,7 +51,12 @@ def fit(
             "quantile. Default: by the target and the exposure."
         ),
     ] = None,
-    model: Annotated[Text, _model("linear, or fm for a factorization machine.")] = None,
+    model: Annotated[
+        Text, _model("linear, additive (curves and pairs) or fm (a factorization machine).")
+    ] = None,
+    pairs: Annotated[
+        Count, _model("The most that an additive model finds. Default: as many as help.")
+    ] = None,
     rank: Annotated[Count, _model("An fm's factors for each feature. Default: 16.")] = None,
     l2: Annotated[Text, _model("The ridge penalty. Default: auto.", "X")] = None,
     l1: Annotated[Number, _model("The lasso penalty. Default: 0.")] = None,
@@ -75,6 +80,8 @@ def fit(
     bands: Annotated[
         Texts, _columns("Cut a number at these edges. Repeatable.", "COL=18,25,40")
     ] = None,
+    increasing: Annotated[Texts, _columns("The score never falls as it rises. Repeatable.")] = None,
+    decreasing: Annotated[Texts, _columns("The score never rises as it rises. Repeatable.")] = None,
     time_zone: Annotated[Text, _columns("For weekdays and hours: Europe/Oslo.", "ZONE")] = None,
     validation: Annotated[Text, _training("Your own held-out rows.", "DATA")] = None,
     warm_start: Annotated[Text, _training("Start from an earlier model.", "MODEL")] = None,

@@ -15,6 +15,7 @@ from talweg.columns.column_types import ColumnType, Kind, ParseFormat
 from talweg.columns.hashing import NULL_KEY, text_keys
 from talweg.columns.spellings import Matcher, respelled_wholes
 from talweg.figures import figure, short
+from talweg.tables.buffers import SECONDS_A_DAY
 
 MISSING = "(missing)"
 
@@ -30,6 +31,7 @@ class Reason(StrEnum):
     WEIGHT = "the weight"
     EXPOSURE = "the exposure"
     OFFSET = "the offset"
+    NO_EFFECT = "no effect found"
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,20 @@ class NumberColumn:
     def text(self, standardised: float) -> str:
         value = self.mean + (standardised and standardised * self.scale)
         return str(np.datetime64(round(value), "D")) if self.kind == "date" else figure(value)
+
+    def labels(self, values: Floats) -> list[str]:
+        """For values that ascend, with the digits that it takes to tell them apart."""
+        if self.kind == "date":
+            times = np.rint(values * SECONDS_A_DAY).astype(np.int64).astype("datetime64[s]")
+            return np.datetime_as_string(times, "auto").tolist()
+        digits = 6 - int(np.floor(np.log10(np.diff(values).min() if len(values) > 1 else 1e-9)))
+        return [f"{round(value, digits) + 0.0:.15g}" for value in values.tolist()]
+
+    @property
+    def usual_range(self) -> tuple[float, float]:
+        """A cell beyond it is far outside the training range."""
+        margin = self.high - self.low if math.isfinite(self.scale) else math.inf
+        return self.low - margin, self.high + margin
 
     @property
     def deviation_text(self) -> str:

@@ -14,6 +14,7 @@ from talweg.penalties import Penalty
 from talweg.runtime.cost_model import Workload
 from talweg.tables.names import Names
 from talweg.terms.base import Stored, Term
+from talweg.terms.curve import Curve
 from talweg.terms.numeric import Numeric
 from talweg.terms.sparse import SparseFeatures
 
@@ -77,6 +78,19 @@ class Encoder:
         return [term for term in self.terms if term.stored == Stored.SPARSE]
 
     @cached_property
+    def interpolated(self) -> list[Term]:
+        return [term for term in self.terms if term.stored == Stored.INTERPOLATED]
+
+    @cached_property
+    def on_knots(self) -> set[NumberColumn]:
+        """The numbers that have a `Curve`."""
+        return {x.number for x in self.interpolated if isinstance(x, Curve)}
+
+    @cached_property
+    def _after_the_dense(self) -> list[Term]:
+        return self.coded + self.sparse + self.interpolated
+
+    @cached_property
     def matrix(self) -> SparseFeatures | None:
         return next((term for term in self.sparse if isinstance(term, SparseFeatures)), None)
 
@@ -85,7 +99,7 @@ class Encoder:
         """In the order of the features."""
         first = sorted((x for x in self.terms if x.stored < Stored.CODED), key=lambda x: x.stored)
         start = 0
-        return {x: slice(start, start := start + x.size) for x in first + self.coded + self.sparse}
+        return {x: slice(start, start := start + x.size) for x in first + self._after_the_dense}
 
     @cached_property
     def width(self) -> int:
@@ -95,7 +109,7 @@ class Encoder:
     @cached_property
     def level_bounds(self) -> list[int]:
         """Where each coded term's features start, and then where the sparse features do."""
-        first = self.width - sum(term.size for term in self.coded + self.sparse)
+        first = self.width - sum(term.size for term in self._after_the_dense)
         return list(accumulate((term.size for term in self.coded), initial=first))
 
     @cached_property
@@ -134,7 +148,7 @@ class Encoder:
         A score is linear in one term's weights and factors, so their mean gives the mean score.
         """
         pieces = [lines[:, : self.level_bounds[0]]]
-        for term in self.coded + self.sparse:
+        for term in self._after_the_dense:
             own = lines[:, self.features_of[term]]
             pieces.append(term.with_spares(own, self.shares_of(term)) if term.spares else own)
         return np.hstack(pieces)

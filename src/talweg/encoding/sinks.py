@@ -35,8 +35,8 @@ class FeatureLayout:
         """For each line, the lowest and highest cell that needs no note; then its clipping."""
         for line, x in enumerate(self.numbers):
             if math.isfinite(x.scale):  # A constant has no effect to extrapolate.
-                margin = 0.0 if x in encoder.curved else x.high - x.low
-                self.limits[:, line] = x.low - margin, x.high + margin, x.low, x.high
+                usual = (x.low, x.high) if x in encoder.curved else x.usual_range
+                self.limits[:, line] = *usual, x.low, x.high
         self.limits = self.limits.clip(-LARGEST, LARGEST)
         self.limits[2:, ~self.is_clipped] = [-math.inf], [math.inf]
         spares = np.cumsum([0, *(term.spares for term in encoder.coded)])

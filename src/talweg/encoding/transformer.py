@@ -29,7 +29,7 @@ from talweg.runtime.threads import Threads
 from talweg.tables.buffers import number_runs
 from talweg.tables.names import Names, find_columns
 from talweg.tables.table import Column, Table
-from talweg.terms.base import Stored, Term
+from talweg.terms.base import Inputs, Stored, Term
 from talweg.terms.categorical import Categorical
 
 _UNSEEN = "{count} with a level unseen in training, scored as the average row"
@@ -75,7 +75,11 @@ class Transformer:
         self._last: Places | None = None
 
     def effort(self, table: Table) -> int:
-        numbers, others = len(self.encoder.numbers), len(self.encoder.coded + self.encoder.sparse)
+        encoder = self.encoder
+        numbers, others = (
+            len(encoder.numbers),
+            len(encoder.coded + encoder.sparse + encoder.interpolated),
+        )
         return scoring_effort(table.rows, numbers, others, in_blocks=table.bulk is not None)
 
     def locate(self, table: Table) -> Places:
@@ -84,11 +88,13 @@ class Transformer:
             places = self._last = self._find(table.names, table.label)
         return places
 
-    def apply(self, table: Table, sink: Sink, threads: Threads, notes: list[Note]) -> None:
+    def apply(self, table: Table, sink: Sink, threads: Threads, notes: list[Note]) -> Inputs:
+        """Returns the cells that the derived terms are made of."""
         reader = TableReader(self, table, sink, threads, notes, self.inputs)
         reader.read_columns(reader.read_blocks(self.locate(table)))
         reader.derive()
         add_notes(notes, reader.notes)
+        return reader.inputs
 
     def rows(self, table: Table, threads: Threads, notes: list[Note]) -> Rows:
         """In the table's own order and in full precision, with spare levels."""
@@ -174,10 +180,11 @@ class TableReader:
             check_entries(self.table)
 
     def _count_unseen(self, term: Term, unseen: Flags) -> None:
+        encoder = self.transformer.encoder
         for source in term.sources:  # What is new in a column's own term has a note already.
             if isinstance(source, CategoryColumn):
                 unseen &= self.inputs[source] < source.size
-            elif self.transformer.encoder.line_of(source) is not None:
+            elif encoder.line_of(source) is not None or source in encoder.on_knots:
                 unseen &= ~np.isnan(self.inputs[source])
         if count := int(np.count_nonzero(unseen)):
             self.notes.append(_UNSEEN_DERIVED(count, column=term.name))
@@ -195,6 +202,16 @@ class TableReader:
             seen = seen if line is None else self._put_numbers(lane, np.array([line]), start, seen)
             if is_kept:
                 self.unclipped[known], self.inputs[known] = values, seen[:, 0]
+            if line is None and known in self.transformer.encoder.on_knots:
+                self._count_unusual(known, values)
+
+    def _count_unusual(self, known: NumberColumn, values: Floats) -> None:
+        """Of a number with no line, which a curve takes as it is."""
+        least, most = known.usual_range
+        if beyond := np.count_nonzero(values < least) + np.count_nonzero(values > most):
+            self._count_outside(known, int(beyond), True)
+        if not known.has_missing and (missing := np.count_nonzero(np.isnan(values))):
+            self.notes.append(_FIRST_MISSING(int(missing), column=known.name))
 
     def _put_numbers(self, lane: int, lines: Integers, start: int, values: np.ndarray) -> Floats:
         """Returns the values as the model takes them."""

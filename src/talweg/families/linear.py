@@ -5,6 +5,7 @@ from functools import partial
 
 from talweg.arrays import Floats
 from talweg.diagnostics import Note
+from talweg.encoding.interpolated_sums import InterpolatedSums
 from talweg.encoding.linear_sums import LinearSums, OwnUnitWeights
 from talweg.encoding.transformer import Transformer
 from talweg.families.base import Family, FitContext, Scorer
@@ -28,15 +29,19 @@ class Linear(Family):
         return solved(fitted, context.options.tol, context.small, context.monitor)
 
     def scorer(self, transformer: Transformer, lines: Floats) -> Scorer:
-        return partial(_summed, transformer, OwnUnitWeights(transformer.layout, lines))
+        curves = InterpolatedSums(transformer.encoder, lines)
+        return partial(_summed, transformer, OwnUnitWeights(transformer.layout, lines), curves)
 
 
 def _summed(
     transformer: Transformer,
     weights: OwnUnitWeights,
+    curves: InterpolatedSums,
     table: Table,
     threads: Threads,
     notes: list[Note],
 ) -> Floats:
-    transformer.apply(table, sums := LinearSums(weights, table.rows, threads), threads, notes)
-    return sums.scores()
+    sums = LinearSums(weights, table.rows, threads)
+    inputs = transformer.apply(table, sums, threads, notes)
+    curves.add(inputs, scores := sums.scores(), threads)
+    return scores

@@ -1,8 +1,9 @@
 """Every model family, by the name that `--model` gives it."""
 
+from talweg.families.additive import Additive
 from talweg.families.base import Family
 from talweg.families.fm import FactorizationMachine
 from talweg.families.linear import Linear
 
-_FAMILIES: list[type[Family]] = [Linear, FactorizationMachine]
+_FAMILIES: list[type[Family]] = [Linear, Additive, FactorizationMachine]
 FAMILIES = {family.name: family for family in _FAMILIES}

@@ -24,6 +24,7 @@ from talweg.model.summary import FitSummary
 from talweg.runtime.files import File, replacing
 from talweg.runtime.uris import PathLike
 from talweg.targets.outcomes import Target
+from talweg.terms.base import Term
 from talweg.terms.registry import TERM_KINDS
 
 FORMAT_VERSION = 3
@@ -60,7 +61,7 @@ def model_bytes(model: Model) -> bytes:
         "family": {"name": model.family.name, **pools.stored(model.family)},
         "parameters": pools.plain(model.family.blocks(model.parameters)),
         "columns": [{"is": _COLUMN_NAMES[type(x)], **pools.stored(x)} for x in encoder.columns],
-        "terms": [{"is": term.kind, **pools.stored(term)} for term in encoder.terms],
+        "terms": list(map(pools.plain, encoder.terms)),
         **{name: pools.plain(getattr(encoder, name)) for name in _OF_THE_ENCODER},
         "options": model.options,
         "summary": replace(model.summary, notes=notes).as_json(),
@@ -139,6 +140,8 @@ class _Pools:
             return {"pool": pool, "start": start, "shape": shape}
         if isinstance(value, UsedColumn):
             return {"column": value.name}
+        if isinstance(value, Term):
+            return {"is": value.kind, **self.stored(value)}
         if isinstance(value, float) and math.isinf(value):
             return {"float": str(value)}
         if isinstance(value, dict):
@@ -156,6 +159,8 @@ def _model(description: Mapping[str, Any], arrays: Mapping[str, pa.Array]) -> Mo
                 return array if pool == "texts" else np.array(array).reshape(shape)
             case {"column": name}:
                 return columns[name]
+            case {"is": kind}:
+                return built(_known(TERM_KINDS, kind, "term"), value)
             case {"float": text}:
                 return float(text)
         return value
@@ -166,7 +171,9 @@ def _model(description: Mapping[str, Any], arrays: Mapping[str, pa.Array]) -> Mo
         for x, value in own.items():
             if x.type in (ParseFormat, Reason):
                 own[x] = Reason(value) if x.type is Reason else built(ParseFormat, value)
-            elif x.type in (NumberColumn, CategoryColumn, int) and not isinstance(value, x.type):
+            elif x.type in (NumberColumn, CategoryColumn, Term, int) and not isinstance(
+                value, x.type
+            ):
                 raise TypeError(f"{quoted(value)} is no {x.name}")
             elif x.type is int and value < 0:
                 raise ValueError(f"{value} is not a count")

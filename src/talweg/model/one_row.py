@@ -93,7 +93,8 @@ class _NumberReader:
     def __init__(self, transformer: Transformer) -> None:
         encoder, layout = transformer.encoder, transformer.layout
         self._columns, self._has_nulls = encoder.numbers, bool(encoder.nulls)
-        limits = dict(zip(layout.numbers, layout.limits.T.tolist(), strict=False))
+        limits = {x: [*x.usual_range, -LARGEST, LARGEST] for x in encoder.on_knots}
+        limits |= zip(layout.numbers, layout.limits.T.tolist(), strict=False)
         own = np.reshape([limits.get(x, [-LARGEST, LARGEST] * 2) for x in self._columns], (-1, 4))
         self._low, self._high = own[:, ::2].max(axis=1), own[:, 1::2].min(axis=1)
         self._may_miss = np.array([x.has_missing for x in self._columns], bool)

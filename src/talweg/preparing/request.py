@@ -60,17 +60,21 @@ class Request:
         unused |= taken
         pairs = (_split_cross(cross, names, label) for cross in options.cross)
         bands = options.bands or {}
+        rising, falling = (set(map(resolve, x)) for x in (options.increasing, options.decreasing))
+        for name in sorted(rising & falling):
+            raise TalwegError(f"{quoted(name)} cannot be both increasing and decreasing")
         terms = TermOptions(
             splines=list(dict.fromkeys(map(resolve, options.spline))),
             crosses=list({frozenset(pair): pair for pair in pairs}.values()),
             bands={resolve(name): edges for name, edges in bands.items()},
+            directions=dict.fromkeys(sorted(rising), 1) | dict.fromkeys(sorted(falling), -1),
             clips_all=FAMILIES[options.model].clips_all,
         )
         if len(terms.bands) < len(bands):
             raise TalwegError(f"a column is given two sets of bands: {listed(bands)}")
         for name in sorted((terms.quantities | terms.crossed) & unused.keys()):
             raise TalwegError(
-                f"{quoted(name)} is {unused[name]}, so it has no spline, cross or bands"
+                f"{quoted(name)} is {unused[name]}, so it has no spline, cross, bands or direction"
             )
         for name in sorted(terms.replaced & (terms.crossed | {*terms.splines})):
             raise TalwegError(f"{quoted(name)} is cut into bands, so it has no spline or cross")

@@ -15,7 +15,7 @@ from talweg.columns.fitted import UsedColumn
 from talweg.figures import short
 from talweg.penalties import PenaltyBlock
 from talweg.terms.evidence import Evidence, TermOptions
-from talweg.terms.expressions import Expression
+from talweg.terms.expressions import Axis, Expression, Lookup
 
 Inputs = Mapping[UsedColumn | None, Any]
 """For each row, a number's value or a category's level. Under None, any sparse features."""
@@ -36,6 +36,8 @@ class Stored(IntEnum):
     """One code a row, and the level of each code. From `size` on, the levels are spare ones."""
     SPARSE = 4
     """A CSR matrix."""
+    INTERPOLATED = 5
+    """The rows' positions on each axis of a table. Rows do not hold them."""
 
 
 class Learnt(NamedTuple):
@@ -101,8 +103,23 @@ class Term(ABC):
         """If so, its numbers are clipped to their training range."""
         return False
 
+    @property
+    def axes(self) -> tuple["Term", ...]:
+        """Its features are a table over the knots or levels of these terms."""
+        return (self,)
+
     def labels(self) -> list[str]:
         return []
+
+    def positions(self, inputs: Inputs) -> Floats:
+        """Of some rows along it, as an axis."""
+        codes, level_of = self.transform(inputs)
+        return level_of.astype(np.float64)[codes]
+
+    def exported_axis(self) -> Axis:
+        exported = self.export(np.arange(self.size + 1.0)[None])
+        assert isinstance(exported, Lookup)
+        return exported
 
     def penalty(self, l2: float, l1: float) -> PenaltyBlock:
         return PenaltyBlock(self.size, l2, l1)

@@ -23,6 +23,8 @@ class TermOptions:
     splines: Sequence[str] = ()
     crosses: Sequence[tuple[str, str]] = ()
     bands: Mapping[str, list[float]] = field(default_factory=dict)
+    directions: Mapping[str, int] = field(default_factory=dict)
+    """1 for a number that the score may not fall with, and -1 for one that it may not rise with."""
     clips_all: bool = False
     """Whether the model is flat beyond the range of every number."""
 
@@ -33,7 +35,7 @@ class TermOptions:
     @cached_property
     def quantities(self) -> set[str]:
         """The columns that have to be numbers."""
-        return {*self.splines, *self.bands}
+        return {*self.splines, *self.bands, *self.directions}
 
     @cached_property
     def replaced(self) -> set[str]:

@@ -111,6 +111,39 @@ class Piecewise(NamedTuple):
         return np.polyval(self.coefficients[:, piece], value - self.starts[piece])
 
 
+class Knots(NamedTuple):
+    """A number's position: the index of a knot plus its way to the next. It is flat beyond them."""
+
+    column: NumberColumn
+    knots: Sequence[float]
+    if_missing: float
+
+    def evaluate(self, row: Row) -> Sequence[float]:
+        if math.isnan(value := row[self.column]):
+            return [self.if_missing]
+        knots, at = self.knots, bisect_right(self.knots, value) - 1
+        if not 0 <= at < len(knots) - 1:
+            return [max(at, 0)]
+        return [at + (value - knots[at]) / (knots[at + 1] - knots[at])]
+
+
+class Interpolated(NamedTuple):
+    """A table, read by linear interpolation along each axis."""
+
+    axes: Sequence["Axis"]
+    """Each gives a position."""
+    values: Floats
+    """By each axis in turn, then by line."""
+
+    def evaluate(self, row: Row) -> Floats:
+        values = self.values
+        for axis in self.axes:
+            at = int(position := axis.evaluate(row)[0])
+            near = values[at]
+            values = near + (position - at) * (values[at + 1] - near) if position > at else near
+        return values
+
+
 class Times(NamedTuple):
     first: "Expression"
     second: "Expression"
@@ -130,7 +163,8 @@ class Dot(NamedTuple):
 
 
 Key = Level | DatePart | Interval | Pair
-Expression = Constant | Affine | Lookup | Piecewise | Times | Dot
+Axis = Knots | Lookup
+Expression = Constant | Affine | Lookup | Piecewise | Interpolated | Times | Dot
 
 
 def standardised(column: NumberColumn, weights: Floats) -> Affine:

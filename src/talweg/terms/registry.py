@@ -10,6 +10,7 @@ from talweg.terms.bands import Bands
 from talweg.terms.base import Learnt, Term
 from talweg.terms.calendar import Calendar
 from talweg.terms.categorical import Categorical
+from talweg.terms.curve import Curve
 from talweg.terms.evidence import Evidence, TermOptions
 from talweg.terms.intercept import Intercept
 from talweg.terms.missing import Missing
@@ -19,6 +20,7 @@ from talweg.terms.product import Product
 from talweg.terms.slopes import Slopes
 from talweg.terms.sparse import SparseFeatures
 from talweg.terms.spline import Spline
+from talweg.terms.surface import Surface
 
 _KINDS: list[type[Term]] = [
     Intercept,
@@ -32,6 +34,8 @@ _KINDS: list[type[Term]] = [
     Slopes,
     Pairs,
     SparseFeatures,
+    Curve,
+    Surface,
 ]
 TERM_KINDS = {kind.kind: kind for kind in _KINDS}
 

@@ -15,7 +15,6 @@ from talweg.columns.column_types import Numbers
 from talweg.columns.fitted import NumberColumn, UsedColumn
 from talweg.columns.moments import Distribution
 from talweg.diagnostics import Topic
-from talweg.tables.buffers import SECONDS_A_DAY
 from talweg.terms.base import Inputs, Learnt, Stored, Term, WeightParts
 from talweg.terms.evidence import Evidence, TermOptions
 from talweg.terms.expressions import Expression, Piecewise
@@ -83,12 +82,7 @@ class Spline(Term):
 
     def labels(self) -> list[str]:
         """Of the knots, at which the coefficients are the curve's heights."""
-        knots = self.knots * self.number.scale + self.number.mean
-        if self.number.kind == "date":
-            times = np.rint(knots * SECONDS_A_DAY).astype(np.int64).astype("datetime64[s]")
-            return np.datetime_as_string(times, "auto").tolist()
-        digits = 6 - int(np.floor(np.log10(np.diff(knots).min())))
-        return [f"{round(knot, digits) + 0.0:.15g}" for knot in knots.tolist()]
+        return self.number.labels(self.knots * self.number.scale + self.number.mean)
 
     def transform(self, inputs: Inputs) -> Iterator[Floats]:
         features = self._curves((inputs[self.number] - self.number.mean) / self.number.scale)

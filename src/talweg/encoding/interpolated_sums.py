@@ -1,0 +1,50 @@
+"""The part of the scores that comes from curves and pairs."""
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from talweg.arrays import Floats
+from talweg.encoding.encoder import Encoder
+from talweg.matrix.interpolation import Grid, interpolate, padding
+from talweg.runtime.threads import Threads
+from talweg.terms.base import Inputs, Term
+from talweg.terms.curve import Curve
+
+_CHUNK = 1 << 15  # Its positions stay in cache.
+
+
+class InterpolatedSums:
+    def __init__(self, encoder: Encoder, weights: Floats) -> None:
+        """`weights` has a line for each output, with or without spare levels."""
+        self._tables, self._axes = [], dict[Hashable, Term]()
+        for term in encoder.interpolated:
+            at, inner = encoder.features_of[term], term.axes[-1]
+            own = weights[:, weights.shape[1] - encoder.width :][:, at]
+            bends = [isinstance(axis, Curve) for axis in term.axes]
+            width, corners = inner.size + inner.spares, 4 if any(bends[:-1]) else 1 + bends[-1]
+            keys = [_identity(axis) for axis in term.axes]
+            self._axes |= zip(keys, term.axes, strict=True)
+            table = np.pad(own, [(0, 0), (0, padding(width, corners))])
+            self._tables.append((keys, width, corners, table))
+
+    def add(self, inputs: Inputs, scores: Floats, threads: Threads) -> None:
+        rows = scores.shape[1]
+        size = min(_CHUNK, rows // threads.count + 1)
+
+        def add_chunk(start: int) -> None:
+            own = {x: cells[start : start + size] for x, cells in inputs.items() if x is not None}
+            along = {key: axis.positions(own) for key, axis in self._axes.items()}
+            for keys, width, corners, table in self._tables:
+                outer = along[keys[0]] if len(keys) > 1 else np.empty(0)
+                grid = Grid(outer, along[keys[-1]], width, corners)
+                for line, out in zip(table, scores, strict=True):
+                    interpolate(grid, line, out[start : start + size])
+
+        list(threads.map(add_chunk, range(0, rows if self._tables else 0, size)))
+
+
+def _identity(axis: Term) -> Hashable:
+    """Pairs that share an axis share its positions."""
+    knots = axis.knots.tobytes() if isinstance(axis, Curve) else b""
+    return axis.kind, axis.name, axis.sources, knots
