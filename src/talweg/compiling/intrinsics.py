@@ -48,6 +48,26 @@ def pointer_to_double(_: Any, address: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
+def array_at(_: Any, address: Any, shape: Any, kind: Any) -> Any:
+    """The contiguous array of a NumPy `kind` at an integer address. The caller keeps it alive."""
+    result = types.Array(kind.instance_type, len(shape), "C")
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        array = context.make_array(result)(context, builder)
+        lengths = cgutils.unpack_tuple(builder, arguments[1])
+        strides = [context.get_constant(types.intp, result.dtype.bitwidth // 8)]
+        for length in lengths[:0:-1]:
+            strides.insert(0, builder.mul(strides[0], length))
+        data = builder.inttoptr(arguments[0], array.data.type)
+        context.populate_array(
+            array, data=data, shape=lengths, strides=strides, itemsize=strides[-1], meminfo=None
+        )
+        return array._getvalue()
+
+    return result(types.int64, types.UniTuple(types.intp, len(shape)), kind), generate
+
+
+@intrinsic(prefer_literal=True)
 def read_column(_: Any, matrix: Any, column: Any, height: Any) -> Any:
     """`tuple(matrix[:, column])` for a constant height. With no loop, its caller vectorises."""
     result = types.UniTuple(matrix.dtype, height.literal_value)

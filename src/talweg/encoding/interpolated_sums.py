@@ -6,7 +6,7 @@ import numpy as np
 
 from talweg.arrays import Floats
 from talweg.encoding.encoder import Encoder
-from talweg.matrix.interpolation import Grid, interpolate, padding
+from talweg.matrix.interpolation import corners_of, grid_of, interpolate, padding
 from talweg.runtime.threads import Threads
 from talweg.terms.base import Inputs, Term
 from talweg.terms.curve import Curve
@@ -21,8 +21,8 @@ class InterpolatedSums:
         for term in encoder.interpolated:
             at, inner = encoder.features_of[term], term.axes[-1]
             own = weights[:, weights.shape[1] - encoder.width :][:, at]
-            bends = [isinstance(axis, Curve) for axis in term.axes]
-            width, corners = inner.size + inner.spares, 4 if any(bends[:-1]) else 1 + bends[-1]
+            width = inner.size + inner.spares
+            corners = corners_of([isinstance(axis, Curve) for axis in term.axes])
             keys = [_identity(axis) for axis in term.axes]
             self._axes |= zip(keys, term.axes, strict=True)
             table = np.pad(own, [(0, 0), (0, padding(width, corners))])
@@ -33,11 +33,10 @@ class InterpolatedSums:
         size = min(_CHUNK, rows // threads.count + 1)
 
         def add_chunk(start: int) -> None:
-            own = {x: cells[start : start + size] for x, cells in inputs.items() if x is not None}
+            own: Inputs = {x: cells[start : start + size] for x, cells in inputs.items() if x}
             along = {key: axis.positions(own) for key, axis in self._axes.items()}
             for keys, width, corners, table in self._tables:
-                outer = along[keys[0]] if len(keys) > 1 else np.empty(0)
-                grid = Grid(outer, along[keys[-1]], width, corners)
+                grid = grid_of([along[key] for key in keys], width, corners)
                 for line, out in zip(table, scores, strict=True):
                     interpolate(grid, line, out[start : start + size])
 

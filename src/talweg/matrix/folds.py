@@ -43,12 +43,19 @@ def fill_folds(shard: Shard, features: int) -> None:
 def deal_folds(shard: Shard, hashes: Integers) -> None:
     """By the `hashes` of the rows' features."""
     contents = mixed(hashes + hashed(shard.targets[shard.start : shard.stop]))
-    # Where equal features come with different targets, the rows are separate observations. They
-    # must be spread over the folds, or no held-out level would be known from training.
-    if _distinct(contents[:_PROBED]) > 1.02 * _distinct(hashes[:_PROBED]):
+    # Separate observations must be spread over the folds, or no held-out level would be known.
+    if are_separate(hashes[:_PROBED], contents[:_PROBED]):
         hashes = mixed(contents + _earlier_copies(contents))
     folds = np.where(_outliers(shard), DEALT_FOLDS, hashes % np.uint64(DEALT_FOLDS))
     shard.folds[shard.start : shard.stop] = folds.astype(np.uint8) | _FILLED
+
+
+def are_separate(features: Integers, contents: Integers) -> bool:
+    """Whether equal rows are observations of their own, by hashes without and with the target.
+
+    They are if equal features also come with different targets.
+    """
+    return _distinct(contents) > 1.02 * _distinct(features)
 
 
 def _distinct(hashes: Integers) -> int:

@@ -4,7 +4,8 @@ A row's position on an axis is the index of a knot or a level, plus its way to t
 table is flat, with the inner axis running fastest, and `padding` zeros after it.
 """
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,6 +34,15 @@ class Grid(NamedTuple):
     """The knots that a row reads: 4 if the outer axis has fractions, 2 if only the inner, or 1."""
 
 
+def grid_of(along: Sequence[Floats], width: int, corners: int) -> Grid:
+    """From the positions on its one or two axes."""
+    return Grid(along[0] if len(along) > 1 else along[0][:0], along[-1], width, corners)
+
+
+def corners_of(have_fractions: Sequence[bool]) -> int:
+    return 4 if any(have_fractions[:-1]) else 1 + any(have_fractions)
+
+
 def padding(width: int, corners: int) -> int:
     """A row on the last knot reads its neighbours too, with a weight of 0."""
     return width + 1 if corners == 4 else 1
@@ -49,7 +59,7 @@ def positions(values: Floats, knots: Floats, if_missing: float, kind: type) -> F
     edges[: len(knots)] = knots
     found: Floats = np.empty(len(values), kind)
     scales, room = np.append(1 / np.diff(knots), 0.0), np.empty(_TILE, np.uint64)
-    _locate(np.require(values, np.float64, "CW"), edges, scales, if_missing, room, found)
+    _locate(np.require(values, np.float64, ["C", "W"]), edges, scales, if_missing, room, found)
     return found
 
 
@@ -72,7 +82,7 @@ def _locate(
             found[row] = if_missing if np.isnan(own[row]) else position
 
 
-def _cell(grid: Grid, row: int) -> tuple[int, float, float]:
+def _cell(grid: Grid, row: int) -> tuple[Any, float, float]:
     """A row's first corner, and its fractions along the outer and the inner axis."""
     outer, inner = grid.outer[row] if len(grid.outer) else np.float32(0), grid.inner[row]
     first, second = np.floor(outer), np.floor(inner)
@@ -86,10 +96,6 @@ def _read(table: Floats, at: int) -> float:
 
 def _add(sums: Floats, at: int, amount: float) -> None:
     sums[np.uint64(at)] += amount
-
-
-def rows_of(grid: Grid, start: int, stop: int) -> Grid:
-    return Grid(grid.outer[start:stop], grid.inner[start:stop], grid.width, grid.corners)
 
 
 def add_values(grid: Grid, table: Floats, out: Floats) -> None:
@@ -112,9 +118,9 @@ def _between(table: Floats, at: int, fraction: float) -> float:
     return _read(table, at) + fraction * (_read(table, at + 1) - _read(table, at))
 
 
-def add_products(grid: Grid, first: Floats, second: Floats, sums: Floats) -> None:
-    """`sums += Xᵀ·(first * second)`. Rows take turns over the lines of `sums`."""
-    flat, turn, length, width = sums.reshape(sums.size), len(sums) - 1, sums.shape[1], grid.width
+def add_products(grid: Grid, first: Floats, second: Floats, flat: Floats, length: int) -> None:
+    """Add `Xᵀ·(first * second)`. Rows take turns over the tables of this `length` in `flat`."""
+    turn, width = len(flat) // length - 1, grid.width
     if grid.corners == 1:
         for row in range(len(first)):
             _add(flat, _cell(grid, row)[0] + (row & turn) * length, first[row] * second[row])
@@ -211,4 +217,9 @@ def multiply(sums: Floats, width: int, vector: Floats, out: Floats) -> None:
             later_out[at] += sums[at, moment] * vector[at]
 
 
-interpolate = kernel(add_values)
+interpolate, _multiply = kernel(add_values), kernel(multiply)
+
+
+def gram_times(sums: Floats, width: int, vector: Floats) -> Floats:
+    _multiply(sums, width, vector, product := np.empty(len(vector)))
+    return product

@@ -107,6 +107,7 @@ def model_from(content: bytes, label: str) -> Model:
 
 _COLUMN_NAMES = {NumberColumn: "number", CategoryColumn: "category", LeftOut: "left out"}
 _COLUMN_KINDS = {name: kind for kind, name in _COLUMN_NAMES.items()}
+_CHECKED = (NumberColumn, CategoryColumn, Term, int)
 _OF_THE_ENCODER = ("nulls", "shares", "clips_all", "named")
 
 
@@ -171,9 +172,7 @@ def _model(description: Mapping[str, Any], arrays: Mapping[str, pa.Array]) -> Mo
         for x, value in own.items():
             if x.type in (ParseFormat, Reason):
                 own[x] = Reason(value) if x.type is Reason else built(ParseFormat, value)
-            elif x.type in (NumberColumn, CategoryColumn, Term, int) and not isinstance(
-                value, x.type
-            ):
+            elif x.type in _CHECKED and not isinstance(value, x.type):
                 raise TypeError(f"{quoted(value)} is no {x.name}")
             elif x.type is int and value < 0:
                 raise ValueError(f"{value} is not a count")

@@ -36,6 +36,7 @@ class Prepared:
     encoder: Encoder
     features: FeatureStats
     target: SettledTarget
+    terms: TermOptions
     small: bool
     notes: list[Note]
     validation: Engine | None = None
@@ -80,8 +81,8 @@ class Encoding:
             occurrences = engine.total(partial(sparse_counts, len(squares)))
             occurrences[: bounds[-1]] = squares[: bounds[-1]]
         features = FeatureStats(bounds, squares, reach, occurrences)
-        notes = list(self.notes)
-        return Prepared(engine, encoder, features, self.target, self.small, notes, validation)
+        facts = self.target, self.terms, self.small, list(self.notes)
+        return Prepared(engine, encoder, features, *facts, validation)
 
 
 def is_small(rows: int, request: Request, sparse: SparseStats | None) -> bool:

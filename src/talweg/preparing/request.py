@@ -1,7 +1,7 @@
 """What is to be read from each part of a training table."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Self, TypeVar
 
@@ -76,6 +76,8 @@ class Request:
             raise TalwegError(
                 f"{quoted(name)} is {unused[name]}, so it has no spline, cross, bands or direction"
             )
+        if options.model == "additive":
+            terms = replace(terms, splines=(), crosses=(), forced_pairs=terms.crosses)
         for name in sorted(terms.replaced & (terms.crossed | {*terms.splines})):
             raise TalwegError(f"{quoted(name)} is cut into bands, so it has no spline or cross")
         check_zone(options.time_zone)

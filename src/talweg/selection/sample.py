@@ -1,4 +1,4 @@
-"""The rows on which penalties are tried, brought to this machine and dealt into folds.
+"""The rows on which penalties and terms are tried, brought to this machine.
 
 They are chosen, ordered and dealt by their content. So the choice of a penalty depends neither on
 the engine and its shuffle, nor on the order of the rows or the columns.
@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,25 +28,44 @@ from talweg.solvers.objective import Objective
 _TIE_BITS = np.uint64(16)
 
 
-@contextmanager
-def sampled(objective: Objective, shares: Floats | None) -> Iterator[Objective]:
-    """The objective on the sample, with the same penalty on the summed loss.
+class Sample(NamedTuple):
+    shard: Shard
+    hashes: Integers
+    """Of each row's features."""
+    keys: Integers
+    """Of its features and its target. They ascend."""
 
-    The best such penalty is the noise over the weights' variance, whatever the number of rows.
-    `shares` are those of the encoder.
-    """
-    share, salts = min(1.0, sizes().sample_cells / objective.work.cells), _salts(objective, shares)
+    @property
+    def feature_keys(self) -> Integers:
+        """Less likely than the `hashes` to be equal by chance."""
+        return self.hashes ^ (self.keys << (np.uint64(64) - _TIE_BITS))
+
+
+def draw_sample(objective: Objective, shares: Floats | None, cells: float) -> Sample:
+    """Of about so many `cells`. `shares` are those of the encoder."""
+    share, salts = min(1.0, cells / objective.work.cells), _salts(objective, shares)
     parts = objective.collect(partial(_drawn, share, salts))
     # Few distinct rows are drawn in lumps. The first of the shuffled rows are then a better sample.
     if not all(parts) or not 0.5 <= sum(len(x[0]) for x in parts) / (share * objective.rows) <= 2:
         parts = objective.collect(partial(_first, share, salts))
     hashes, keys = (np.concatenate([part[at] for part in parts]) for at in (0, 1))
-    order, features = np.argsort(keys), objective.features
-    share, effort = len(order) / objective.rows, objective.work._replace(rows=len(order)).effort
-    with Threads(effort, objective.workers) as threads:
+    order = np.argsort(keys)
+    with Threads(objective.work._replace(rows=len(order)).effort, objective.workers) as threads:
         shard = joined_rows([part[2:] for part in parts], order, threads)
-        del parts
-        deal_folds(shard, hashes[order])
+    return Sample(shard, hashes[order], keys[order])
+
+
+@contextmanager
+def sampled(objective: Objective, shares: Floats | None) -> Iterator[Objective]:
+    """The objective on a sample in folds, with the same penalty on the summed loss.
+
+    The best such penalty is the noise over the weights' variance, whatever the number of rows.
+    """
+    shard, hashes, _ = draw_sample(objective, shares, sizes().sample_cells)
+    deal_folds(shard, hashes)
+    share, features = shard.size / objective.rows, objective.features
+    effort = objective.work._replace(rows=shard.size).effort
+    with Threads(effort, objective.workers) as threads:
         yield replace(
             objective,
             engine=ThreadEngine(shard, min(Threads(effort).count, shard.size), threads),

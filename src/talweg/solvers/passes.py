@@ -128,7 +128,7 @@ def add_rows(
     while done < count:
         size = min(count - done, cells.shape[1], shard.stop - at)
         score_outputs(shard.rows, at, size, weights, tile)
-        sums[3] += _read_targets(shard, transform, at, size, tile.scores, cells)
+        sums[3] += read_targets(shard, transform, at, size, tile.scores, cells)
         loss, curvature, square = loss_derivatives(tile.scores, cells, size, transform.params)
         sums[0], sums[1], sums[2] = sums[0] + loss, sums[1] + curvature, sums[2] + square
         if len(gradient):
@@ -141,7 +141,7 @@ def add_rows(
 
 
 @reorders_sums
-def _read_targets(
+def read_targets(
     shard: Shard, transform: TargetTransform, at: int, size: int, scores: Floats, cells: Floats
 ) -> float:
     """Fill in the targets and the weights, and add any offsets. Returns the total weight."""

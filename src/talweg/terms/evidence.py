@@ -22,6 +22,8 @@ class TermOptions:
 
     splines: Sequence[str] = ()
     crosses: Sequence[tuple[str, str]] = ()
+    forced_pairs: Sequence[tuple[str, str]] = ()
+    """The crosses of an additive model, which it makes itself, as it does its curves."""
     bands: Mapping[str, list[float]] = field(default_factory=dict)
     directions: Mapping[str, int] = field(default_factory=dict)
     """1 for a number that the score may not fall with, and -1 for one that it may not rise with."""

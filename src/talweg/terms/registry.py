@@ -49,7 +49,7 @@ def summaries(options: TermOptions, name: str, cells: Numbers, weights: Floats) 
 
 def learn_terms(table: Evidence) -> list[Learnt]:
     learnt = [each for kind in _KINDS for each in kind.learn(table)]
-    for cross in table.options.crosses:
+    for cross in (*table.options.crosses, *table.options.forced_pairs):
         if any(isinstance(table.columns[name].column, LeftOut) for name in cross):
             table.notes.append(_NO_CROSS(cross=":".join(cross)))
     return learnt

@@ -14,6 +14,7 @@ from talweg.errors import TalwegError
 from talweg.families.base import Family, FitContext
 from talweg.families.linear import Linear
 from talweg.families.registry import FAMILIES
+from talweg.losses.loss import Loss
 from talweg.model.model import Model
 from talweg.model.warm_start import starting_lines
 from talweg.options import Options
@@ -62,25 +63,11 @@ def train(
     prepared: Prepared, options: Options, earlier: Model | None, progress: Progress
 ) -> Trained:
     encoder, target, notes = prepared.encoder, prepared.target.target, prepared.notes
-    loss, parameter = target.loss, target.loss.parameter
-    if options.offset is not None and loss.link == "softmax":
-        raise TalwegError(
-            "softmax takes no offset: the same offset for every class changes nothing"
-        )
     linear = Linear(encoder.width, target.outputs)
     family = _family(linear, options, earlier)
     warm = None if earlier is None else starting_lines(earlier, encoder, target)
-    value = (
-        getattr(options, loss.option) if loss.option else parameter.default if parameter else 0.0
-    )
-    scaling = learn_scaling(prepared.engine, loss, value, len(target.labels or ()))
+    objective, scaling, l2 = linear_objective(prepared, options, target.loss)
     family = family if scaling.unit else linear  # A constant has no interactions.
-    l2 = 1 / scaling.total_weight if options.l2 == "auto" else float(options.l2 or 0)
-    transform = scaling.transform._replace(params=(value, FIRST_ROUNDING * loss.kinked))
-    penalty = encoder.penalty(scaling.penalty(l2, 2), scaling.penalty(options.l1, 1))
-    spec, penalty = PassSpec(loss, linear, transform), Penalty.joined([penalty] * linear.outputs)
-    objective = Objective(prepared.engine, prepared.features, spec, scaling.intercepts, penalty)
-
     validation = (
         Validation(prepared.validation, encoder.with_spares) if prepared.validation else None
     )
@@ -93,6 +80,28 @@ def train(
     fitted, factor = _Run(family, objective, scaling, context).fit(start)
     scaling = replace(scaling, parameter=fitted.objective.spec.transform.params[0])
     return Trained(fitted, scaling, context, l2 * factor, resumed)
+
+
+def linear_objective(
+    prepared: Prepared, options: Options, loss: Loss
+) -> tuple[Objective, Scaling, float]:
+    """On scaled targets, with that scaling and the base l2."""
+    encoder, target, parameter = prepared.encoder, prepared.target.target, loss.parameter
+    if options.offset is not None and loss.link == "softmax":
+        raise TalwegError(
+            "softmax takes no offset: the same offset for every class changes nothing"
+        )
+    value = (
+        getattr(options, loss.option) if loss.option else parameter.default if parameter else 0.0
+    )
+    scaling = learn_scaling(prepared.engine, loss, value, len(target.labels or ()))
+    l2 = 1 / scaling.total_weight if options.l2 == "auto" else float(options.l2 or 0)
+    transform = scaling.transform._replace(params=(value, FIRST_ROUNDING * loss.kinked))
+    penalty = encoder.penalty(scaling.penalty(l2, 2), scaling.penalty(options.l1, 1))
+    spec = PassSpec(loss, Linear(encoder.width, target.outputs), transform)
+    penalty = Penalty.joined([penalty] * target.outputs)
+    objective = Objective(prepared.engine, prepared.features, spec, scaling.intercepts, penalty)
+    return objective, scaling, l2
 
 
 @dataclass

@@ -1,0 +1,1 @@
+"""Fitting the additive model: which curves and pairs it has, how smooth, and their weights."""

@@ -1,0 +1,144 @@
+"""The axes that effects are tables over: a number's knots, or the levels of a coded term."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from talweg.additive.knots import as_standardised, knots_of, spread
+from talweg.arrays import Floats, Integers
+from talweg.columns.fitted import MISSING
+from talweg.encoding.encoder import Encoder
+from talweg.matrix.interpolation import positions
+from talweg.matrix.rows import Shard
+from talweg.runtime.threads import Threads
+from talweg.terms.bands import Bands
+from talweg.terms.base import Term
+from talweg.terms.calendar import Calendar
+from talweg.terms.curve import Curve
+from talweg.terms.numeric import Numeric
+
+MOST_INTERVALS = 256
+_HORIZON = 0.1  # Of the training dates' span: how far ahead the knot after the last one stands.
+
+
+class Source(NamedTuple):
+    """How encoded rows give their positions on an axis. It is small enough to send."""
+
+    slot: int
+    """Among the rows' numbers if it has knots, or else among their categories."""
+    knots: Floats | None = None
+    """Standardised."""
+    if_missing: float = 0.0
+
+    def positions(self, shard: Shard) -> Floats:
+        if self.knots is None:
+            return shard.own(shard.rows.codes(self.slot)).astype(np.float32)
+        values = shard.own(shard.rows.values[shard.rows.number_columns[self.slot, 0]])
+        return positions(values, self.knots, self.if_missing, np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    term: Term
+    place: int
+    """Among the table's axes. The coarser forms of an axis share it."""
+    slot: int
+    sample: Shard
+    is_whole: bool
+    """Whether the sample has all rows."""
+    direction: int
+    counts: Integers | None = None
+    """Of the rows around each knot."""
+    intervals: int = MOST_INTERVALS
+    _coarser: list["Axis"] = field(default_factory=list, init=False)
+
+    @cached_property
+    def size(self) -> int:
+        return self.term.size
+
+    @cached_property
+    def source(self) -> Source:
+        if not isinstance(term := self.term, Curve):
+            return Source(self.slot)
+        knots = as_standardised(term.number, term.knots, self.sample.rows.precise)
+        return Source(self.slot, knots, term.if_missing)
+
+    @cached_property
+    def positions(self) -> Floats:
+        """Of the sample's rows."""
+        return self.source.positions(self.sample)
+
+    @cached_property
+    def ordered(self) -> int:
+        """How many of its first entries lie along a line."""
+        if isinstance(term := self.term, Curve):
+            return len(term.knots) * (len(term.knots) > 1)
+        if isinstance(term, Calendar | Bands):
+            count = self.size - (term.labels()[-1] == MISSING)
+            return count * (count > 1)
+        return 0
+
+    @cached_property
+    def has_fractions(self) -> bool:
+        """Whether effects on it need the moments of neighbouring knots."""
+        if not self.ordered or self.direction:
+            return bool(self.ordered)
+        if self.source.knots is None:
+            return False
+        return not (self.is_whole and (self.positions == np.floor(self.positions)).all())
+
+    @cached_property
+    def gaps(self) -> Floats:
+        """From each entry to the next, as a share of the axis. Infinite if they are unrelated."""
+        gaps = np.full(self.size, math.inf)
+        if self.ordered:
+            gaps[: self.ordered - 1] = 1 / (self.ordered - 1)
+            if isinstance(self.term, Curve) and self.term.number.kind == "date":
+                gaps[self.ordered - 2] = _HORIZON
+        return gaps
+
+    @cached_property
+    def trend(self) -> Floats | None:
+        """The number itself, standardised, with its mean for a missing cell."""
+        knots = self.source.knots
+        return None if knots is None else np.append(knots, np.zeros(self.size - len(knots)))
+
+    def within(self, intervals: int) -> "Axis":
+        """With no more than about so many, a power of two. Its knots are among any finer form's."""
+        if not isinstance(term := self.term, Curve) or len(term.knots) <= intervals + 1:
+            return self
+        if self.intervals <= intervals:
+            return self
+        if not self._coarser:
+            assert self.counts is not None
+            half = min(self.intervals // 2, 1 << (len(term.knots) - 2).bit_length() - 1)
+            kept, counts = spread(self.counts, half)
+            coarser = Curve(term.number, term.knots[kept])
+            self._coarser.append(replace(self, term=coarser, counts=counts, intervals=half))
+        return self._coarser[0].within(intervals)
+
+
+def axes_of(
+    encoder: Encoder, sample: Shard, is_whole: bool, directions: Mapping[str, int], threads: Threads
+) -> list[Axis]:
+    """One for each number and each coded term of the linear model, in the order of the columns."""
+    order = {column: at for at, column in enumerate(encoder.used)}
+    terms = sorted(encoder.dense + encoder.coded, key=lambda term: order[term.sources[0]])
+    coded_at, numbers = {term: at for at, term in enumerate(encoder.coded)}, sample.rows.numbers()
+
+    def axis(place: int) -> Axis:
+        term, counts = terms[place], None
+        column = term.sources[0]
+        if isinstance(term, Numeric):
+            slot = encoder.features_of[term].start - 1
+            knots, counts = knots_of(term.number, sample.own(numbers[slot]), MOST_INTERVALS)
+            term = Curve(term.number, knots)
+        else:
+            slot = coded_at[term]
+        return Axis(term, place, slot, sample, is_whole, directions.get(column.name, 0), counts)
+
+    return list(threads.map(axis, range(len(terms))))

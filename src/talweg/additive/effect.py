@@ -1,0 +1,191 @@
+"""One output's table over one or two axes, while it is fitted."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from talweg.additive import smoothing
+from talweg.additive.axes import Axis
+from talweg.additive.banded import room_for
+from talweg.additive.smoothing import (
+    CORRECTION,
+    DAMPING,
+    EVIDENCE,
+    INVERSES,
+    PULL,
+    REACH,
+    SCHUR,
+    SOLVED,
+    STEP,
+    STRENGTH,
+    TARGET,
+    TREND,
+    VALUES,
+    Block,
+    Prior,
+)
+from talweg.arrays import Floats
+from talweg.matrix.interpolation import (
+    DIAGONAL,
+    EXCESS,
+    GRADIENT,
+    INNER,
+    OUTER,
+    Grid,
+    corners_of,
+    gram_times,
+    grid_of,
+    padding,
+)
+
+_PIN = 1e4  # The curvature that holds two knots level, over that of all rows.
+_MOST_PINNINGS = 30
+
+
+def in_layout(axes: Sequence[Axis]) -> list[Axis]:
+    """The outer axis first. An ordered or short inner one makes for a narrow band."""
+    return sorted(axes, key=lambda axis: (bool(axis.ordered), -axis.size))
+
+
+def band_of(axes: Sequence[Axis]) -> int:
+    ordered = [axis.size for axis in axes if axis.ordered]
+    return min(ordered) + 1 if len(ordered) == 2 else len(ordered)
+
+
+@lru_cache(maxsize=256)
+def _precisions(size: int, ordered_gaps: bytes) -> tuple[Floats, Floats]:
+    gaps = np.frombuffer(ordered_gaps)
+    return smoothing.precisions(np.append(gaps, np.full(size - len(gaps), math.inf)))
+
+
+class Effect:
+    def __init__(self, axes: Sequence[Axis], rows: int, is_forced: bool = False) -> None:
+        """Without axes it is the intercept."""
+        self.axes, self.is_forced = in_layout(axes), is_forced
+        self.places = tuple(sorted(axis.place for axis in axes))
+        self.shape = [axis.size for axis in self.axes]
+        self.knots, self.width = math.prod(self.shape), self.shape[-1] if axes else 1
+        self.corners, self.rows = corners_of([axis.has_fractions for axis in self.axes]), rows
+        self.lines = np.zeros((smoothing.LINES, self.knots + padding(self.width, self.corners)))
+        trends = [axis.trend for axis in self.axes if axis.trend is not None]
+        if len(trends) == len(axes) > 0:
+            self.lines[TREND, : self.knots] = np.outer(*[np.ones(1), *trends][-2:]).ravel()
+        self.settings, band = np.zeros(smoothing.SETTINGS), band_of(axes)
+        self.settings[[STRENGTH, REACH]] = (math.nan, smoothing.USUAL_REACH) if axes else (-50, 0)
+        factor = np.zeros((self.knots, room_for(band)))
+        self.block = Block(self.lines, self.settings, factor, band, self.width)
+        self.sums: Floats = np.empty((0, 0))
+        """The moments that its steps go by."""
+        self.evidence, self.is_on, self.is_refined = 0.0, not axes, False
+
+    @cached_property
+    def grid(self) -> Grid:
+        along = [axis.positions for axis in self.axes] or [np.zeros(self.rows, np.float32)]
+        return grid_of(along, self.width, self.corners)
+
+    @cached_property
+    def prior(self) -> Prior:
+        known = (_precisions(x.size, x.gaps[: x.ordered].tobytes()) for x in self.axes)
+        (outer, of_outer), (inner, of_inner) = [*[_precisions(1, b"")] * 2, *known][-2:]
+        log_determinants = of_outer * self.width + of_inner * (self.knots // self.width)
+        knots = self.axes[0].source.knots if len(self.axes) == 1 else None
+        lone = len(knots) if knots is not None and len(knots) < self.knots else -1
+        return Prior(outer, inner, log_determinants, lone)
+
+    @property
+    def values(self) -> Floats:
+        return self.lines[VALUES]
+
+    @property
+    def table(self) -> Floats:
+        """A view of its values, by its axes."""
+        return self.values[: self.knots].reshape(self.shape)
+
+    @property
+    def penalty(self) -> float:
+        """Over half the noise, this is MacKay's estimate of its degrees of freedom."""
+        return max(float(self.values @ self.lines[PULL]), 0.0) / 2
+
+    def times(self, sums: Floats, vector: Floats) -> Floats:
+        return gram_times(sums, self.width, vector)
+
+    def examine(self, sums: Floats, noise: float, curvature: float, tunes: bool) -> None:
+        """Take in its moments at the present scores. `curvature` is the total of the rows'."""
+        self.sums, is_bound = sums, any(axis.direction for axis in self.axes)
+        if tunes and self.axes:
+            sums[:, EXCESS] *= sums[:, DIAGONAL].sum() / curvature  # A row shares itself out.
+            smoothing.tune(self.block, self.prior, sums, noise, curvature)
+            self.evidence = float(self.settings[EVIDENCE])
+            if is_bound:
+                free = self._solution() @ self.lines[TARGET]
+                self.evidence -= (free - self._pinned_solution() @ self.lines[TARGET]) / (2 * noise)
+        else:
+            smoothing.aim(self.block, sums)
+            self.refactorise()
+
+    def refactorise(self) -> None:
+        if any(axis.direction for axis in self.axes):
+            self._pinned_solution()
+        else:
+            smoothing.refactorise(self.block, self.prior, self.sums)
+
+    def step_on_sample(self, own: Floats) -> None:
+        """Once it has examined all rows, prepare for steps on a sample with these moments.
+
+        They keep the gradient of all rows, and its curvature wherever the sample has too little.
+        """
+        ones = np.ones(len(own))
+        self.lines[CORRECTION] = self.sums[:, GRADIENT] - own[:, GRADIENT]
+        self.lines[DAMPING] = (self.times(self.sums, ones) - self.times(own, ones)).clip(0)
+        own[:, GRADIENT] = self.sums[:, GRADIENT]
+        own[:, DIAGONAL] += self.lines[DAMPING]
+        self.examine(own, math.nan, math.nan, tunes=False)
+
+    def _solution(self) -> Floats:
+        smoothing.solve_block(self.block)
+        return self.lines[STEP]
+
+    def _pinned_solution(self) -> Floats:
+        """A primal-dual active set: neighbours that would go the wrong way are held level."""
+        weight, before, pinned = _PIN * self.sums[:, DIAGONAL].sum(), None, self.sums
+        for _ in range(_MOST_PINNINGS):
+            smoothing.refactorise(self.block, self.prior, pinned)
+            solution, pinned, found = self._solution(), self.sums.copy(), []
+            for at, axis in enumerate(self.axes):
+                if axis.direction:
+                    step, moment = (1, INNER) if axis is self.axes[-1] else (self.width, OUTER)
+                    cells = np.moveaxis(np.arange(self.knots).reshape(self.shape), at, 0)
+                    lower = cells[: max(axis.ordered - 1, 0)].ravel()
+                    wrong = lower[axis.direction * (solution[lower + step] - solution[lower]) < 0]
+                    if len(wrong):
+                        pinned[wrong, DIAGONAL] += weight
+                        pinned[wrong + step, DIAGONAL] += weight
+                        pinned[wrong, moment] -= weight
+                    found.append(wrong.tobytes())
+            if before == (before := found) or not any(found):
+                break
+        return solution
+
+    def project(self) -> None:
+        """Make it exactly monotone: the mean of the nearest such tables above it and below."""
+        for at, axis in enumerate(self.axes):
+            if axis.direction:
+                along = np.moveaxis(self.table, at, 0)[: axis.ordered][:: axis.direction]
+                above, below = np.maximum.accumulate(along), np.minimum.accumulate(along[::-1])
+                along[:] = (above + below[::-1]) / 2
+
+    def deviations(self, shares: Floats, noise: float) -> Floats:
+        """Of a main effect's values less their mean, in the posterior given all other effects."""
+        smoothing.refactorise(self.block, self.prior, self.sums)
+        lines, own = self.lines, slice(self.knots)
+        variances = lines[INVERSES, own].copy()
+        if self.block.band:  # Takahashi's recurrence.
+            links = np.square(self.block.factor[:, 1] * variances)
+            for at in range(self.knots - 2, -1, -1):
+                variances[at] += links[at] * variances[at + 1]
+        variances += np.square(lines[TREND, own] - lines[SOLVED, own]) / self.settings[SCHUR]
+        lines[TARGET, own] = shares
+        with_mean = self._solution()[own]
+        return np.sqrt(noise * (variances - 2 * with_mean + shares @ with_mean).clip(0))

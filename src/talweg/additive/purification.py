@@ -1,0 +1,193 @@
+"""From effects to terms that can each be read alone: the functional ANOVA of the fit.
+
+Over the training rows, every term has a mean of zero, and a pair has no part that one of its axes
+could give by itself (Lengerich and others, AISTATS 2020). No score changes.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+
+from talweg.additive.axes import Axis
+from talweg.additive.effect import Effect
+from talweg.additive.newton import Newton
+from talweg.additive.tables import Tables
+from talweg.arrays import Floats
+from talweg.matrix.interpolation import (
+    ACROSS,
+    BOTH,
+    DIAGONAL,
+    GRADIENT,
+    INNER,
+    OUTER,
+    corners_of,
+    gram_times,
+)
+from talweg.solvers.objective import Objective
+from talweg.terms.base import Term
+from talweg.terms.curve import Curve
+from talweg.terms.intercept import Intercept
+from talweg.terms.surface import Surface
+
+_RIDGE = 1e-9
+_FLAT = 1e-7  # As the deviation of a term's part of the scaled scores.
+
+
+@dataclass
+class FittedTerm:
+    axes: Sequence[Axis]
+    values: Floats
+    """By output, then by the axes."""
+    sums: Floats = field(init=False)
+    """The moments of the rows' weights, whose total is 1."""
+    shares: Floats = field(init=False)
+    errors: Floats | None = None
+    importance: float = 0.0
+    """The deviation of its part of the scores."""
+
+    @property
+    def term(self) -> Term:
+        terms = [axis.term for axis in self.axes]
+        return Surface(*terms) if len(terms) == 2 else terms[0] if terms else Intercept()
+
+    @property
+    def corners(self) -> int:
+        return corners_of([isinstance(axis.term, Curve) for axis in self.axes])
+
+    def gram_times(self, table: Floats) -> Floats:
+        padded = np.append(table, np.zeros(len(self.sums) - table.size))
+        return gram_times(self.sums, table.shape[-1], padded)[: table.size].reshape(table.shape)
+
+
+def tables_of(terms: Sequence[FittedTerm]) -> Tables:
+    tables = Tables(outputs := len(terms[0].values))
+    for each in terms:
+        tables.add(each.axes, each.values, each.corners, range(outputs))
+    return tables
+
+
+def purified(newton: Newton, objective: Objective) -> tuple[list[FittedTerm], float]:
+    """The intercept, then the terms, and their mean loss. It takes a pass over all rows."""
+    terms = _merged(newton)
+    tables, params = tables_of(list(terms.values())), (newton.spec.transform.params[0], 0.0)
+    spec = replace(objective.spec, transform=objective.spec.transform._replace(params=params))
+    totals = tables.totals(objective.total(partial(tables.sums, spec, None)))
+    for each, sums in zip(terms.values(), totals.moments, strict=True):
+        each.sums, shape = sums / totals.weight, each.values.shape[1:]
+        each.shares = each.sums[: math.prod(shape), GRADIENT].reshape(shape)
+    intercept, *others = terms.values()
+    for each in reversed(others):  # Pairs first.
+        if len(each.axes) == 2:
+            for axis, main in zip(each.axes, _take_out_mains(each), strict=True):
+                own = terms[axis.place,]
+                own.values += _refined(main, 1, axis, own.axes[0])
+        means = np.tensordot(each.values, each.shares, len(each.axes))
+        each.values -= means.reshape(-1, *[1] * len(each.axes))
+        intercept.values += means
+        variances = [np.vdot(table, each.gram_times(table)) for table in each.values]
+        each.importance = math.sqrt(max(np.mean(variances), 0.0))
+    forced = {x.places for x in newton.outputs[0].pairs if x.is_forced}
+    pairs = [
+        at for at, x in terms.items() if len(at) == 2 and (x.importance > _FLAT or at in forced)
+    ]
+    paired: set[tuple[int, ...]] = {(place,) for pair in pairs for place in pair}
+    mains = [
+        at for at, x in terms.items() if len(at) == 1 and (x.importance > _FLAT or at in paired)
+    ]
+    for at in mains:
+        terms[at].errors = np.array(
+            [
+                _errors(x.mains[at[0]], terms[at], line, newton.noise)
+                for line, x in enumerate(newton.outputs)
+            ]
+        )
+    for at in pairs:
+        _add_unseen(terms[at])
+    return [terms[at] for at in [(), *mains, *pairs]], totals.loss / totals.weight
+
+
+def _merged(newton: Newton) -> dict[tuple[int, ...], FittedTerm]:
+    """One table for all effects over the same columns, on the finest knots of any of them."""
+    found: dict[tuple[int, ...], list[tuple[int, Effect]]] = defaultdict(list)
+    for at, output in enumerate(newton.outputs):
+        for effect in output.active:
+            found[effect.places].append((at, effect))
+    paired, terms = {(place,) for places in found for place in places}, {}
+    for places in sorted(paired | found.keys(), key=lambda places: (len(places), places)):
+        used = [axis for _, effect in found[places] for axis in effect.axes]
+        used += [newton.axes[places[0]]] if len(places) == 1 else []
+        axes = [max((x for x in used if x.place == at), key=lambda x: x.size) for at in places]
+        values = np.zeros((len(newton.outputs), *(axis.size for axis in axes)))
+        for at, effect in found[places]:
+            is_turned = [axis.place for axis in effect.axes] != list(places)
+            table, own = (
+                (effect.table.T, effect.axes[::-1]) if is_turned else (effect.table, effect.axes)
+            )
+            for along, (coarse, fine) in enumerate(zip(own, axes, strict=True)):
+                table = _refined(table, along, coarse, fine)
+            values[at] += table
+        terms[places] = FittedTerm(axes, values)
+    return terms
+
+
+def _refined(table: Floats, along: int, coarse: Axis, fine: Axis) -> Floats:
+    if coarse is fine:
+        return table
+    assert isinstance(coarse.term, Curve)
+    assert isinstance(fine.term, Curve)
+    return np.moveaxis(np.tensordot(fine.term.read_from(coarse.term), table, (1, along)), 0, along)
+
+
+def _take_out_mains(pair: FittedTerm) -> list[Floats]:
+    """The sum of two main effects that is nearest to the pair, by least squares over the rows."""
+    moments = np.zeros((ACROSS + 1, *pair.shares.shape))
+    moments[: pair.sums.shape[1]] = pair.sums[: pair.shares.size].T.reshape(-1, *pair.shares.shape)
+    both = moments[BOTH] + np.roll(moments[ACROSS], -1, axis=1)
+    grams = [
+        ((moments[DIAGONAL] + 2 * moments[along]).sum(at), (moments[across] + both).sum(at))
+        for at, along, across in ((1, INNER, OUTER), (0, OUTER, INNER))
+    ]
+    products = np.array([pair.gram_times(table) for table in pair.values])
+    targets, cross = [products.sum(2).T, products.sum(1).T], pair.shares
+    order = slice(None, None, 1 if len(cross) >= len(cross.T) else -1)
+    (long, short), (of_long, of_short) = grams[order], targets[order]
+    cross, given = cross if order.step == 1 else cross.T, len(pair.values)
+    stacked = np.hstack([of_long, cross])  # The longer axis is eliminated: its Schur complement.
+    solved = (
+        np.linalg.solve(_dense(*long), stacked)
+        if long[1].any()
+        else stacked / _ridged(long[0])[:, None]
+    )
+    reduced = cross.T @ solved
+    second = np.linalg.solve(_dense(*short) - reduced[:, given:], of_short - reduced[:, :given])
+    mains = [(solved[:, :given] - solved[:, given:] @ second).T, second.T][order]
+    pair.values -= mains[0][:, :, None] + mains[1][:, None, :]
+    return mains
+
+
+def _ridged(diagonal: Floats) -> Floats:
+    return diagonal * (1 + _RIDGE) + _RIDGE**2
+
+
+def _dense(diagonal: Floats, beside: Floats) -> Floats:
+    return np.diag(_ridged(diagonal)) + np.diag(beside[:-1], 1) + np.diag(beside[:-1], -1)
+
+
+def _errors(effect: Effect, main: FittedTerm, output: int, noise: float) -> Floats:
+    if not effect.is_on:  # All of it has come out of pairs.
+        effect.table[:], effect.sums[:, GRADIENT] = main.values[output], 0.0
+        effect.examine(effect.sums, noise, effect.sums[:, DIAGONAL].sum(), tunes=True)
+    return effect.deviations(main.shares, noise)
+
+
+def _add_unseen(pair: FittedTerm) -> None:
+    """An unseen level gets the mean of the known ones, which also keeps any direction."""
+    for along, axis in enumerate(pair.axes):
+        if axis.term.spares:
+            mean = np.tensordot(pair.values, pair.shares.sum(1 - along), (1 + along, 0))
+            pair.values = np.concatenate([pair.values, np.expand_dims(mean, 1 + along)], 1 + along)
+            pair.shares = np.insert(pair.shares, axis.size, 0.0, along)

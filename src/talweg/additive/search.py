@@ -1,0 +1,98 @@
+"""The search on the sample: main effects first, then rounds of new pairs while they help."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from talweg.additive.axes import MOST_INTERVALS, Axis
+from talweg.additive.effect import Effect, band_of
+from talweg.additive.newton import Newton, Output
+from talweg.additive.screening import Screen, first_axes, fits
+from talweg.additive.smoothing import REACH
+from talweg.engines.threads import ThreadEngine
+from talweg.matrix.interpolation import DIAGONAL
+from talweg.solvers.loss_parameter import estimate_parameter
+from talweg.solvers.objective import Objective
+from talweg.solvers.predictor import Predictor
+
+P = dict(main=0.03, worth=0.004, rounds=6, per=1.0, rich=0.25, memo=2)
+_MOST_MAIN_STEPS = 8
+_MOST_NEW = 32
+_MOST_PRODUCTS = 4e8  # Of factorising one effect.
+
+
+def search(
+    newton: Newton,
+    objective: Objective,
+    screen: Screen | None,
+    forced: Sequence[Sequence[Axis]],
+    tol: float,
+) -> Iterator[bool]:
+    """Yields after each step, and says whether pairs have had their turn."""
+    for _ in range(_MOST_MAIN_STEPS):
+        _estimate_parameter(newton, objective)
+        gain = newton.step(tol, tunes=True).gain
+        yield False
+        if gain < P["main"]:
+            break
+    rows, refused = newton.sample.size, [dict[tuple[int, ...], int]() for _ in newton.outputs]
+    for output in newton.outputs:
+        output.candidates = [Effect(first_axes(pair, rows), rows, True) for pair in forced]
+    for turn in range(P["rounds"] if screen or forced else 0):
+        for at, output in enumerate(newton.outputs):
+            output.candidates += _refinements(newton, output)
+            if screen:
+                resting = {
+                    places for places, when in refused[at].items() if turn - when <= P["memo"]
+                }
+                output.candidates += (new := _screened(newton, at, screen, resting))
+                refused[at] |= dict.fromkeys((effect.places for effect in new), turn)
+        tried = [effect for output in newton.outputs for effect in output.candidates]
+        _estimate_parameter(newton, objective)
+        newton.step(tol, tunes=True)
+        yield True
+        if sum(x.evidence for x in tried if x.is_on) * newton.noise < P["worth"] * newton.loss:
+            break
+
+
+def _screened(
+    newton: Newton, at: int, screen: Screen, resting: set[tuple[int, ...]]
+) -> list[Effect]:
+    output, rows = newton.outputs[at], newton.sample.size
+    known = resting | {effect.places for effect in output.pairs + output.candidates}
+    of_mains = np.array([effect.evidence for effect in output.mains])
+    gradients, curvatures = (x[at] for x in newton.derivatives)
+    ranked = screen.ranked(gradients, curvatures, newton.noise, of_mains, known)
+    grids = (first_axes([newton.axes[place] for place in pair], rows) for pair in ranked)
+    count = min(int(P["per"] * len(newton.axes)), _MOST_NEW)
+    return [Effect(axes, rows) for axes in islice((x for x in grids if fits(x, rows)), count)]
+
+
+def _refinements(newton: Newton, output: Output) -> Iterator[Effect]:
+    """A pair that uses up its grid gets a second effect, on a grid twice as fine."""
+    for effect in output.pairs:
+        cells = np.count_nonzero(effect.sums[:, DIAGONAL])
+        if effect.is_refined or 2 * effect.penalty / newton.noise < P["rich"] * cells:
+            continue
+        effect.is_refined = True
+        finest = max((x.intervals for x in effect.axes if x is not newton.axes[x.place]), default=0)
+        axes = [newton.axes[place].within(2 * finest or MOST_INTERVALS) for place in effect.places]
+        products = math.prod(axis.size for axis in axes) * band_of(axes) ** 2
+        if finest and fits(axes, effect.rows) and products <= _MOST_PRODUCTS:
+            finer = Effect(axes, effect.rows)
+            finer.settings[REACH] = max(effect.settings[REACH] - 2, 0)
+            yield finer
+
+
+def _estimate_parameter(newton: Newton, objective: Objective) -> None:
+    """Such as a dispersion. The scores go in as offsets."""
+    if objective.loss.estimates:
+        sample, scores = newton.sample, newton.scores[0]
+        offsets = scores + sample.offsets if len(sample.offsets) else scores
+        shard = sample._replace(rows=sample.rows.up_to_feature(1), offsets=offsets)
+        engine = ThreadEngine(shard, newton.threads.count, newton.threads)
+        local = replace(objective, engine=engine, spec=replace(newton.spec, family=Predictor(1)))
+        newton.transform(params=(estimate_parameter(local, np.zeros(1))[0], 0.0))
