@@ -20,8 +20,12 @@ class PenaltyBlock(NamedTuple):
     lasso: float = 0.0
     roughness: Floats | None = None
     """Symmetric and positive semi-definite."""
-    lower: float = -math.inf
-    upper: float = math.inf
+    lower: float | Floats = -math.inf
+    upper: float | Floats = math.inf
+
+    @property
+    def is_smooth(self) -> bool:
+        return not (self.lasso or np.isfinite(self.lower).any() or np.isfinite(self.upper).any())
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,9 +47,10 @@ class Penalty:
         for at, block in zip(places, blocks, strict=True):
             ridge[at] = block.ridge
             roughness += [] if block.roughness is None else [(at, block.roughness)]
-        kinks = np.array([(block.lasso, block.lower, block.upper) for block in blocks]).T
-        is_smooth = not kinks[0].any() and np.isinf(kinks[1:]).all()
-        lasso, lower, upper = kinks.repeat(0 if is_smooth else lengths, axis=1)
+        is_smooth = all(block.is_smooth for block in blocks)
+        lasso, lower, upper = np.empty((3, 0 if is_smooth else len(ridge)))
+        for at, block in zip(places, () if is_smooth else blocks, strict=False):
+            lasso[at], lower[at], upper[at] = block.lasso, block.lower, block.upper
         return cls(ridge, lasso, lower, upper, roughness)
 
     @classmethod
@@ -67,8 +72,13 @@ class Penalty:
         return not len(self.lasso)
 
     @cached_property
+    def has_bounds(self) -> bool:
+        return bool(np.isfinite(self.lower).any() or np.isfinite(self.upper).any())
+
+    @cached_property
     def is_zero(self) -> bool:
-        return self.is_smooth and not self.roughness and not self.ridge.any()
+        """Within any bounds."""
+        return not (self.lasso.any() or self.roughness or self.ridge.any())
 
     @cached_property
     def strength(self) -> float:
@@ -79,6 +89,13 @@ class Penalty:
         """With its quadratic part times `factor`."""
         roughness = [(at, factor * matrix) for at, matrix in self.roughness]
         return replace(self, ridge=factor * self.ridge, roughness=roughness)
+
+    def holding(self, weights: Floats) -> Self:
+        """With a ridge that pins those of the `weights` that are at a bound."""
+        if not self.has_bounds:
+            return self
+        is_held = (weights == self.lower) | (weights == self.upper)
+        return replace(self, ridge=np.where(is_held, 1e30, self.ridge))
 
     def gradient(self, weights: Floats) -> Floats:
         """Of the quadratic part. It is also that part's Hessian times `weights`."""

@@ -1,6 +1,6 @@
 """The encoder: learnt from a training table, stored in the model, applied to any other table."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, islice
@@ -131,9 +131,11 @@ class Encoder:
         scattered = len(self.coded) + len(self.sparse) + sparse_entries / max(rows, 1)
         return Workload(rows, self.level_bounds[0], scattered)
 
-    def penalty(self, l2: float, l1: float) -> Penalty:
-        """On one weight for each feature."""
-        return Penalty.of([term.penalty(l2, l1) for term in self.features_of])
+    def penalty(self, l2: float, l1: float, directions: Mapping[str, int]) -> Penalty:
+        """On one weight for each feature, with the bounds that keep the numbers' `directions`."""
+        terms = self.features_of
+        held = {x: directions.get(x.sources[0].name, 0) for x in terms if directions and x.sources}
+        return Penalty.of([term.penalty(l2, l1, held.get(term, 0)) for term in terms])
 
     def shares_of(self, term: Term) -> Floats:
         """Of a term that has levels."""

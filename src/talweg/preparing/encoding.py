@@ -1,7 +1,7 @@
 """All that was learnt of a training table: from its columns' statistics to the model's features."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -13,6 +13,7 @@ from talweg.columns.sparse_stats import SparseStats
 from talweg.diagnostics import Note, Topic
 from talweg.encoding.encoder import Encoder
 from talweg.engines.protocol import Engine
+from talweg.errors import TalwegError
 from talweg.families.registry import FAMILIES
 from talweg.matrix.products import feature_totals, sparse_counts
 from talweg.options import Options
@@ -40,6 +41,8 @@ class Prepared:
     notes: list[Note]
     validation: Engine | None = None
     """The user's held-out rows, encoded as for scoring: with spare levels."""
+    directions: Mapping[str, int] = field(default_factory=dict)
+    """Those of `TermOptions`."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,16 @@ class Encoding:
             occurrences[: bounds[-1]] = squares[: bounds[-1]]
         features = FeatureStats(bounds, squares, reach, occurrences)
         notes = list(self.notes)
-        return Prepared(engine, encoder, features, self.target, self.small, notes, validation)
+        return Prepared(
+            engine,
+            encoder,
+            features,
+            self.target,
+            self.small,
+            notes,
+            validation,
+            self.terms.directions,
+        )
 
 
 def is_small(rows: int, request: Request, sparse: SparseStats | None) -> bool:
@@ -96,6 +108,10 @@ def encoding_of(
     sparse: SparseStats | None,
     notes: list[Note],
 ) -> Encoding:
+    if request.terms.directions and target.target.loss.link == "softmax":
+        raise TalwegError(
+            "increasing and decreasing need a single score, and softmax has one for each class"
+        )
     by_name = {each.column.name: each for each in fitted}
     columns = [
         by_name[name].column if name in by_name else LeftOut(name, request.unused[name])

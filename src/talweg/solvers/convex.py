@@ -69,11 +69,14 @@ def fit_linear(
 
 
 def _takes_rounds(objective: Objective, options: Options, is_warm: bool) -> bool:
-    """An epoch beats the first steps of L-BFGS only if it has many batches, from a cold start."""
+    """An epoch beats the first steps of L-BFGS only if it has many batches, from a cold start.
+
+    Its steps keep no bounds, and clipping their result can undo all that they gained.
+    """
     if options.method != "auto" or options.epochs:
         return True
     is_long = objective.rows >= sizes().rows_for_rounds or objective.engine.costly_rounds
-    return not is_warm and (is_long or options.shapes_rounds)
+    return not is_warm and ((is_long and not objective.penalty.has_bounds) or options.shapes_rounds)
 
 
 def solved(fitted: Fitted, tol: float, small: bool, monitor: FitMonitor) -> Fitted:
@@ -113,7 +116,7 @@ def _identified(fitted: Fitted, monitor: FitMonitor) -> Fitted:
     separating: Integers = np.empty(0, np.int64)
     if fitted.plan.tuned:
         weights, unfixed, separating = identified(objective, point)
-        fitted = replace(fitted, point=point._replace(weights=weights))
+        fitted = replace(fitted, point=point._replace(weights=objective.penalty.projected(weights)))
         if len(unfixed):
             monitor.notes.append(_UNFIXED(terms=encoder.term_names(unfixed)))
         elif np.count_nonzero(objective.features.occurrences) - len(encoder.coded) > objective.rows:

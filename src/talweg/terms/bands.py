@@ -16,7 +16,7 @@ from talweg.terms.base import Inputs, Learnt, Stored, Term, levels_of_seen
 from talweg.terms.evidence import Evidence, TermOptions
 from talweg.terms.expressions import Expression, Interval, Lookup
 
-_EMPTY = Topic("{column:quoted} has no row in {bands:listed}, which will score as the average row")
+_EMPTY = Topic("{column:quoted} has no row in {bands:listed}, which will score as {stand_in}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +32,7 @@ class Bands(Term):
     @classmethod
     def summarise(cls, name: str, cells: Numbers, weights: Floats, options: TermOptions) -> Any:
         if edges := options.bands.get(name):
-            return np.bincount(_band_of(cells.values, edges), minlength=len(edges) + 2)[:-1]
+            return np.bincount(band_of(cells.values, edges), minlength=len(edges) + 2)[:-1]
         return None
 
     @classmethod
@@ -43,7 +43,9 @@ class Bands(Term):
             edges, stats = table.options.bands[number.name], table.columns[number.name].stats
             counts = np.append(own := stats.for_terms[cls.kind], stats.rows - own.sum())
             if empty := cls(number, edges, np.flatnonzero(own == 0).tolist()).labels():
-                table.notes.append(_EMPTY(column=number.name, bands=empty))
+                is_directed = number.name in table.options.directions
+                stand_in = "a neighbouring band" if is_directed else "the average row"
+                table.notes.append(_EMPTY(column=number.name, bands=empty, stand_in=stand_in))
             yield Learnt(cls(number, edges, np.flatnonzero(counts).tolist()), counts[counts > 0])
 
     def labels(self) -> list[str]:
@@ -53,7 +55,7 @@ class Bands(Term):
 
     def transform(self, inputs: Inputs) -> tuple[Integers, Integers]:
         level_of = levels_of_seen(self.seen, len(self.edges) + 2)
-        return _band_of(inputs[self.number], self.edges), level_of
+        return band_of(inputs[self.number], self.edges), level_of
 
     def export(self, weights: Floats) -> Expression:
         return Lookup(Interval(self.number, _cuts(self.edges)), np.array(self.seen), weights)
@@ -62,7 +64,7 @@ class Bands(Term):
         return f"cut into {len(self.edges) + 1} bands"
 
 
-def _band_of(values: Floats, edges: list[float]) -> Integers:
+def band_of(values: Floats, edges: list[float]) -> Integers:
     return np.searchsorted([*_cuts(edges), np.nan], values, "right").astype(np.int32)
 
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from talweg.arrays import Floats, Integers
+from talweg.arrays import Flags, Floats, Integers
 from talweg.columns.column_types import Numbers
 from talweg.columns.fitted import UsedColumn
 from talweg.figures import short
@@ -104,6 +104,11 @@ class Term(ABC):
         return False
 
     @property
+    def rises(self) -> bool | Flags:
+        """Whether its features, or which of them, rise with its number in every row."""
+        return False
+
+    @property
     def axes(self) -> tuple["Term", ...]:
         """Its features are a table over the knots or levels of these terms."""
         return (self,)
@@ -121,8 +126,13 @@ class Term(ABC):
         assert isinstance(exported, Lookup)
         return exported
 
-    def penalty(self, l2: float, l1: float) -> PenaltyBlock:
-        return PenaltyBlock(self.size, l2, l1)
+    def penalty(self, l2: float, l1: float, direction: int = 0) -> PenaltyBlock:
+        """Its number's `direction`, 1 or -1, is the sign of the weights of the rising features."""
+        block = PenaltyBlock(self.size, l2, l1)
+        if not direction:
+            return block
+        limits = np.where(self.rises, 0.0, -direction * np.inf)
+        return block._replace(lower=limits) if direction > 0 else block._replace(upper=limits)
 
     def coefficient_names(self) -> Iterable[str]:
         return (f"{self.name}={label}" for label in self.labels())

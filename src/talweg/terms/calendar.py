@@ -43,8 +43,12 @@ class Calendar(Term):
 
     @classmethod
     def learn(cls, table: Evidence) -> list[Learnt]:
-        """Where two columns have nearly the same part, the one with the earlier dates keeps it."""
-        dates = {x: fitted.stats for x, fitted in table.each(NumberColumn) if x.kind == "date"}
+        """Where two columns have nearly the same part, the one with the earlier dates keeps it.
+
+        A date with a direction has no parts, as they come round again.
+        """
+        free = (x for x in table.each(NumberColumn) if x[0].name not in table.options.directions)
+        dates = {x: fitted.stats for x, fitted in free if x.kind == "date"}
         kept: dict[str, list[Floats]] = defaultdict(list)
         found: dict[NumberColumn, list[Learnt]] = {date: [] for date in dates}
         for date, stats in sorted(dates.items(), key=lambda each: each[0].mean):

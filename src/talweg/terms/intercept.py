@@ -26,7 +26,7 @@ class Intercept(Term):
     def export(self, weights: Floats) -> Expression:
         return Constant(weights[:, 0])
 
-    def penalty(self, l2: float, l1: float) -> PenaltyBlock:
+    def penalty(self, l2: float, l1: float, direction: int = 0) -> PenaltyBlock:
         return PenaltyBlock(1)
 
     def coefficient_names(self) -> list[str]:

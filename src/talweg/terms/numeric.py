@@ -18,7 +18,7 @@ class Numeric(Term):
     number: NumberColumn
 
     kind, stored, is_derived = "numeric", Stored.DENSE, False
-    size = 1
+    size, rises = 1, True
 
     @classmethod
     def learn(cls, table: Evidence) -> Iterator[Learnt]:

@@ -14,6 +14,7 @@ from talweg.terms.curve import Curve
 from talweg.terms.evidence import Evidence, TermOptions
 from talweg.terms.intercept import Intercept
 from talweg.terms.missing import Missing
+from talweg.terms.monotone import Ramps, Stairs, with_directions
 from talweg.terms.numeric import Numeric
 from talweg.terms.pairs import Pairs
 from talweg.terms.product import Product
@@ -30,6 +31,8 @@ _KINDS: list[type[Term]] = [
     Calendar,
     Bands,
     Spline,
+    Stairs,
+    Ramps,
     Product,
     Slopes,
     Pairs,
@@ -52,4 +55,4 @@ def learn_terms(table: Evidence) -> list[Learnt]:
     for cross in table.options.crosses:
         if any(isinstance(table.columns[name].column, LeftOut) for name in cross):
             table.notes.append(_NO_CROSS(cross=":".join(cross)))
-    return learnt
+    return list(with_directions(learnt, table))

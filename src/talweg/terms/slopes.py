@@ -20,7 +20,7 @@ class Slopes(Term):
     number: NumberColumn
     category: CategoryColumn
 
-    kind, stored = "slopes", Stored.SPARSE
+    kind, stored, rises = "slopes", Stored.SPARSE, True
 
     @classmethod
     def learn(cls, table: Evidence) -> Iterator[Learnt]:

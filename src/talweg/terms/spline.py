@@ -13,6 +13,7 @@ import numpy as np
 from talweg.arrays import Floats
 from talweg.columns.column_types import Numbers
 from talweg.columns.fitted import NumberColumn, UsedColumn
+from talweg.columns.learning import FittedColumn
 from talweg.columns.moments import Distribution
 from talweg.diagnostics import Topic
 from talweg.terms.base import Inputs, Learnt, Stored, Term, WeightParts
@@ -55,10 +56,13 @@ class Spline(Term):
         for number in table.quantities(table.options.splines, "a spline"):
             fitted = table.columns[number.name]
             if spline := _fitted_to(number, fitted.stats.for_terms[cls.kind]):
-                extremes = np.append(spline.knots, [-fitted.reach, fitted.reach])
-                yield Learnt(spline, fitted.squares, np.abs(spline._curves(extremes)).max(axis=0))
+                yield spline.learnt(fitted)
             else:
                 table.notes.append(_TOO_FEW(column=number.name))
+
+    def learnt(self, fitted: FittedColumn) -> Learnt:
+        extremes = np.append(self.knots, [-fitted.reach, fitted.reach])
+        return Learnt(self, fitted.squares, np.abs(self.curves(extremes)).max(axis=0))
 
     @property
     def name(self) -> str:
@@ -68,11 +72,15 @@ class Spline(Term):
     def size(self) -> int:
         return self.basis.shape[1]
 
-    @cached_property
-    def _curves(self) -> Any:
+    def _between_knots(self) -> Any:
         from scipy.interpolate import CubicSpline
 
-        curves = CubicSpline(self.knots, self.basis, bc_type="natural")
+        return CubicSpline(self.knots, self.basis, bc_type="natural")
+
+    @cached_property
+    def curves(self) -> Any:
+        """From the standardised number to the features."""
+        curves = self._between_knots()
         for end, outwards in ((0, -1.0), (-1, 1.0)):
             value, slope = self.basis[end], curves(self.knots[end], 1)
             at_start = value + min(outwards, 0.0) * slope
@@ -85,11 +93,11 @@ class Spline(Term):
         return self.number.labels(self.knots * self.number.scale + self.number.mean)
 
     def transform(self, inputs: Inputs) -> Iterator[Floats]:
-        features = self._curves((inputs[self.number] - self.number.mean) / self.number.scale)
+        features = self.curves((inputs[self.number] - self.number.mean) / self.number.scale)
         return (np.nan_to_num(feature) for feature in features.T)
 
     def export(self, weights: Floats) -> Expression:
-        number, curves = self.number, self._curves
+        number, curves = self.number, self.curves
         units = number.scale ** np.arange(3.0, -1, -1)[:, None, None]
         starts = number.mean + number.scale * curves.x[:-1]
         return Piecewise(number, starts, curves.c @ weights.T / units)
@@ -101,7 +109,7 @@ class Spline(Term):
         """Exact at the new knots."""
         factor, offset = self.number.from_units_of(old.number)
         basis = np.column_stack([np.ones(len(self.knots)), self.knots, self.basis])
-        own = weights @ np.linalg.solve(basis, old._curves(self.knots * factor + offset)).T
+        own = weights @ np.linalg.solve(basis, old.curves(self.knots * factor + offset)).T
         yield self, own[..., 2:]
         yield Numeric(self.number), own[..., 1:2]
         yield from where_present(self.number, own[..., :1])
@@ -128,7 +136,7 @@ def _fitted_to(number: NumberColumn, distribution: Distribution) -> Spline | Non
     basis = np.column_stack([np.ones(len(knots)), knots, np.eye(len(knots))[:, 1:-1]])
     roots = np.sqrt(distribution.weights / distribution.weights.sum())
     factor: Any = np.linalg.qr(
-        Spline(number, knots, basis)._curves(points) * roots[:, None], mode="r"
+        Spline(number, knots, basis).curves(points) * roots[:, None], mode="r"
     )
     factor *= np.sign(factor.diagonal())[:, None]
     return Spline(number, knots, np.linalg.solve(factor.T, basis.T).T[:, 2:].copy())

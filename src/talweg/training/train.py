@@ -67,6 +67,10 @@ def train(
         raise TalwegError(
             "softmax takes no offset: the same offset for every class changes nothing"
         )
+    if prepared.directions and options.method != "auto":
+        raise TalwegError(
+            f"increasing and decreasing need the method auto, as {options.method} keeps no bounds"
+        )
     linear = Linear(encoder.width, target.outputs)
     family = _family(linear, options, earlier)
     warm = None if earlier is None else starting_lines(earlier, encoder, target)
@@ -77,7 +81,8 @@ def train(
     family = family if scaling.unit else linear  # A constant has no interactions.
     l2 = 1 / scaling.total_weight if options.l2 == "auto" else float(options.l2 or 0)
     transform = scaling.transform._replace(params=(value, FIRST_ROUNDING * loss.kinked))
-    penalty = encoder.penalty(scaling.penalty(l2, 2), scaling.penalty(options.l1, 1))
+    strengths = scaling.penalty(l2, 2), scaling.penalty(options.l1, 1)
+    penalty = encoder.penalty(*strengths, prepared.directions)
     spec, penalty = PassSpec(loss, linear, transform), Penalty.joined([penalty] * linear.outputs)
     objective = Objective(prepared.engine, prepared.features, spec, scaling.intercepts, penalty)
 
@@ -184,6 +189,7 @@ def _start(
     flat = family.flat(lines[: family.outputs * family.depth])
     family.linear(flat)[:, 0] -= scaling.score_centre
     flat = family.rescaled(flat, 1 / (scaling.score_unit or math.inf))
+    flat = linear.penalty.projected(flat)
     spec = replace(linear.spec, family=family)
     sums = linear.total(partial(spec.sums, flat, False), len(flat))
     if sums[0] / sums[-1] <= linear.baseline * 1.01 + 1e-9:

@@ -117,7 +117,8 @@ class Preconditioner:
 
     def unpenalised(self, objective: Objective, point: Point) -> Self:
         """A copy for the loss alone, which tells close numbers apart if there may be any."""
-        other, objective = copy(self), objective.under(objective.penalty.scaled(0.0))
+        other = copy(self)
+        objective = objective.under(objective.penalty.scaled(0.0).holding(point.weights))
         numbers = self._sparsities.numbers() if self.sparsity.core < self.sparsity.dense else None
         if numbers and objective.total(_may_be_collinear).any():
             other.sparsity = numbers
