@@ -16,6 +16,7 @@ from talweg.terms.registry import TERM_KINDS
 pytestmark = pytest.mark.filterwarnings("ignore::talweg.TalwegWarning")
 
 OPTIONS = {"spline": "size", "cross": ["x:z", "z:shop", "shop:plan"], "bands": "age=30,50"}
+DIRECTED = {"spline": "size", "bands": "age=30,50", "increasing": ["size", "age"]}
 
 
 def table(seed, rows=800):
@@ -45,7 +46,7 @@ def fits():
     y = np.random.default_rng(0).normal(size=800)
     return [
         [(X, Regressor(l2=0.1, **options).fit(X, y)) for X in map(draw, (0, 1))]
-        for draw, options in ((table, OPTIONS), (matrix, {}))
+        for draw, options in ((table, OPTIONS), (table, DIRECTED), (matrix, {}))
     ]
 
 
@@ -132,7 +133,9 @@ def test_its_coefficients_are_in_the_datas_units(case):
     total, named = np.full(800, case.model.intercept_), case.model.coefficients_
     for term in case.encoder.terms[1:]:
         own = np.array([named[name] for name in term.coefficient_names()])
-        if term.kind == "spline":  # Its coefficients are heights at the knots, where all rows are.
+        if term.kind == "stairs":  # Its coefficients are those of its bands.
+            term = TERM_KINDS["bands"](term.number, term.edges, term.seen)
+        if term.kind in ("spline", "ramps"):  # They are heights at the knots, where all rows are.
             total += np.interp(case.inputs[term.number], list(map(float, term.labels())), own)
             continue
         raw = {x: replace(x, mean=0.0, scale=1.0) for x in case.encoder.numbers}

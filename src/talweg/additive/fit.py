@@ -138,7 +138,7 @@ def _forced(axes: Sequence[Axis], wishes: TermOptions, rows: int) -> list[list[A
     """A date's own axis is its curve."""
     own = {axis.term.sources[0].name: axis for axis in reversed(axes)}
     pairs = []
-    for names in wishes.forced_pairs:
+    for names in wishes.forced_pairs or ():
         if len(pair := {own[name]: None for name in names if name in own}) == 2:
             cells = math.prod(axis.size for axis in first_axes(list(pair), rows))
             if cells > MAX_CELLS:

@@ -13,6 +13,7 @@ from talweg.columns.sparse_stats import SparseStats
 from talweg.diagnostics import Note, Topic
 from talweg.encoding.encoder import Encoder
 from talweg.engines.protocol import Engine
+from talweg.errors import TalwegError
 from talweg.families.registry import FAMILIES
 from talweg.matrix.products import feature_totals, sparse_counts
 from talweg.options import Options
@@ -97,6 +98,10 @@ def encoding_of(
     sparse: SparseStats | None,
     notes: list[Note],
 ) -> Encoding:
+    if request.terms.directions and target.target.loss.link == "softmax":
+        raise TalwegError(
+            "increasing and decreasing need a single score, and softmax has one for each class"
+        )
     by_name = {each.column.name: each for each in fitted}
     columns = [
         by_name[name].column if name in by_name else LeftOut(name, request.unused[name])

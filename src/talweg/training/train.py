@@ -63,6 +63,10 @@ def train(
     prepared: Prepared, options: Options, earlier: Model | None, progress: Progress
 ) -> Trained:
     encoder, target, notes = prepared.encoder, prepared.target.target, prepared.notes
+    if prepared.terms.directions and options.method != "auto":
+        raise TalwegError(
+            f"increasing and decreasing need the method auto, as {options.method} keeps no bounds"
+        )
     linear = Linear(encoder.width, target.outputs)
     family = _family(linear, options, earlier)
     warm = None if earlier is None else starting_lines(earlier, encoder, target)
@@ -97,7 +101,8 @@ def linear_objective(
     scaling = learn_scaling(prepared.engine, loss, value, len(target.labels or ()))
     l2 = 1 / scaling.total_weight if options.l2 == "auto" else float(options.l2 or 0)
     transform = scaling.transform._replace(params=(value, FIRST_ROUNDING * loss.kinked))
-    penalty = encoder.penalty(scaling.penalty(l2, 2), scaling.penalty(options.l1, 1))
+    strengths = scaling.penalty(l2, 2), scaling.penalty(options.l1, 1)
+    penalty = encoder.penalty(*strengths, prepared.terms.directions)
     spec = PassSpec(loss, Linear(encoder.width, target.outputs), transform)
     penalty = Penalty.joined([penalty] * target.outputs)
     objective = Objective(prepared.engine, prepared.features, spec, scaling.intercepts, penalty)
@@ -193,6 +198,7 @@ def _start(
     flat = family.flat(lines[: family.outputs * family.depth])
     family.linear(flat)[:, 0] -= scaling.score_centre
     flat = family.rescaled(flat, 1 / (scaling.score_unit or math.inf))
+    flat = linear.penalty.projected(flat)
     spec = replace(linear.spec, family=family)
     sums = linear.total(partial(spec.sums, flat, False), len(flat))
     if sums[0] / sums[-1] <= linear.baseline * 1.01 + 1e-9:
