@@ -10,10 +10,12 @@ from hypothesis import strategies as st
 from optimizer_cases import (
     CASES,
     NUMBA,
+    ON_GPU,
     PLAIN,
     assert_identical,
     doubles,
     gradient,
+    needs_gpu,
     oracle,
     ours,
     params_of,
@@ -127,6 +129,28 @@ def test_every_back_end_writes_the_same_codes_and_leaves_its_neighbours_alone(pl
         return buffer, snapshot(optimizer)
 
     assert_identical(run(place.backend), run("torch"))
+
+
+@needs_gpu
+@pytest.mark.parametrize("where", ON_GPU, ids=str)
+@pytest.mark.parametrize("bits", [16, 8])
+def test_a_graph_that_fills_the_card_writes_the_codes_of_the_cpu(bits, where):
+    options = {"lr": 0.125, "momentum": 0.5, "state_bits": bits}
+    optimizer, expected = (
+        ours("momentum", x.tensors([(2**22 + 70,)], torch.bfloat16), backend=x.backend, **options)
+        for x in (where, NUMBA)
+    )
+    train([optimizer], 1)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        optimizer.step()
+    [param] = params_of(optimizer)
+    for step in range(1, 5):
+        param.grad.copy_(gradient(param, step, 2.0**step))  # So the scales change too.
+        graph.replay()
+    for step in range(5):
+        train([expected], 1, step, 2.0**step)
+    actual, wanted = snapshot(optimizer), snapshot(expected)
+    torch.testing.assert_close(actual, wanted, rtol=0, atol=0, check_device=False)
 
 
 @given(st.integers(1, 200), st.integers(-100, 100), st.sampled_from(["int8", "uint8"]))
