@@ -21,7 +21,7 @@ from talweg.terms.calendar import Calendar
 from talweg.terms.curve import Curve
 from talweg.terms.numeric import Numeric
 
-MOST_INTERVALS = 256
+_INTERVALS = {"number": 256, "date": 4096}  # Each day of a decade may have an effect of its own.
 _HORIZON = 0.1  # Of the training dates' span: how far ahead the knot after the last one stands.
 
 
@@ -53,7 +53,8 @@ class Axis:
     direction: int
     counts: Integers | None = None
     """Of the rows around each knot."""
-    intervals: int = MOST_INTERVALS
+    intervals: int = 0
+    """Of a coarser form."""
     _coarser: list["Axis"] = field(default_factory=list, init=False)
 
     @cached_property
@@ -91,13 +92,17 @@ class Axis:
             return False
         return not (self.is_whole and (self.positions == np.floor(self.positions)).all())
 
+    @property
+    def is_time(self) -> bool:
+        return isinstance(self.term, Curve) and self.term.number.kind == "date"
+
     @cached_property
     def gaps(self) -> Floats:
         """From each entry to the next, as a share of the axis. Infinite if they are unrelated."""
         gaps = np.full(self.size, math.inf)
         if self.ordered:
             gaps[: self.ordered - 1] = 1 / (self.ordered - 1)
-            if isinstance(self.term, Curve) and self.term.number.kind == "date":
+            if self.is_time:
                 gaps[self.ordered - 2] = _HORIZON
         return gaps
 
@@ -111,12 +116,15 @@ class Axis:
         """With no more than about so many, a power of two. Its knots are among any finer form's."""
         if not isinstance(term := self.term, Curve) or len(term.knots) <= intervals + 1:
             return self
-        if self.intervals <= intervals:
+        if 0 < self.intervals <= intervals:
             return self
         if not self._coarser:
             assert self.counts is not None
-            half = min(self.intervals // 2, 1 << (len(term.knots) - 2).bit_length() - 1)
+            half = 1 << (len(term.knots) - 2).bit_length() - 1
+            half = min(half, (self.intervals or _INTERVALS[term.number.kind]) // 2)
             kept, counts = spread(self.counts, half)
+            if self.is_time and kept[-2] != (last := len(term.knots) - 2):
+                kept, counts = np.insert(kept, -1, last), np.append(counts, 0)
             coarser = Curve(term.number, term.knots[kept])
             self._coarser.append(replace(self, term=coarser, counts=counts, intervals=half))
         return self._coarser[0].within(intervals)
@@ -135,7 +143,7 @@ def axes_of(
         column = term.sources[0]
         if isinstance(term, Numeric):
             slot = encoder.features_of[term].start - 1
-            knots, counts = knots_of(term.number, sample.own(numbers[slot]), MOST_INTERVALS)
+            knots, counts = knots_of(term.number, numbers[slot][: sample.size], _INTERVALS[column.kind])
             term = Curve(term.number, knots)
         else:
             slot = coded_at[term]

@@ -1,5 +1,6 @@
 """Rows that are copies of one observation. They count in full, but are no further evidence."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -26,6 +27,18 @@ class Copies(NamedTuple):
             return gradients if self.repeats == 1 else gradients * self.repeats
         counts = np.diff(self.starts, append=len(gradients))
         return np.add.reduceat(gradients, self.starts).repeat(counts)
+
+    def inflation(self, gradients: Floats) -> float:
+        """Of the noise. `gradients` has a line for each output.
+
+        The mean size of a cluster is too little where a few are very large. The variance with
+        clusters is then too much for all the other rows. This is their geometric mean.
+        """
+        if self.starts is None or not gradients.any():
+            return float(self.repeats)
+        counts = np.diff(self.starts, append=gradients.shape[1])
+        squares = np.square(np.add.reduceat(gradients, self.starts, axis=1)).sum(axis=0)
+        return math.sqrt(squares.sum() / (squares / np.square(counts)).sum())
 
 
 def find_copies(sample: Sample, axes: Sequence[Axis]) -> Copies:

@@ -36,10 +36,13 @@ from talweg.matrix.interpolation import (
     Grid,
     corners_of,
     gram_times,
+    marginal_grams,
     grid_of,
     padding,
 )
 
+_WIDEST_BAND = 25
+P = dict(leak=0.75, infl=1.0)
 _PIN = 1e4  # The curvature that holds two knots level, over that of all rows.
 _MOST_PINNINGS = 30
 
@@ -63,6 +66,8 @@ def _precisions(size: int, ordered_gaps: bytes) -> tuple[Floats, Floats]:
 class Effect:
     def __init__(self, axes: Sequence[Axis], rows: int, is_forced: bool = False) -> None:
         """Without axes it is the intercept."""
+        self.is_lumped = band_of(axes) > _WIDEST_BAND and not any(x.direction for x in axes)
+        """Whether its cells are taken as independent, each with the sum of its line of `H`."""
         self.axes, self.is_forced = in_layout(axes), is_forced
         self.places = tuple(sorted(axis.place for axis in axes))
         self.shape = [axis.size for axis in self.axes]
@@ -70,9 +75,9 @@ class Effect:
         self.corners, self.rows = corners_of([axis.has_fractions for axis in self.axes]), rows
         self.lines = np.zeros((smoothing.LINES, self.knots + padding(self.width, self.corners)))
         trends = [axis.trend for axis in self.axes if axis.trend is not None]
-        if len(trends) == len(axes) > 0:
+        if len(trends) == len(axes) > 0 and not self.is_lumped:
             self.lines[TREND, : self.knots] = np.outer(*[np.ones(1), *trends][-2:]).ravel()
-        self.settings, band = np.zeros(smoothing.SETTINGS), band_of(axes)
+        self.settings, band = np.zeros(smoothing.SETTINGS), 0 if self.is_lumped else band_of(axes)
         self.settings[[STRENGTH, REACH]] = (math.nan, smoothing.USUAL_REACH) if axes else (-50, 0)
         factor = np.zeros((self.knots, room_for(band)))
         self.block = Block(self.lines, self.settings, factor, band, self.width)
@@ -87,7 +92,8 @@ class Effect:
 
     @cached_property
     def prior(self) -> Prior:
-        known = (_precisions(x.size, x.gaps[: x.ordered].tobytes()) for x in self.axes)
+        gaps = (b"" if self.is_lumped else x.gaps[: x.ordered].tobytes() for x in self.axes)
+        known = map(_precisions, self.shape, gaps)
         (outer, of_outer), (inner, of_inner) = [*[_precisions(1, b"")] * 2, *known][-2:]
         log_determinants = of_outer * self.width + of_inner * (self.knots // self.width)
         knots = self.axes[0].source.knots if len(self.axes) == 1 else None
@@ -113,17 +119,36 @@ class Effect:
 
     def examine(self, sums: Floats, noise: float, curvature: float, tunes: bool) -> None:
         """Take in its moments at the present scores. `curvature` is the total of the rows'."""
-        self.sums, is_bound = sums, any(axis.direction for axis in self.axes)
-        if tunes and self.axes:
+        if tunes:
             sums[:, EXCESS] *= sums[:, DIAGONAL].sum() / curvature  # A row shares itself out.
-            smoothing.tune(self.block, self.prior, sums, noise, curvature)
+        self.sums = sums = self._as_used(sums)
+        is_bound = any(axis.direction for axis in self.axes)
+        if tunes and self.axes:
+            inflation = smoothing.tune(self.block, self.prior, sums, noise, curvature)
             self.evidence = float(self.settings[EVIDENCE])
+            if len(self.axes) == 2 and not self.is_on and self.evidence > 0:
+                self.evidence -= P["leak"] * self._of_mains(noise)
             if is_bound:
                 free = self._solution() @ self.lines[TARGET]
                 self.evidence -= (free - self._pinned_solution() @ self.lines[TARGET]) / (2 * noise)
+            self.evidence /= inflation ** P["infl"]
         else:
             smoothing.aim(self.block, sums)
             self.refactorise()
+
+    def _of_mains(self, noise: float) -> float:
+        """Of a new pair: the evidence beyond chance that either axis has by itself."""
+        gradients, found = self.sums[: self.knots, GRADIENT].reshape(self.shape), 0.0
+        for at, (own, _) in enumerate(marginal_grams(self.sums, self.shape)):
+            squares = np.square(gradients.sum(1 - at)) / (noise * own + 1e-300)
+            found += max(squares.sum() - np.count_nonzero(own), 0.0) / 2
+        return found
+
+    def _as_used(self, sums: Floats) -> Floats:
+        if not self.is_lumped or sums.shape[1] == DIAGONAL + 1:
+            return sums
+        lumps = self.times(sums, np.ones(len(sums)))
+        return np.column_stack([sums[:, GRADIENT], sums[:, EXCESS] + sums[:, DIAGONAL] - lumps, lumps])
 
     def refactorise(self) -> None:
         if any(axis.direction for axis in self.axes):
@@ -136,7 +161,7 @@ class Effect:
 
         They keep the gradient of all rows, and its curvature wherever the sample has too little.
         """
-        ones = np.ones(len(own))
+        own, ones = self._as_used(own), np.ones(len(own))
         self.lines[CORRECTION] = self.sums[:, GRADIENT] - own[:, GRADIENT]
         self.lines[DAMPING] = (self.times(self.sums, ones) - self.times(own, ones)).clip(0)
         own[:, GRADIENT] = self.sums[:, GRADIENT]
@@ -176,7 +201,12 @@ class Effect:
                 above, below = np.maximum.accumulate(along), np.minimum.accumulate(along[::-1])
                 along[:] = (above + below[::-1]) / 2
 
-    def deviations(self, shares: Floats, noise: float) -> Floats:
+    def adopt(self, values: Floats, noise: float) -> None:
+        """Take these for its optimum, and tune its settings to them."""
+        self.table[:], self.sums[:, GRADIENT], self.is_on = values, 0.0, True
+        smoothing.tune(self.block, self.prior, self.sums, noise, self.sums[:, DIAGONAL].sum())
+
+    def deviations(self, noise: float) -> Floats:
         """Of a main effect's values less their mean, in the posterior given all other effects."""
         smoothing.refactorise(self.block, self.prior, self.sums)
         lines, own = self.lines, slice(self.knots)
@@ -186,6 +216,7 @@ class Effect:
             for at in range(self.knots - 2, -1, -1):
                 variances[at] += links[at] * variances[at + 1]
         variances += np.square(lines[TREND, own] - lines[SOLVED, own]) / self.settings[SCHUR]
-        lines[TARGET, own] = shares
+        totals = self.times(self.sums, np.ones(len(self.sums)))[own]
+        lines[TARGET, own] = shares = totals / totals.sum()
         with_mean = self._solution()[own]
         return np.sqrt(noise * (variances - 2 * with_mean + shares @ with_mean).clip(0))

@@ -14,6 +14,7 @@ from talweg.arrays import Floats
 from talweg.matrix.interpolation import GRADIENT, interpolate
 from talweg.solvers.objective import Objective
 
+P = dict(t=1)
 _MOST_STEPS = 30
 _TUNING_STEPS = 2
 _LEAST_SHARE = 0.6
@@ -27,7 +28,7 @@ def finish(newton: Newton, objective: Objective, tol: float) -> Iterator[float]:
     """
     passes = _Passes(newton, objective) if newton.sample.size < objective.rows else None
     for taken in range(_MOST_STEPS):
-        tunes = taken < (_TUNING_STEPS if passes else 1)
+        tunes = taken < (_TUNING_STEPS if passes else P["t"])
         whole = passes.moments(tunes) if passes else None
         if passes and whole is None:
             yield 1.0

@@ -27,7 +27,7 @@ from talweg.terms.evidence import TermOptions
 
 MAX_CELLS = 1 << 22
 _BYTES_A_CELL = 16
-_CLEARLY_BETTER = 0.995
+_CLEARLY_BETTER = 0.999
 
 
 class Link(NamedTuple):

@@ -9,7 +9,7 @@ from talweg.columns.fitted import NumberColumn
 from talweg.tables.buffers import SECONDS_A_DAY
 
 _SORTED_ROWS = 1 << 16
-_CHEBYSHEV = 0.75  # The way from even quantiles to Chebyshev's nodes.
+_CHEBYSHEV = 1.0  # The way from even quantiles to Chebyshev's nodes.
 
 
 def knots_of(number: NumberColumn, values: Floats, intervals: int) -> tuple[Floats, Integers]:

@@ -16,7 +16,7 @@ from talweg.additive.copies import Copies
 from talweg.additive.derivatives import Derivatives, derive
 from talweg.additive.effect import Effect
 from talweg.additive.selection import chosen, pooled
-from talweg.additive.smoothing import PULL, VALUES
+from talweg.additive.smoothing import PULL, TREND, VALUES
 from talweg.additive.sweeps import backfit
 from talweg.arrays import Floats
 from talweg.matrix.interpolation import DIAGONAL, interpolate, moments
@@ -26,6 +26,8 @@ from talweg.solvers.objective import Objective
 
 _LEAST_NOISE = 1e-8  # Of that around the intercept alone.
 _LEAST_PAIR_GAIN = 1e-4  # Of the loss.
+_LINE_ROWS, _ROWS_A_LINE, _MOST_LINES = 1 << 14, 10, 1_000
+_SEASONS = 32
 _OVERSHOOT = 0.2
 _MOST_BACKTRACKS = 12
 _ROUNDING = 0.1  # Of a kink, over the mean loss.
@@ -35,7 +37,11 @@ class Output:
     """The effects of one score."""
 
     def __init__(self, axes: Sequence[Axis], rows: int, intercept: float) -> None:
-        self.intercept, self.mains = Effect([], rows), [Effect([axis], rows) for axis in axes]
+        slow = [axis.within(_SEASONS) if axis.is_time else axis for axis in axes]
+        self.intercept, self.mains = Effect([], rows), [Effect([axis], rows) for axis in slow]
+        """One for each axis, and later a second for each date."""
+        self.days = [Effect([x], rows) for x, own in zip(axes, slow, strict=True) if x is not own]
+        """Those. They wait until the others have settled, as they could stand in for many."""
         self.intercept.table[...] = intercept
         self.pairs: list[Effect] = []
         self.candidates: list[Effect] = []
@@ -103,8 +109,7 @@ class Newton:
         """Pearson's dispersion, with copies as clusters. Classes have one only by their weights."""
         gradients, curvatures = self.derivatives
         squares = float(np.vdot(gradients, gradients))
-        clustered = sum(float(line @ self._copies.totals(line)) for line in gradients)
-        self.copying = max(clustered / squares, 1.0) if squares else 1.0
+        self.copying = self._copies.inflation(gradients)
         if self.spec.loss.classifies:
             expected = (
                 np.vdot(gradients, gradients / self._weights) / self.spec.transform.weight_factor
@@ -112,7 +117,7 @@ class Newton:
         else:
             spent = self.copying * self.degrees_of_freedom / self.rows
             expected = curvatures.sum() * max(1 - spent, 0.25)
-        noise = clustered / max(expected, 1e-300) * self.sample.size / self.rows
+        noise = self.copying * squares / max(expected, 1e-300) * self.sample.size / self.rows
         self.noise = max(noise, self._least_noise, 1e-100)
 
     def _derive(self, scores: Floats, out: Derivatives) -> float:
@@ -130,6 +135,31 @@ class Newton:
     def _each(self, function: Callable[[Effect], None], effects: Iterable[Effect]) -> None:
         waiting = iter(sorted(effects, key=lambda effect: -effect.block.factor.size))
         list(self.threads.map(lambda _: list(map(function, waiting)), range(self.threads.count)))
+
+    def start_from_lines(self) -> None:
+        """One step for the lines of all numbers at once, which sweeps would be slow to tell apart."""
+        places = [x.place for x in self.axes if x.trend is not None and not x.direction]
+        rows = min(self.sample.size, max(_LINE_ROWS, _ROWS_A_LINE * len(places)))
+        if not 1 < len(places) <= min(rows / _ROWS_A_LINE, _MOST_LINES):
+            return
+        numbers = self.sample.rows.numbers()
+        lines = np.nan_to_num([np.ones(rows), *(numbers[self.axes[at].slot][:rows] for at in places)])
+        gradients, curvatures = self.derivatives
+        moved, effects = np.zeros_like(self.scores), []
+        for at, output in enumerate(self.outputs):
+            gram = (scaled := lines * np.sqrt(curvatures[at, :rows])) @ scaled.T
+            gram += np.eye(len(gram)) * curvatures[at, :rows].mean()
+            intercept, *slopes = np.linalg.solve(gram, -lines @ gradients[at, :rows])
+            moved[at] = intercept
+            for effect, slope in zip((output.mains[x] for x in places), slopes, strict=True):
+                interpolate(effect.grid, change := slope * effect.lines[TREND], moved[at])
+                effects.append((effect, change))
+            effects.append((output.intercept, intercept))
+        share = self._line_search(gradients / curvatures, moved)
+        for effect, change in effects:
+            effect.lines[VALUES] += share * change
+            effect.is_on = True
+        self._estimate_noise()
 
     def step(self, tol: float, tunes: bool, whole: Mapping[Effect, Floats] | None = None) -> Step:
         """`whole` has the moments over all rows, if the sample is only a part of them."""
@@ -184,20 +214,26 @@ class Newton:
         return [*order, output.intercept]
 
     def _choose(self, output: Output, curvature: float) -> list[Effect]:
-        """New pairs come first, before older effects can take up part of what is theirs."""
-        mains = chosen(output.mains, len(self.axes))
+        """In the order of the sweeps. What comes first takes what others could also explain.
+
+        So main effects go before pairs, and a date's own effects last: only the others, such as
+        its month's, hold for later dates.
+        """
+        mains = chosen(output.mains, len(output.mains))
         strong = set(mains)
         mains += pooled([x for x in output.mains if x not in strong], self.noise, curvature)
         tried, possible = output.pairs + output.candidates, math.comb(len(self.axes), 2)
         least = _LEAST_PAIR_GAIN * self.loss / len(self.outputs) / self.noise
         pairs = chosen([x for x in tried if not x.is_forced], possible, least)
+        if output.candidates:  # Pairs that overlap may all seem needless, until one has gone.
+            pairs += [x for x in output.pairs if x.evidence > 0 and not x.is_forced and x not in pairs]
         forced = [x for x in tried if x.is_forced]
         own = {x.places for x in forced}
         others = (x for each in self.outputs if each is not output for x in each.pairs)
         found = dict.fromkeys(x.places for x in chain(others, pairs) if x.places not in own)
         allowed = own.union(islice(found, self.most_pairs))
         pairs = forced + [x for x in pairs if x.places in allowed]
-        return [*(x for x in pairs if not x.is_on), *mains, *(x for x in pairs if x.is_on)]
+        return sorted(mains + pairs, key=lambda x: any(axis.is_time for axis in x.axes))
 
     def _line_search(self, residuals: Floats, moved: Floats) -> float:
         """Take the step, or by the secant rule a share of it if the loss curves more steeply."""

@@ -26,6 +26,7 @@ from talweg.matrix.interpolation import (
     OUTER,
     corners_of,
     gram_times,
+    marginal_grams,
 )
 from talweg.solvers.objective import Objective
 from talweg.terms.base import Term
@@ -84,7 +85,7 @@ def purified(newton: Newton, objective: Objective) -> tuple[list[FittedTerm], fl
         if len(each.axes) == 2:
             for axis, main in zip(each.axes, _take_out_mains(each), strict=True):
                 own = terms[axis.place,]
-                own.values += _refined(main, 1, axis, own.axes[0])
+                own.values += _on_knots(main, 1, axis, own.axes[0])
         means = np.tensordot(each.values, each.shares, len(each.axes))
         each.values -= means.reshape(-1, *[1] * len(each.axes))
         intercept.values += means
@@ -99,12 +100,8 @@ def purified(newton: Newton, objective: Objective) -> tuple[list[FittedTerm], fl
         at for at, x in terms.items() if len(at) == 1 and (x.importance > _FLAT or at in paired)
     ]
     for at in mains:
-        terms[at].errors = np.array(
-            [
-                _errors(x.mains[at[0]], terms[at], line, newton.noise)
-                for line, x in enumerate(newton.outputs)
-            ]
-        )
+        terms[at].errors = np.array([_errors(newton, terms[at], x) for x in range(len(newton.outputs))])
+        _extend_if_straight(terms[at])
     for at in pairs:
         _add_unseen(terms[at])
     return [terms[at] for at in [(), *mains, *pairs]], totals.loss / totals.weight
@@ -116,10 +113,12 @@ def _merged(newton: Newton) -> dict[tuple[int, ...], FittedTerm]:
     for at, output in enumerate(newton.outputs):
         for effect in output.active:
             found[effect.places].append((at, effect))
+    every = {axis for own in found.values() for _, effect in own for axis in effect.axes}
     paired, terms = {(place,) for places in found for place in places}, {}
     for places in sorted(paired | found.keys(), key=lambda places: (len(places), places)):
         used = [axis for _, effect in found[places] for axis in effect.axes]
-        used += [newton.axes[places[0]]] if len(places) == 1 else []
+        if len(places) == 1:  # It takes in parts of its pairs.
+            used += [newton.outputs[0].mains[places[0]].axes[0], *(x for x in every if x.place == places[0])]
         axes = [max((x for x in used if x.place == at), key=lambda x: x.size) for at in places]
         values = np.zeros((len(newton.outputs), *(axis.size for axis in axes)))
         for at, effect in found[places]:
@@ -128,29 +127,21 @@ def _merged(newton: Newton) -> dict[tuple[int, ...], FittedTerm]:
                 (effect.table.T, effect.axes[::-1]) if is_turned else (effect.table, effect.axes)
             )
             for along, (coarse, fine) in enumerate(zip(own, axes, strict=True)):
-                table = _refined(table, along, coarse, fine)
+                table = _on_knots(table, along, coarse, fine)
             values[at] += table
         terms[places] = FittedTerm(axes, values)
     return terms
 
 
-def _refined(table: Floats, along: int, coarse: Axis, fine: Axis) -> Floats:
-    if coarse is fine:
+def _on_knots(table: Floats, along: int, old: Axis, new: Axis) -> Floats:
+    if not (isinstance(old.term, Curve) and isinstance(new.term, Curve)) or old is new:
         return table
-    assert isinstance(coarse.term, Curve)
-    assert isinstance(fine.term, Curve)
-    return np.moveaxis(np.tensordot(fine.term.read_from(coarse.term), table, (1, along)), 0, along)
+    return new.term.read_from(old.term, table.swapaxes(along, -1)).swapaxes(along, -1)
 
 
 def _take_out_mains(pair: FittedTerm) -> list[Floats]:
     """The sum of two main effects that is nearest to the pair, by least squares over the rows."""
-    moments = np.zeros((ACROSS + 1, *pair.shares.shape))
-    moments[: pair.sums.shape[1]] = pair.sums[: pair.shares.size].T.reshape(-1, *pair.shares.shape)
-    both = moments[BOTH] + np.roll(moments[ACROSS], -1, axis=1)
-    grams = [
-        ((moments[DIAGONAL] + 2 * moments[along]).sum(at), (moments[across] + both).sum(at))
-        for at, along, across in ((1, INNER, OUTER), (0, OUTER, INNER))
-    ]
+    grams = marginal_grams(pair.sums, pair.shares.shape)
     products = np.array([pair.gram_times(table) for table in pair.values])
     targets, cross = [products.sum(2).T, products.sum(1).T], pair.shares
     order = slice(None, None, 1 if len(cross) >= len(cross.T) else -1)
@@ -177,11 +168,30 @@ def _dense(diagonal: Floats, beside: Floats) -> Floats:
     return np.diag(_ridged(diagonal)) + np.diag(beside[:-1], 1) + np.diag(beside[:-1], -1)
 
 
-def _errors(effect: Effect, main: FittedTerm, output: int, noise: float) -> Floats:
-    if not effect.is_on:  # All of it has come out of pairs.
-        effect.table[:], effect.sums[:, GRADIENT] = main.values[output], 0.0
-        effect.examine(effect.sums, noise, effect.sums[:, DIAGONAL].sum(), tunes=True)
-    return effect.deviations(main.shares, noise)
+def _errors(newton: Newton, main: FittedTerm, output: int) -> Floats:
+    [axis], variances = main.axes, np.zeros(len(main.shares))
+    own = [effect for effect in newton.outputs[output].mains if effect.places == (axis.place,)]
+    if not any(effect.is_on for effect in own):  # All of it has come out of pairs.
+        coarse = own[0].axes[0]
+        own[0].adopt(_on_knots(main.values[output], 0, axis, coarse), newton.noise)
+    for effect in own:
+        if effect.is_on:
+            variances += np.square(_on_knots(effect.deviations(newton.noise), 0, effect.axes[0], axis))
+    return np.sqrt(variances)
+
+
+def _extend_if_straight(main: FittedTerm) -> None:
+    """A straight line goes on for another range's width on either side."""
+    if not isinstance(curve := main.axes[0].term, Curve) or (count := len(curve.knots)) < 3:
+        return
+    heights, (first, last) = main.values[:, :count], curve.knots[[0, -1]]
+    knots = np.r_[2 * first - last, curve.knots, 2 * last - first]
+    lines = heights[:, :1] + (heights[:, -1:] - heights[:, :1]) * (knots - first) / (last - first)
+    if np.abs(lines[:, 1:-1] - heights).max() <= _FLAT and main.errors is not None:
+        main.axes = [replace(main.axes[0], term=Curve(curve.number, knots))]
+        main.values = np.hstack([lines, main.values[:, count:]])
+        main.errors = np.insert(main.errors, [0, count], 3 * main.errors[:, [0, count - 1]], 1)
+        main.shares = np.insert(main.shares, [0, count], 0.0)
 
 
 def _add_unseen(pair: FittedTerm) -> None:

@@ -7,7 +7,7 @@ from itertools import islice
 
 import numpy as np
 
-from talweg.additive.axes import MOST_INTERVALS, Axis
+from talweg.additive.axes import Axis
 from talweg.additive.effect import Effect, band_of
 from talweg.additive.newton import Newton, Output
 from talweg.additive.screening import Screen, first_axes, fits
@@ -18,7 +18,7 @@ from talweg.solvers.loss_parameter import estimate_parameter
 from talweg.solvers.objective import Objective
 from talweg.solvers.predictor import Predictor
 
-P = dict(main=0.03, worth=0.004, rounds=6, per=1.0, rich=0.25, memo=2)
+P = dict(main=0.1, worth=0.004, rounds=6, per=1.0, rich=0.15,  quiet=0.01, cells=1.5)
 _MOST_MAIN_STEPS = 8
 _MOST_NEW = 32
 _MOST_PRODUCTS = 4e8  # Of factorising one effect.
@@ -32,41 +32,42 @@ def search(
     tol: float,
 ) -> Iterator[bool]:
     """Yields after each step, and says whether pairs have had their turn."""
+    if objective.loss.link == "identity":
+        newton.start_from_lines()
     for _ in range(_MOST_MAIN_STEPS):
         _estimate_parameter(newton, objective)
         gain = newton.step(tol, tunes=True).gain
         yield False
         if gain < P["main"]:
             break
-    rows, refused = newton.sample.size, [dict[tuple[int, ...], int]() for _ in newton.outputs]
+    rows = newton.sample.size
     for output in newton.outputs:
+        output.mains += output.days
         output.candidates = [Effect(first_axes(pair, rows), rows, True) for pair in forced]
-    for turn in range(P["rounds"] if screen or forced else 0):
+    for _ in range(P["rounds"] if screen or forced else 0):
         for at, output in enumerate(newton.outputs):
             output.candidates += _refinements(newton, output)
             if screen:
-                resting = {
-                    places for places, when in refused[at].items() if turn - when <= P["memo"]
-                }
-                output.candidates += (new := _screened(newton, at, screen, resting))
-                refused[at] |= dict.fromkeys((effect.places for effect in new), turn)
+                output.candidates += _screened(newton, at, screen)
         tried = [effect for output in newton.outputs for effect in output.candidates]
         _estimate_parameter(newton, objective)
-        newton.step(tol, tunes=True)
+        gain = newton.step(tol, tunes=True).gain
         yield True
-        if sum(x.evidence for x in tried if x.is_on) * newton.noise < P["worth"] * newton.loss:
+        evidence = sum(x.evidence for x in tried if x.is_on)
+        if evidence * newton.noise < P["worth"] * newton.loss and gain < P["quiet"]:
             break
 
 
-def _screened(
-    newton: Newton, at: int, screen: Screen, resting: set[tuple[int, ...]]
-) -> list[Effect]:
+def _screened(newton: Newton, at: int, screen: Screen) -> list[Effect]:
     output, rows = newton.outputs[at], newton.sample.size
-    known = resting | {effect.places for effect in output.pairs + output.candidates}
-    of_mains = np.array([effect.evidence for effect in output.mains])
+    known = {effect.places for effect in output.pairs + output.candidates}
+    of_mains = np.array([effect.evidence for effect in output.mains[: len(newton.axes)]])
     gradients, curvatures = (x[at] for x in newton.derivatives)
     ranked = screen.ranked(gradients, curvatures, newton.noise, of_mains, known)
-    grids = (first_axes([newton.axes[place] for place in pair], rows) for pair in ranked)
+    pairs = ([newton.axes[place] for place in pair] for pair in ranked)
+    # A date's curve has each day already, so it gains nothing from the date's parts.
+    apart = ((a, b) for a, b in pairs if not (a.is_time and a.term.sources == b.term.sources))
+    grids = (first_axes(pair, rows) for pair in apart)
     count = min(int(P["per"] * len(newton.axes)), _MOST_NEW)
     return [Effect(axes, rows) for axes in islice((x for x in grids if fits(x, rows)), count)]
 
@@ -79,9 +80,9 @@ def _refinements(newton: Newton, output: Output) -> Iterator[Effect]:
             continue
         effect.is_refined = True
         finest = max((x.intervals for x in effect.axes if x is not newton.axes[x.place]), default=0)
-        axes = [newton.axes[place].within(2 * finest or MOST_INTERVALS) for place in effect.places]
+        axes = [newton.axes[place].within(2 * finest or 2) for place in effect.places]
         products = math.prod(axis.size for axis in axes) * band_of(axes) ** 2
-        if finest and fits(axes, effect.rows) and products <= _MOST_PRODUCTS:
+        if finest and math.prod(axis.size for axis in axes) <= P["cells"] * effect.rows and (products <= _MOST_PRODUCTS or not any(x.direction for x in axes)):
             finer = Effect(axes, effect.rows)
             finer.settings[REACH] = max(effect.settings[REACH] - 2, 0)
             yield finer

@@ -157,6 +157,20 @@ def _evidence(
     return (explained / noise - occam - of_single_rows) / 2 + of_trend
 
 
+def _dispersion(block: Block, sums: Floats) -> float:
+    """How much more noise than usual the rows have that the effect turns on, and at least 1."""
+    lines, found, usual, of_trend, usual_of_trend = block.lines, 0.0, 1e-300, 0.0, 1e-300
+    for at in range(len(block.factor)):
+        expected = sums[at, DIAGONAL]
+        seen, inverse = max(expected + sums[at, EXCESS], 0.0), lines[INVERSES, at]
+        found, usual = found + (seen * inverse) ** 2, usual + (expected * inverse) ** 2
+        of_trend += seen * lines[TREND, at] ** 2
+        usual_of_trend += expected * lines[TREND, at] ** 2
+    has_trend = block.settings[SCHUR] < math.inf
+    is_straight = has_trend and usual < 1e-9
+    return max(1.0, 0.0 if is_straight else math.sqrt(found / usual), has_trend * of_trend / usual_of_trend)
+
+
 def _climb(
     block: Block, prior: Prior, sums: Floats, noise: float, strength: float, reach: int, unit: float
 ) -> tuple[float, float]:
@@ -216,8 +230,11 @@ def _border(block: Block) -> None:
 
 
 @kernel
-def tune(block: Block, prior: Prior, sums: Floats, noise: float, curvature: float) -> None:
-    """Choose the settings, and factorise under them. `curvature` is the total of the rows'."""
+def tune(block: Block, prior: Prior, sums: Floats, noise: float, curvature: float) -> float:
+    """Choose the settings, and factorise under them. `curvature` is the total of the rows'.
+
+    Returns the factor by which uneven noise may have inflated the `EVIDENCE`.
+    """
     settings, lone, unit = block.settings, prior.lone, math.log(curvature)
     _aim(block, sums)
     if lone >= 0:
@@ -232,6 +249,7 @@ def tune(block: Block, prior: Prior, sums: Floats, noise: float, curvature: floa
             break
     settings[EVIDENCE] = found
     _border(block)
+    return _dispersion(block, sums)
 
 
 @kernel

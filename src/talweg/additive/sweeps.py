@@ -27,11 +27,11 @@ from talweg.compiling.kernels import kernel
 from talweg.matrix.interpolation import Grid, add_products, add_values, copies_of, multiply
 from talweg.runtime.threads import Threads
 
-_FIRST_SWEEPS = 3
+_FIRST_SWEEPS = 2
 _MOST_EXTRAPOLATIONS = 20
 _DIRECTIONS = 8
 _SLOWEST_RATE = 0.98
-_LEFT_OVER = 0.02  # Of what the sweeps have gained.
+_LEFT_OVER = 0.2  # Of what the sweeps have gained.
 _MOVING = slice(VALUES, CORRECTION + 1)
 
 
@@ -43,7 +43,7 @@ def backfit(
     Returns the gain, and an estimate of what is left.
     """
     addresses = np.array([_addresses(effect) for effect in effects])
-    room = np.empty((threads.count, max(x.lines.shape[1] * copies_of(x.knots) for x in effects)))
+    room = np.empty((threads.count, max(x.lines.shape[1] * copies_of(x.knots, x.rows) for x in effects)))
 
     def sweep(count: int) -> tuple[float, float]:
         gains, barrier = np.zeros(count), new_barrier()
@@ -97,7 +97,7 @@ def _addresses(effect: Effect) -> list[int]:
     grid, block, sums = effect.grid, effect.block, effect.sums
     arrays = grid.outer, grid.inner, block.lines, block.settings, block.factor, sums
     sizes = len(grid.outer), *block.factor.shape, *sums.shape
-    others = grid.width, grid.corners, block.band, copies_of(effect.knots)
+    others = grid.width, grid.corners, block.band, copies_of(effect.knots, effect.rows)
     return [*(x.__array_interface__["data"][0] for x in arrays), *sizes, *others]
 
 

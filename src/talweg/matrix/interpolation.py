@@ -18,7 +18,7 @@ MOMENTS = {1: DIAGONAL + 1, 2: INNER + 1, 4: ACROSS + 1}
 """Their count, by the corners of a row."""
 
 _TILE = 512
-_FEW_KNOTS = 128
+_ROWS_A_COPY = 8  # For each knot.
 _COPIES = 4
 
 
@@ -48,9 +48,9 @@ def padding(width: int, corners: int) -> int:
     return width + 1 if corners == 4 else 1
 
 
-def copies_of(knots: int) -> int:
+def copies_of(knots: int, rows: int) -> int:
     """Rows that add to one sum wait for each other, so in a small table they take turns."""
-    return _COPIES if knots <= _FEW_KNOTS else 1
+    return _COPIES if _COPIES * _ROWS_A_COPY * knots <= rows else 1
 
 
 def positions(values: Floats, knots: Floats, if_missing: float, kind: type) -> Floats:
@@ -146,7 +146,7 @@ def moments(
 ) -> Floats:
     """A line for each knot, padding included. A row's excess goes to its nearest knot."""
     length = knots + padding(grid.width, grid.corners)
-    sums = np.zeros((copies_of(knots), length, MOMENTS[grid.corners]))
+    sums = np.zeros((copies_of(knots, len(gradients)), length, MOMENTS[grid.corners]))
     _add_moments(grid, gradients, curvatures, excesses, sums)
     return sums[0]
 
@@ -186,8 +186,10 @@ def _add_moments(
             _add(flat, at + step + ACROSS, mixed * v * (1 - v))
             _add(flat, at + (u > 0.5) * line + (v > 0.5) * step + EXCESS, excesses[row])
     size = length * sums.shape[2]
-    for at in range(size, len(flat)):
-        flat[at % size] += flat[at]
+    for start in range(size, len(flat), size):
+        other = flat[start:]
+        for at in range(size):
+            flat[at] += other[at]
 
 
 def _add_edge(
@@ -223,3 +225,15 @@ interpolate, _multiply = kernel(add_values), kernel(multiply)
 def gram_times(sums: Floats, width: int, vector: Floats) -> Floats:
     _multiply(sums, width, vector, product := np.empty(len(vector)))
     return product
+
+
+def marginal_grams(sums: Floats, shape: Sequence[int]) -> list[tuple[Floats, Floats]]:
+    """For each of two axes, its own `XᵀDX`: the diagonal, and the entries next to it."""
+    lines = np.zeros((ACROSS + 1, *shape))
+    lines[: sums.shape[1]] = sums[: shape[0] * shape[1]].T.reshape(-1, *shape)
+    both = lines[BOTH]
+    both[:, :-1] += lines[ACROSS, :, 1:]
+    return [
+        ((lines[DIAGONAL] + 2 * lines[along]).sum(other), (lines[across] + both).sum(other))
+        for other, along, across in ((1, INNER, OUTER), (0, OUTER, INNER))
+    ]

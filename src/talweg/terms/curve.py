@@ -63,13 +63,14 @@ class Curve(Term):
 
     def transfer(self, old: Self, weights: Floats) -> WeightParts:
         """Exact at the new knots."""
-        yield self, weights @ self.read_from(old).T
+        yield self, self.read_from(old, weights)
 
-    def read_from(self, other: Self) -> Floats:
-        """The matrix that takes another curve's weights to this one's."""
+    def read_from(self, other: Self, weights: Floats) -> Floats:
+        """Another curve's `weights`, which run along the last axis, at these knots."""
         cells = np.append(self.knots, [np.nan] * self.number.has_missing)
-        at = other.positions({other.number: cells})
-        return np.maximum(1 - np.abs(at[:, None] - np.arange(other.size)), 0.0)
+        fractions, at = np.modf(other.positions({other.number: cells}))
+        near, far = (weights.take(at.astype(int) + x, -1, mode="clip") for x in (0, 1))
+        return near + fractions * (far - near)
 
     def remark(self, column: UsedColumn) -> str:
         return "a curve"
