@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from talweg.terms.curve import Curve
 from talweg.terms.numeric import Numeric
 
 _INTERVALS = {"number": 256, "date": 4096}  # Each day of a decade may have an effect of its own.
+P = dict(fence=0.0)
 _HORIZON = 0.1  # Of the training dates' span: how far ahead the knot after the last one stands.
 
 
@@ -55,6 +57,7 @@ class Axis:
     """Of the rows around each knot."""
     intervals: int = 0
     """Of a coarser form."""
+    _positions: list[Floats] = field(default_factory=list, init=False)
     _coarser: list["Axis"] = field(default_factory=list, init=False)
 
     @cached_property
@@ -68,10 +71,12 @@ class Axis:
         knots = as_standardised(term.number, term.knots, self.sample.rows.precise)
         return Source(self.slot, knots, term.if_missing)
 
-    @cached_property
+    @property
     def positions(self) -> Floats:
-        """Of the sample's rows."""
-        return self.source.positions(self.sample)
+        """Of the sample's rows. Threads would queue for a `cached_property`."""
+        if not self._positions:
+            self._positions.append(self.source.positions(self.sample))
+        return self._positions[0]
 
     @cached_property
     def ordered(self) -> int:
@@ -109,8 +114,14 @@ class Axis:
     @cached_property
     def trend(self) -> Floats | None:
         """The number itself, standardised, with its mean for a missing cell."""
-        knots = self.source.knots
-        return None if knots is None else np.append(knots, np.zeros(self.size - len(knots)))
+        if (knots := self.source.knots) is None or self.counts is None:
+            return None
+        if P["fence"]:
+            below = np.cumsum(self.counts) / max(self.counts.sum(), 1)
+            low, high = knots[np.searchsorted(below[:-1], [0.005, 0.995])]
+            if high > low:
+                knots = knots.clip(low - P["fence"] * (high - low), high + P["fence"] * (high - low))
+        return np.append(knots, np.zeros(self.size - len(knots)))
 
     def within(self, intervals: int) -> "Axis":
         """With no more than about so many, a power of two. Its knots are among any finer form's."""
@@ -143,10 +154,14 @@ def axes_of(
         column = term.sources[0]
         if isinstance(term, Numeric):
             slot = encoder.features_of[term].start - 1
-            knots, counts = knots_of(term.number, numbers[slot][: sample.size], _INTERVALS[column.kind])
+            knots, counts = knots_of(
+                term.number, numbers[slot][: sample.size], _INTERVALS[column.kind]
+            )
             term = Curve(term.number, knots)
         else:
             slot = coded_at[term]
         return Axis(term, place, slot, sample, is_whole, directions.get(column.name, 0), counts)
 
-    return list(threads.map(axis, range(len(terms))))
+    axes = list(threads.map(axis, range(len(terms))))
+    list(threads.map(attrgetter("positions"), axes))
+    return axes

@@ -36,13 +36,14 @@ from talweg.matrix.interpolation import (
     Grid,
     corners_of,
     gram_times,
-    marginal_grams,
     grid_of,
+    marginal_grams,
     padding,
 )
 
-_WIDEST_BAND = 25
-P = dict(leak=0.75, infl=1.0)
+WIDEST_BAND = 25
+"""A finer grid is lumped, which keeps no direction."""
+_LEAK = 0.75  # Of what a main effect has left unfitted, the share that a pair would take.
 _PIN = 1e4  # The curvature that holds two knots level, over that of all rows.
 _MOST_PINNINGS = 30
 
@@ -66,7 +67,7 @@ def _precisions(size: int, ordered_gaps: bytes) -> tuple[Floats, Floats]:
 class Effect:
     def __init__(self, axes: Sequence[Axis], rows: int, is_forced: bool = False) -> None:
         """Without axes it is the intercept."""
-        self.is_lumped = band_of(axes) > _WIDEST_BAND and not any(x.direction for x in axes)
+        self.is_lumped = band_of(axes) > WIDEST_BAND and not any(x.direction for x in axes)
         """Whether its cells are taken as independent, each with the sum of its line of `H`."""
         self.axes, self.is_forced = in_layout(axes), is_forced
         self.places = tuple(sorted(axis.place for axis in axes))
@@ -127,11 +128,11 @@ class Effect:
             inflation = smoothing.tune(self.block, self.prior, sums, noise, curvature)
             self.evidence = float(self.settings[EVIDENCE])
             if len(self.axes) == 2 and not self.is_on and self.evidence > 0:
-                self.evidence -= P["leak"] * self._of_mains(noise)
+                self.evidence -= _LEAK * self._of_mains(noise)
             if is_bound:
                 free = self._solution() @ self.lines[TARGET]
                 self.evidence -= (free - self._pinned_solution() @ self.lines[TARGET]) / (2 * noise)
-            self.evidence /= inflation ** P["infl"]
+            self.evidence /= inflation
         else:
             smoothing.aim(self.block, sums)
             self.refactorise()
@@ -148,7 +149,9 @@ class Effect:
         if not self.is_lumped or sums.shape[1] == DIAGONAL + 1:
             return sums
         lumps = self.times(sums, np.ones(len(sums)))
-        return np.column_stack([sums[:, GRADIENT], sums[:, EXCESS] + sums[:, DIAGONAL] - lumps, lumps])
+        return np.column_stack(
+            [sums[:, GRADIENT], sums[:, EXCESS] + sums[:, DIAGONAL] - lumps, lumps]
+        )
 
     def refactorise(self) -> None:
         if any(axis.direction for axis in self.axes):
@@ -203,7 +206,7 @@ class Effect:
 
     def adopt(self, values: Floats, noise: float) -> None:
         """Take these for its optimum, and tune its settings to them."""
-        self.table[:], self.sums[:, GRADIENT], self.is_on = values, 0.0, True
+        self.table[:], self.sums[:, :DIAGONAL], self.settings[EVIDENCE] = values, 0.0, 0.0
         smoothing.tune(self.block, self.prior, self.sums, noise, self.sums[:, DIAGONAL].sum())
 
     def deviations(self, noise: float) -> Floats:

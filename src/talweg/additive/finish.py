@@ -14,7 +14,6 @@ from talweg.arrays import Floats
 from talweg.matrix.interpolation import GRADIENT, interpolate
 from talweg.solvers.objective import Objective
 
-P = dict(t=1)
 _MOST_STEPS = 30
 _TUNING_STEPS = 2
 _LEAST_SHARE = 0.6
@@ -28,7 +27,7 @@ def finish(newton: Newton, objective: Objective, tol: float) -> Iterator[float]:
     """
     passes = _Passes(newton, objective) if newton.sample.size < objective.rows else None
     for taken in range(_MOST_STEPS):
-        tunes = taken < (_TUNING_STEPS if passes else P["t"])
+        tunes = taken < (_TUNING_STEPS if passes else 1)
         whole = passes.moments(tunes) if passes else None
         if passes and whole is None:
             yield 1.0
@@ -58,10 +57,8 @@ def _project(newton: Newton) -> float:
 class _Passes:
     def __init__(self, newton: Newton, objective: Objective) -> None:
         self._newton, self._objective = newton, objective
-        self._weight_factor = newton.spec.transform.weight_factor
         self._before: dict[Effect, tuple[Floats, Floats]] = {}
-        newton.rows = objective.rows
-        newton.transform(weight_factor=self._weight_factor * objective.rows / newton.sample.size)
+        newton.stand_for(objective.rows)
 
     def moments(self, of_all: bool) -> dict[Effect, Floats] | None:
         """None if they show that the last step overshot. It has then been shortened."""
@@ -70,10 +67,7 @@ class _Passes:
             for effect in output.effects if of_all else output.active:
                 effects.append(effect)
                 tables.add(effect.axes, effect.table[None], effect.corners, [at])
-        transform = newton.spec.transform._replace(weight_factor=self._weight_factor)
-        sums = partial(
-            tables.sums, replace(newton.spec, transform=transform), newton.copying / newton.noise
-        )
+        sums = partial(tables.sums, newton.spec, newton.copying / newton.noise)
         sent = sum(table.values.size for table in tables.tables)
         with np.errstate(over="ignore", invalid="ignore"):
             totals = tables.totals(self._objective.total(sums, sent))

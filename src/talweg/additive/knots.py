@@ -1,6 +1,7 @@
 """Where a number's knots go: at quantiles, and closer together in the tails."""
 
 import math
+from functools import cache
 
 import numpy as np
 
@@ -9,7 +10,6 @@ from talweg.columns.fitted import NumberColumn
 from talweg.tables.buffers import SECONDS_A_DAY
 
 _SORTED_ROWS = 1 << 16
-_CHEBYSHEV = 1.0  # The way from even quantiles to Chebyshev's nodes.
 
 
 def knots_of(number: NumberColumn, values: Floats, intervals: int) -> tuple[Floats, Integers]:
@@ -24,6 +24,8 @@ def knots_of(number: NumberColumn, values: Floats, intervals: int) -> tuple[Floa
     kept, counts = spread(repeats, intervals)
     knots = np.r_[number.low, _in_own_units(number, points[kept]), number.high]
     knots, counts = knots.clip(number.low, number.high), np.r_[0, counts, 0]
+    for end in (number.low, number.high):
+        knots[np.abs(knots - end) <= 1e-13 * max(abs(end), abs(number.mean))] = end
     if number.kind == "date":
         step = min(1.0, (number.high - number.low) / len(knots))
         knots, counts = np.append(knots, number.high + step), np.append(counts, 0)
@@ -40,11 +42,15 @@ def spread(counts: Integers, intervals: int) -> tuple[Integers, Integers]:
     largest = np.sort(counts)[::-1][:intervals]
     levels = (counts.sum() - np.cumsum(largest) + largest) / np.arange(intervals, 0, -1)
     capped = np.minimum(counts, levels.min()) + 1e-3
-    ranks, even = np.cumsum(capped) - capped / 2, np.linspace(0, 1, intervals + 1)
-    shares = even + _CHEBYSHEV * ((1 - np.cos(np.pi * even)) / 2 - even)
+    ranks, shares = np.cumsum(capped) - capped / 2, _chebyshev_nodes(intervals)
     places = np.interp(ranks[0] + shares * (ranks[-1] - ranks[0]), ranks, np.arange(len(ranks)))
     kept = np.unique(np.rint(places).astype(np.int64))
     return kept, np.add.reduceat(counts, np.append(0, (kept[:-1] + kept[1:]) // 2 + 1))
+
+
+@cache
+def _chebyshev_nodes(intervals: int) -> Floats:
+    return (1 - np.cos(np.linspace(0, np.pi, intervals + 1))) / 2
 
 
 def as_standardised(number: NumberColumn, values: Floats, precise: bool) -> Floats:

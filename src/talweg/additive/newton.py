@@ -101,6 +101,12 @@ class Newton:
         self.spec = replace(self.spec, transform=self.spec.transform._replace(**changes))
         self.refresh()
 
+    def stand_for(self, rows: int) -> None:
+        """Weigh the sample as so many rows."""
+        self._weights = self._weights * (rows / self.sample.size)
+        self.sample, self.rows = self.sample._replace(weights=self._weights), rows
+        self.refresh()
+
     def refresh(self) -> None:
         self.loss = self._derive(self.scores, self.derivatives)
         self._estimate_noise()
@@ -111,9 +117,8 @@ class Newton:
         squares = float(np.vdot(gradients, gradients))
         self.copying = self._copies.inflation(gradients)
         if self.spec.loss.classifies:
-            expected = (
-                np.vdot(gradients, gradients / self._weights) / self.spec.transform.weight_factor
-            )
+            expected = np.vdot(gradients, gradients / self._weights)
+            expected /= self.spec.transform.weight_factor
         else:
             spent = self.copying * self.degrees_of_freedom / self.rows
             expected = curvatures.sum() * max(1 - spent, 0.25)
@@ -137,13 +142,15 @@ class Newton:
         list(self.threads.map(lambda _: list(map(function, waiting)), range(self.threads.count)))
 
     def start_from_lines(self) -> None:
-        """One step for the lines of all numbers at once, which sweeps would be slow to tell apart."""
+        """One step for all numbers' lines at once, which sweeps are slow to tell apart."""
         places = [x.place for x in self.axes if x.trend is not None and not x.direction]
         rows = min(self.sample.size, max(_LINE_ROWS, _ROWS_A_LINE * len(places)))
         if not 1 < len(places) <= min(rows / _ROWS_A_LINE, _MOST_LINES):
             return
         numbers = self.sample.rows.numbers()
-        lines = np.nan_to_num([np.ones(rows), *(numbers[self.axes[at].slot][:rows] for at in places)])
+        lines = np.nan_to_num(
+            [np.ones(rows), *(numbers[self.axes[at].slot][:rows] for at in places)]
+        )
         gradients, curvatures = self.derivatives
         moved, effects = np.zeros_like(self.scores), []
         for at, output in enumerate(self.outputs):
@@ -226,7 +233,9 @@ class Newton:
         least = _LEAST_PAIR_GAIN * self.loss / len(self.outputs) / self.noise
         pairs = chosen([x for x in tried if not x.is_forced], possible, least)
         if output.candidates:  # Pairs that overlap may all seem needless, until one has gone.
-            pairs += [x for x in output.pairs if x.evidence > 0 and not x.is_forced and x not in pairs]
+            pairs += [
+                x for x in output.pairs if x.evidence > 0 and not x.is_forced and x not in pairs
+            ]
         forced = [x for x in tried if x.is_forced]
         own = {x.places for x in forced}
         others = (x for each in self.outputs if each is not output for x in each.pairs)

@@ -18,12 +18,7 @@ from talweg.additive.newton import Newton
 from talweg.additive.tables import Tables
 from talweg.arrays import Floats
 from talweg.matrix.interpolation import (
-    ACROSS,
-    BOTH,
-    DIAGONAL,
     GRADIENT,
-    INNER,
-    OUTER,
     corners_of,
     gram_times,
     marginal_grams,
@@ -95,15 +90,17 @@ def purified(newton: Newton, objective: Objective) -> tuple[list[FittedTerm], fl
     pairs = [
         at for at, x in terms.items() if len(at) == 2 and (x.importance > _FLAT or at in forced)
     ]
-    paired: set[tuple[int, ...]] = {(place,) for pair in pairs for place in pair}
+    paired = {place for pair in pairs for place in pair}
     mains = [
-        at for at, x in terms.items() if len(at) == 1 and (x.importance > _FLAT or at in paired)
+        at for at, x in terms.items() if len(at) == 1 and (x.importance > _FLAT or at[0] in paired)
     ]
     for at in mains:
-        terms[at].errors = np.array([_errors(newton, terms[at], x) for x in range(len(newton.outputs))])
+        terms[at].errors = np.array(
+            [_errors(newton, terms[at], x) for x in range(len(newton.outputs))]
+        )
         _extend_if_straight(terms[at])
-    for at in pairs:
-        _add_unseen(terms[at])
+    for pair in pairs:
+        _add_unseen(terms[pair])
     return [terms[at] for at in [(), *mains, *pairs]], totals.loss / totals.weight
 
 
@@ -118,7 +115,10 @@ def _merged(newton: Newton) -> dict[tuple[int, ...], FittedTerm]:
     for places in sorted(paired | found.keys(), key=lambda places: (len(places), places)):
         used = [axis for _, effect in found[places] for axis in effect.axes]
         if len(places) == 1:  # It takes in parts of its pairs.
-            used += [newton.outputs[0].mains[places[0]].axes[0], *(x for x in every if x.place == places[0])]
+            used += [
+                newton.outputs[0].mains[places[0]].axes[0],
+                *(x for x in every if x.place == places[0]),
+            ]
         axes = [max((x for x in used if x.place == at), key=lambda x: x.size) for at in places]
         values = np.zeros((len(newton.outputs), *(axis.size for axis in axes)))
         for at, effect in found[places]:
@@ -169,15 +169,16 @@ def _dense(diagonal: Floats, beside: Floats) -> Floats:
 
 
 def _errors(newton: Newton, main: FittedTerm, output: int) -> Floats:
-    [axis], variances = main.axes, np.zeros(len(main.shares))
-    own = [effect for effect in newton.outputs[output].mains if effect.places == (axis.place,)]
-    if not any(effect.is_on for effect in own):  # All of it has come out of pairs.
-        coarse = own[0].axes[0]
-        own[0].adopt(_on_knots(main.values[output], 0, axis, coarse), newton.noise)
-    for effect in own:
-        if effect.is_on:
-            variances += np.square(_on_knots(effect.deviations(newton.noise), 0, effect.axes[0], axis))
-    return np.sqrt(variances)
+    """Those of its own effects, or if more, of one that is tuned to what pairs have added too."""
+    [axis], effects = main.axes, newton.outputs[output].mains
+
+    def variances(effect: Effect) -> Floats:
+        return np.square(_on_knots(effect.deviations(newton.noise), 0, effect.axes[0], axis))
+
+    own = sum(variances(x) for x in effects if x.is_on and x.places == (axis.place,))
+    first = effects[axis.place]
+    first.adopt(_on_knots(main.values[output], 0, axis, first.axes[0]), newton.noise)
+    return np.sqrt(np.maximum(own, variances(first)))
 
 
 def _extend_if_straight(main: FittedTerm) -> None:

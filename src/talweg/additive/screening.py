@@ -42,12 +42,12 @@ class Screen:
         self._axes = [axis.within(FIRST_INTERVALS) for axis in axes]
         self._codes = np.zeros((len(axes), min(self._rows, _ROWS)), np.uint16)
         self._sizes = np.array([(axis.size, axis.ordered > 0) for axis in self._axes])
-        self._least_sizes = np.array([axis.within(2).size for axis in axes])
+        curves = np.array([axis.trend is not None for axis in axes])
+        self._least_sizes = np.where(curves, self._sizes[:, 0].clip(max=3), self._sizes[:, 0])
 
         def fill(at: int) -> None:
-            axis = self._axes[at]
-            some = axis.sample._replace(stop=self._codes.shape[1])
-            self._codes[at] = np.rint(axis.source.positions(some)).clip(max=_MOST_LEVELS - 1)
+            positions = self._axes[at].positions[: self._codes.shape[1]]
+            self._codes[at] = np.rint(positions).clip(max=_MOST_LEVELS - 1)
 
         list(threads.map(fill, range(len(axes))))
 

@@ -1,6 +1,5 @@
 """The search on the sample: main effects first, then rounds of new pairs while they help."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -8,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from talweg.additive.axes import Axis
-from talweg.additive.effect import Effect, band_of
+from talweg.additive.effect import WIDEST_BAND, Effect, band_of
 from talweg.additive.newton import Newton, Output
 from talweg.additive.screening import Screen, first_axes, fits
 from talweg.additive.smoothing import REACH
@@ -18,10 +17,12 @@ from talweg.solvers.loss_parameter import estimate_parameter
 from talweg.solvers.objective import Objective
 from talweg.solvers.predictor import Predictor
 
-P = dict(main=0.1, worth=0.004, rounds=6, per=1.0, rich=0.15,  quiet=0.01, cells=1.5)
-_MOST_MAIN_STEPS = 8
+_MOST_MAIN_STEPS, _MOST_ROUNDS = 8, 6
+_MAINS_SETTLED, _PAIRS_SETTLED = 0.1, 0.01  # A step's gain, as a share of the objective.
+_WORTH_A_ROUND = 0.004  # The evidence of the last one's new pairs, as a share of the loss.
+_USED_UP = 0.15  # A pair's degrees of freedom for each of its cells that has rows.
+_CELLS_A_ROW = 1.5
 _MOST_NEW = 32
-_MOST_PRODUCTS = 4e8  # Of factorising one effect.
 
 
 def search(
@@ -38,13 +39,13 @@ def search(
         _estimate_parameter(newton, objective)
         gain = newton.step(tol, tunes=True).gain
         yield False
-        if gain < P["main"]:
+        if gain < _MAINS_SETTLED:
             break
     rows = newton.sample.size
     for output in newton.outputs:
         output.mains += output.days
         output.candidates = [Effect(first_axes(pair, rows), rows, True) for pair in forced]
-    for _ in range(P["rounds"] if screen or forced else 0):
+    for _ in range(_MOST_ROUNDS if screen or forced else 0):
         for at, output in enumerate(newton.outputs):
             output.candidates += _refinements(newton, output)
             if screen:
@@ -54,7 +55,7 @@ def search(
         gain = newton.step(tol, tunes=True).gain
         yield True
         evidence = sum(x.evidence for x in tried if x.is_on)
-        if evidence * newton.noise < P["worth"] * newton.loss and gain < P["quiet"]:
+        if evidence * newton.noise < _WORTH_A_ROUND * newton.loss and gain < _PAIRS_SETTLED:
             break
 
 
@@ -68,7 +69,7 @@ def _screened(newton: Newton, at: int, screen: Screen) -> list[Effect]:
     # A date's curve has each day already, so it gains nothing from the date's parts.
     apart = ((a, b) for a, b in pairs if not (a.is_time and a.term.sources == b.term.sources))
     grids = (first_axes(pair, rows) for pair in apart)
-    count = min(int(P["per"] * len(newton.axes)), _MOST_NEW)
+    count = min(len(newton.axes), _MOST_NEW)
     return [Effect(axes, rows) for axes in islice((x for x in grids if fits(x, rows)), count)]
 
 
@@ -76,13 +77,13 @@ def _refinements(newton: Newton, output: Output) -> Iterator[Effect]:
     """A pair that uses up its grid gets a second effect, on a grid twice as fine."""
     for effect in output.pairs:
         cells = np.count_nonzero(effect.sums[:, DIAGONAL])
-        if effect.is_refined or 2 * effect.penalty / newton.noise < P["rich"] * cells:
+        if effect.is_refined or 2 * effect.penalty / newton.noise < _USED_UP * cells:
             continue
         effect.is_refined = True
         finest = max((x.intervals for x in effect.axes if x is not newton.axes[x.place]), default=0)
         axes = [newton.axes[place].within(2 * finest or 2) for place in effect.places]
-        products = math.prod(axis.size for axis in axes) * band_of(axes) ** 2
-        if finest and math.prod(axis.size for axis in axes) <= P["cells"] * effect.rows and (products <= _MOST_PRODUCTS or not any(x.direction for x in axes)):
+        is_too_wide = band_of(axes) > WIDEST_BAND and any(axis.direction for axis in axes)
+        if finest and not is_too_wide and axes[0].size * axes[1].size <= _CELLS_A_ROW * effect.rows:
             finer = Effect(axes, effect.rows)
             finer.settings[REACH] = max(effect.settings[REACH] - 2, 0)
             yield finer

@@ -168,7 +168,9 @@ def _dispersion(block: Block, sums: Floats) -> float:
         usual_of_trend += expected * lines[TREND, at] ** 2
     has_trend = block.settings[SCHUR] < math.inf
     is_straight = has_trend and usual < 1e-9
-    return max(1.0, 0.0 if is_straight else math.sqrt(found / usual), has_trend * of_trend / usual_of_trend)
+    return max(
+        1.0, 0.0 if is_straight else math.sqrt(found / usual), has_trend * of_trend / usual_of_trend
+    )
 
 
 def _climb(

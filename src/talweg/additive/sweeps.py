@@ -43,7 +43,9 @@ def backfit(
     Returns the gain, and an estimate of what is left.
     """
     addresses = np.array([_addresses(effect) for effect in effects])
-    room = np.empty((threads.count, max(x.lines.shape[1] * copies_of(x.knots, x.rows) for x in effects)))
+    room = np.empty(
+        (threads.count, max(x.lines.shape[1] * copies_of(x.knots, x.rows) for x in effects))
+    )
 
     def sweep(count: int) -> tuple[float, float]:
         gains, barrier = np.zeros(count), new_barrier()
