@@ -119,21 +119,27 @@ def evaluate(
 
 @app.command()
 def show(model_file: ModelFile, as_json: AsJson = False) -> None:
-    """Print a model's intercept and coefficients, in the data's own units."""
+    """Print a model's coefficients in the data's own units, or an additive model's terms."""
     from talweg.model.format import load_model
+    from talweg.report.ranking import ranked_terms
 
     model = load_model(model_file)
+    labels = None if model.target.labels is None else model.target.labels.to_pylist()
+    terms = [each.described(labels) for each in ranked_terms(model)]
+    if terms and not as_json:
+        terminal.show(terminal.term_lines(model, terms))
+        return
     intercept, coefficients = model.named_coefficients()
-    labels = model.target.labels
     report = {
         "target": model.target.name,
         "loss_function": model.target.loss.name,
-        "labels": None if labels is None else labels.to_pylist(),
+        "labels": labels,
         "rank": model.summary.rank,
         "intercept": intercept,
         "coefficients": coefficients,
         "fallbacks": model.fallbacks(),
         "left_out": model.summary.left_out,
+        "terms": terms,
     }
     terminal.show(report if as_json else terminal.coefficient_lines(report, model.target.loss.link))
 

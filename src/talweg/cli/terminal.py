@@ -69,41 +69,75 @@ def wrote(rows: int, path: str | Path) -> str:
 
 
 def fit_summary(model: "Model", out: str | Path) -> list[str]:
+    summary, is_additive = model.summary, model.family.name == "additive"
+    loss, held_out = model.target.loss, summary.held_out_loss
+    described = f"{model.family.title}, {loss.name} loss"
+    if loss.estimates:
+        described += f" with {loss.estimates} {model.loss_params[0]:.4g}"
+    used, remark, how = (_of_additive if is_additive else _of_others)(model)
+    reasons = [f"{name} ({reason})" for name, reason in summary.left_out.items()]
+    if summary.rows_without_target:
+        reasons.insert(0, f"{counted(summary.rows_without_target, 'row')} with no target")
+    lines = {
+        **used,
+        "Left out": _some(reasons) or "nothing",
+        "Model": described + remark,
+        "Method": f"{how}, on {counted(summary.workers, 'worker')}",
+        "Converged": summary.verdict,
+        "Training loss": f"{summary.loss:.6g} ({loss.reported_as})",
+        "Held-out loss": "" if held_out is None else f"{held_out:.6g}",
+        "Written to": shown(out),
+    }
+    size = (len(model.encoder.terms) - 1, "term") if is_additive else (summary.features, "feature")
+    heading = (
+        f"Fitted {summary.target} on {counted(summary.rows, 'row')} and "
+        f"{counted(*size)} in {summary.seconds['total']:.2f} s"
+    )
+    # An additive fit that has nothing to bend gives a linear model.
+    may_gain = (
+        model.family.name == model.options["model"] == "linear" and not summary.sparse_features
+    )
+    hint = [
+        "Try --model additive: it finds curves and pairs, and often predicts better."
+    ] * may_gain
+    return [heading, *_aligned([(name, text) for name, text in lines.items() if text], "  "), *hint]
+
+
+def _of_others(model: "Model") -> tuple[dict[str, str], str, str]:
+    """What a fit used, the end of its description, and how it was solved."""
     summary, work = model.summary, []
     if summary.consensus_rounds:
         rounds = counted(summary.consensus_rounds, "consensus round")
         work.append(f"{rounds} of {summary.optimizer}")
     if summary.newton_steps or not work:
         work.append(counted(summary.newton_steps, "quasi-Newton step"))
-    how = f"{summary.method}: {', then '.join(work)}, on {counted(summary.workers, 'worker')}"
-    loss, held_out = model.target.loss, summary.held_out_loss
     settings = {"l2": summary.l2, "l1": summary.l1}
     penalties = ", ".join(f"{name} = {value:.3g}" for name, value in settings.items() if value)
-    described = f"{model.family.title}, {loss.name} loss"
-    if loss.estimates:
-        described += f" with {loss.estimates} {model.loss_params[0]:.4g}"
-    reasons = [f"{name} ({reason})" for name, reason in summary.left_out.items()]
-    if summary.rows_without_target:
-        reasons.insert(0, f"{counted(summary.rows_without_target, 'row')} with no target")
-    lines = {
+    used = {
         "Numbers": _some(summary.numbers),
         "Dates": _some(summary.dates),
         "Categories": _some([f"{name} ({size:,})" for name, size in summary.categories.items()]),
         "Derived": _some(summary.derived),
         "Sparse features": f"{summary.sparse_features:,}" * bool(summary.sparse_features),
-        "Left out": _some(reasons) or "nothing",
-        "Model": f"{described}, {penalties or 'no penalty'}",
-        "Method": how,
-        "Converged": summary.verdict,
-        "Training loss": f"{summary.loss:.6g} ({loss.reported_as})",
-        "Held-out loss": "" if held_out is None else f"{held_out:.6g}",
-        "Written to": shown(out),
     }
-    heading = (
-        f"Fitted {summary.target} on {counted(summary.rows, 'row')} and "
-        f"{counted(summary.features, 'feature')} in {summary.seconds['total']:.2f} s"
-    )
-    return [heading, *_aligned([(name, text) for name, text in lines.items() if text], "  ")]
+    return used, f", {penalties or 'no penalty'}", f"{summary.method}: {', then '.join(work)}"
+
+
+def _of_additive(model: "Model") -> tuple[dict[str, str], str, str]:
+    """Likewise, with the most important terms first."""
+    from talweg.report.ranking import ranked_terms
+
+    names: dict[str, list[str]] = {"Curves": [], "Categories": [], "Pairs": []}
+    for each in ranked_terms(model):
+        line = {"curve": "Curves", "pair": "Pairs"}.get(each.kind, "Categories")
+        names[line].append(each.term.name + f" ({each.term.size:,})" * (line == "Categories"))
+    used = {line: _some(own) for line, own in names.items()} | {
+        "Pairs": _some(names["Pairs"]) or "none"
+    }
+    target, steps = model.target, counted(model.summary.newton_steps, "Newton step")
+    is_chosen = target.loss.link == "log" and not (model.options["loss"] or target.exposure)
+    remark = " (chosen for its log link: effects multiply)" * is_chosen
+    return used, remark, f"{model.summary.optimizer}: {steps}"
 
 
 def metric_lines(metrics: Mapping[str, Any], target: "Target") -> list[str]:
@@ -122,15 +156,50 @@ def coefficient_lines(report: Mapping[str, Any], link: str) -> list[str]:
     values = [("(intercept)", report["intercept"]), *report["coefficients"].items()]
     values += [(f"{name}=(unseen)", value) for name, value in report["fallbacks"].items()]
     if link == "softmax":
-        subject, width = f"the score of each {target}", max(13, *(len(str(x)) + 2 for x in labels))
+        width = max(13, *(len(str(x)) + 2 for x in labels))
         rows = [("", "".join(f"{label!s:>{width}}" for label in labels))]
         rows += [(name, "".join(f"{x:{width}.6g}" for x in line.values())) for name, line in values]
     else:
-        subject = f"the log odds of {target}={labels[1]}" if labels else target
-        subject = f"the log of {target}" if link == "log" else subject
         rows = [(name, f"{value: .6g}") for name, value in values]
     remark = f", beside interactions of rank {report['rank']}" if report["rank"] else ""
-    return [f"Effects on {subject}{remark}", *_aligned(rows, "  ")]
+    return [f"Effects on {_subject(target, labels, link)}{remark}", *_aligned(rows, "  ")]
+
+
+def term_lines(model: "Model", terms: Sequence[Mapping[str, Any]]) -> list[str]:
+    target, rows = (
+        model.target,
+        [("Term", "Kind", "Size", "Importance", "Lowest", "Highest", "Shape")],
+    )
+    for term in terms:
+        size = "x".join(f"{count:,}" for count in term["size"])
+        figures = (f"{term[key]:#.4g}".rstrip(".") for key in ("importance", "lowest", "highest"))
+        label = "" if term["label"] is None else f"for {term['label']}: "
+        rows.append((term["name"], term["kind"], size, *figures, label + term["shape"]))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    cells = "  ".join(
+        f"{{:{side}{width}}}" for side, width in zip("<>>>>", widths[1:], strict=False)
+    )
+    table = _aligned(
+        [(name, f"{cells.format(*middle)}  {shape}") for name, *middle, shape in rows], "  "
+    )
+    heading = f"Effects on {_subject(target.name, target.labels, target.loss.link)}"
+    if model.family.outputs == 1:
+        heading += f", around an intercept of {model.weights[0, 0]:.6g}"
+    legend = "Importance is the deviation of a term's effect over the training rows."
+    return [
+        heading,
+        *table,
+        legend,
+        "talweg report draws the terms, and --json has every coefficient.",
+    ]
+
+
+def _subject(target: str, labels: Any, link: str) -> str:
+    if link == "softmax":
+        return f"the score of each {target}"
+    if labels:
+        return f"the log odds of {target}={labels[1]}"
+    return f"the log of {target}" if link == "log" else target
 
 
 def _figure(value: float | None) -> str:

@@ -1,16 +1,18 @@
 """The geometry of line and point charts. The template turns it into SVG."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from talweg.arrays import Floats
+from talweg.tables.buffers import SECONDS_A_DAY
 
 _TICKS = 5
+_LETTER, _LINE = 6.5, 13  # In pixels.
 _SUFFIXES = [(1e9, "B"), (1e6, "M"), (1e4, "k")]
 
 
@@ -18,23 +20,48 @@ _SUFFIXES = [(1e9, "B"), (1e6, "M"), (1e4, "k")]
 class Series:
     x: Floats
     y: Floats
-    style: Literal["line", "marked", "cloud", "guide"] = "marked"
+    style: Literal["line", "marked", "cloud", "guide", "dotted", "band", "rows", "cells"] = "marked"
+    """The last two are rectangles: `x` and `y` have a line for each of two opposite corners."""
     name: str = ""
     colour: int = 0
+    opacity: float = 1.0
+
+
+class Scale(NamedTuple):
+    ticks: dict[float, str]
+    low: float
+    high: float
 
 
 @dataclass(frozen=True)
 class Axis:
     title: str
-    ticks: dict[float, str]
+    scale: Scale
     start: float
     stop: float
-    """The pixels of the first tick and the last."""
+    """The pixels of its two ends."""
+
+    @property
+    def ticks(self) -> dict[float, str]:
+        return self.scale.ticks
 
     def pixels(self, values: Floats | float) -> Floats:
-        low, high = min(self.ticks), max(self.ticks)
+        _, low, high = self.scale
         shares = (np.asarray(values) - low) / (high - low)
         return np.round(self.start + shares * (self.stop - self.start), 1)
+
+    def labelled(self, is_level: bool) -> list[float]:
+        """Every tick, or every second or third one, so that the labels do not overlap."""
+        places = self.pixels(np.array(list(self.ticks)))
+        sizes = np.array([_LETTER * len(x) + 2 if is_level else _LINE for x in self.ticks.values()])
+        fitting = (
+            every
+            for every in range(1, len(places) + 1)
+            if (
+                abs(np.diff(places[::-every])) >= (sizes[::-every][1:] + sizes[::-every][:-1]) / 2
+            ).all()
+        )
+        return list(self.ticks)[:: -next(fitting, 1)]
 
 
 @dataclass(frozen=True)
@@ -46,24 +73,70 @@ class Chart:
     series: Sequence[Series]
     units: tuple[str, str] = ("", "")
     """For each axis: `%` shows shares as percentages, and anything else follows the number."""
+    scales: tuple[Scale, Scale] | None = None
+    """Without them, round numbers enclose the series."""
+    slanted: bool = False
+    """Whether the labels below it are."""
 
     @cached_property
     def x(self) -> Axis:
-        ticks = _ticks(np.concatenate([each.x for each in self.series]), self.units[0])
-        left = 28 + 6.5 * max(map(len, self._y_ticks.values()))
-        return Axis(self.x_title, ticks, left, 400)
+        left = 28 + _LETTER * max(map(len, self.y.ticks.values()), default=0)
+        return Axis(self.x_title, self._scale(0), left, 400)
 
     @cached_property
     def y(self) -> Axis:
-        return Axis(self.y_title, self._y_ticks, 236, 10)
+        labels = self._scale(0).ticks.values() if self.slanted else [""]
+        return Axis(self.y_title, self._scale(1), 236 - 3 * max(map(len, labels)), 10)
 
-    @cached_property
-    def _y_ticks(self) -> dict[float, str]:
-        return _ticks(np.concatenate([each.y for each in self.series]), self.units[1])
+    def _scale(self, side: int) -> Scale:
+        if self.scales:
+            return self.scales[side]
+        values = np.concatenate([(each.x, each.y)[side] for each in self.series])
+        return round_scale(values, self.units[side])
+
+    def rectangles(self, series: Series) -> str:
+        """As a path, in whole pixels."""
+        corners = np.rint([*self.x.pixels(series.x), *self.y.pixels(series.y)]).astype(int)
+        return "".join(f"M{a},{c}H{b}V{d}H{a}" for a, b, c, d in corners.T.tolist() if c != d)
 
     def points(self, series: Series) -> list[str]:
         pairs = zip(self.x.pixels(series.x), self.y.pixels(series.y), strict=True)
         return [f"{x:g},{y:g}" for x, y in pairs]
+
+
+def round_scale(values: Floats, unit: str = "") -> Scale:
+    ticks = _ticks(values, unit)
+    return Scale(ticks, min(ticks), max(ticks))
+
+
+def ticks_within(low: float, high: float, is_date: bool = False) -> dict[float, str]:
+    """Round numbers, or the starts of years, months and so on. A date is in days."""
+    if not is_date:
+        return {at: x for at, x in _ticks(np.array([low, high]), "").items() if low <= at <= high}
+    ends = np.rint(np.array([low, high]) * SECONDS_A_DAY).astype(np.int64).astype("datetime64[s]")
+    for unit in "YMDms":
+        first, last = (ends - [1, 0]).astype(f"datetime64[{unit}]").astype(np.int64) + np.array(
+            [1, 0]
+        )
+        if last > first:
+            break
+    step = max(1, math.ceil((last - first + 1) / (_TICKS if unit in "YM" else 3)))
+    times = np.arange(first, last + 1, step).astype(f"datetime64[{unit}]")
+    days = times.astype("datetime64[s]").astype(np.int64) / SECONDS_A_DAY
+    return {at: str(x).replace("T", " ") for at, x in zip(days.tolist(), times, strict=True)}
+
+
+def bent_ticks(
+    ends: Floats, bend: Callable[[Any], Any], unbend: Callable[[Any], Any], is_date: bool = False
+) -> dict[float, str]:
+    """For a scale that is not linear: the roundest value around each of some even places."""
+    ticks, step = {}, (ends[1] - ends[0]) / _TICKS
+    for place in np.linspace(ends[0], ends[1], _TICKS + 1):
+        low, high = unbend((place + np.array([-0.27, 0.27]) * step).clip(*ends))
+        if near := ticks_within(low, high, is_date):
+            value = min(near, key=lambda x: (len(near[x].strip("0.,kMB")), abs(bend(x) - place)))
+            ticks[float(bend(value))] = near[value]
+    return ticks
 
 
 def _ticks(values: Floats, unit: str) -> dict[float, str]:

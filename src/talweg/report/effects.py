@@ -25,6 +25,8 @@ class Effect:
     value: float
     """On the score."""
     output: int = 0
+    margin: float = 0.0
+    """Half the width of its interval, if it has one."""
 
 
 def largest_effects(model: Model, count: int) -> list[Effect]:

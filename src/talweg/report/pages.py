@@ -1,6 +1,5 @@
 """Fills the templates. They escape every value, so that users' text stays text."""
 
-import math
 from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -10,14 +9,17 @@ import numpy as np
 
 from talweg.diagnostics import Note
 from talweg.errors import counted
+from talweg.families.additive import Additive
 from talweg.figures import figure, short
 from talweg.model.metrics import named_metrics
 from talweg.model.model import Model
 from talweg.model.scoring import Scored
 from talweg.report.accuracy import Accuracy, accuracy
+from talweg.report.additive import galleries, importances
+from talweg.report.bars import bars
 from talweg.report.charts import Chart, Series
 from talweg.report.columns import treatments
-from talweg.report.effects import Effect, largest_effects, strongest_pairs
+from talweg.report.effects import largest_effects, strongest_pairs
 from talweg.runtime.files import replacing
 from talweg.runtime.uris import PathLike
 
@@ -42,26 +44,17 @@ class Measurement(NamedTuple):
     notes: Sequence[Note]
 
 
-class Bar(NamedTuple):
-    effect: Effect
-    label: str
-    """A class, if there are several."""
-    text: str
-    left: float
-    width: float
-    """In percent."""
-
-
 def page(model: Model, measurement: Measurement | None = None) -> str:
     """A whole document, which needs neither a network nor scripts."""
     columns, more_columns = treatments(model, _MOST_COLUMNS)
     found = [*model.summary.notes, *(measurement.notes if measurement else ())]
     notes = list(dict.fromkeys(map(str, found)))
-    return _template("page").render(
+    return template("page.html").render(
         **_overview(model, effects=15),
         measurement=measurement,
         metrics=measurement and _metrics(model, measurement.accuracy),
-        pairs=_bars(model, strongest_pairs(model, 8), factors=False),
+        pairs=bars(model, strongest_pairs(model, 8), factors=False),
+        galleries=galleries(model),
         columns=columns,
         more_columns=more_columns,
         notes=notes[:_MOST_NOTES],
@@ -71,11 +64,11 @@ def page(model: Model, measurement: Measurement | None = None) -> str:
 
 def summary(model: Model) -> str:
     """A fragment whose styles stay inside it, and suit a light page or a dark one."""
-    return _template("summary").render(**_overview(model, effects=8))
+    return template("summary.html").render(**_overview(model, effects=8))
 
 
 @cache
-def _template(name: str) -> jinja2.Template:
+def template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("talweg.report"),
         autoescape=True,
@@ -84,37 +77,47 @@ def _template(name: str) -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.filters["counted"] = counted
-    return environment.get_template(f"{name}.html")
+    return environment.get_template(name)
 
 
 def _overview(model: Model, effects: int) -> dict[str, Any]:
     facts, loss = model.summary, model.target.loss
+    if isinstance(model.family, Additive):
+        title, (rows, caption) = "Terms by importance", importances(model, effects)
+        size = {"Terms": figure(len(model.encoder.terms) - 1)}
+    else:
+        title, caption = "Largest effects", _effects_caption(model)
+        rows = bars(model, largest_effects(model, effects), factors=loss.link != "identity")
+        size = {"Features": figure(facts.features)}
     tiles = {
         "Rows": figure(facts.rows),
-        "Features": figure(facts.features),
+        **size,
         f"Training {loss.reported_as}": figure(facts.loss),
     }
     if facts.held_out_loss is not None:
         tiles[f"Held-out {loss.reported_as}"] = figure(facts.held_out_loss)
+    article = "An" if model.family.title[0] in "aeiou" else "A"
     return {
         "target": short(model.target.name),
-        "kind": f"A {model.family.title}. Loss: {loss.name}.",
+        "kind": f"{article} {model.family.title}. Loss: {loss.name}.",
         "converged": facts.converged,
         "verdict": f"Converged: {facts.verdict}",
         "tiles": tiles | {"Time to fit": f"{facts.seconds['total']:,.2f} s"},
         "curve": _curve(model),
         "settings": _settings(model),
-        "effects": _bars(model, largest_effects(model, effects), factors=loss.link != "identity"),
-        "effects_caption": _effects_caption(model),
+        "effects_title": title,
+        "effects": rows,
+        "effects_caption": caption,
     }
 
 
 def _settings(model: Model) -> dict[str, str]:
-    facts = model.summary
-    counts = {"consensus_rounds": "Consensus rounds", "newton_steps": "Quasi-Newton steps"}
+    facts, is_additive = model.summary, isinstance(model.family, Additive)
+    steps = "Newton steps" if is_additive else "Quasi-Newton steps"
+    counts = {"consensus_rounds": "Consensus rounds", "newton_steps": steps}
     numbers = {"workers": "Workers", "l2": "L2 penalty", "l1": "L1 penalty"}
     shown = {
-        "Method": facts.method,
+        "Method": facts.optimizer if is_additive else facts.method,
         **({"Optimizer": facts.optimizer} if facts.consensus_rounds else {}),
         **{
             name: figure(x)
@@ -138,7 +141,8 @@ def _curve(model: Model) -> Chart | None:
             series.append(Series(x, y, "marked" if len(x) < 40 else "line", name, colour))
     loss = model.target.loss.reported_as
     title = loss[0].upper() + loss[1:]
-    return Chart("Loss curve", "", "Passes over the rows", title, series) if series else None
+    along = "Newton steps" if isinstance(model.family, Additive) else "Passes over the rows"
+    return Chart("Loss curve", "", along, title, series) if series else None
 
 
 def _effects_caption(model: Model) -> str:
@@ -155,23 +159,6 @@ def _effects_caption(model: Model) -> str:
     if model.encoder.coded:
         caption += " A level is set against the average one, and only a column's largest are shown."
     return caption + " All other columns stay at their average." * (not model.family.is_linear)
-
-
-def _bars(model: Model, effects: Sequence[Effect], factors: bool) -> list[Bar]:
-    values = [0.0, *(effect.value for effect in effects)]
-    low, span = min(values), max(values) - min(values)
-    labels = model.target.labels if model.family.outputs > 1 and factors else None
-    bars = []
-    for effect in effects:
-        value = effect.value
-        if factors:
-            text = "\N{MULTIPLICATION SIGN}" + figure(math.exp(min(value, 700)), 3)
-        else:
-            text = "+" * (value > 0 and bool(effect.change)) + figure(value, 3)
-        label = short(labels[effect.output].as_py()) if labels else ""
-        left, width = (min(value, 0) - low) / span, abs(value) / span
-        bars.append(Bar(effect, label, text, round(100 * left, 1), round(100 * width, 1)))
-    return bars
 
 
 def _metrics(model: Model, accuracy: Accuracy) -> dict[str, str]:

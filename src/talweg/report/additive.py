@@ -1,0 +1,215 @@
+"""An additive model's terms as pictures: curves, bars for categories, and heat maps for pairs."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from talweg.arrays import Floats
+from talweg.errors import counted
+from talweg.figures import figure, short
+from talweg.model.model import Model
+from talweg.report.bars import Bar, bars, class_name, effect_text
+from talweg.report.charts import Chart, Scale, Series, bent_ticks, round_scale
+from talweg.report.effects import Effect
+from talweg.report.ranking import RankedTerm, entry_text, has_rows, ranked_terms
+from talweg.report.rulers import MOST_LEVELS, Ruler
+
+_DEVIATIONS = 1.96
+_CLASSES, _GREY = 3, 6  # Colours below the grey one tell classes apart.
+_MOST_PAIRS, _FINE_PAIRS = 120, 12
+_SHADES = 6
+_TAIL = 0.002  # Of the rows.
+_HISTOGRAM = 0.2  # Its height, over that of the curve's range.
+_UNSEEN_BEND = 0.002  # Of a chart's height: less than half a pixel.
+
+
+class Levels(NamedTuple):
+    title: str
+    caption: str
+    bars: list[Bar]
+
+
+def importances(model: Model, count: int) -> tuple[list[Bar], str]:
+    """With their caption."""
+    terms, link = ranked_terms(model), model.target.loss.link
+    found = bars(model, [Effect(x.title, "", x.importance) for x in terms[:count]], factors=False)
+    score = {"identity": "prediction", "log": "log of the prediction"}.get(link, "log odds")
+    caption = (
+        f"How far each term typically moves the {score}: its deviation over the training rows."
+    )
+    if len(terms) > count:
+        caption += f" These are the first {count} of {len(terms):,}."
+    return [x._replace(label=term.kind) for x, term in zip(found, terms, strict=False)], caption
+
+
+def galleries(model: Model) -> list[tuple[str, str, list[Chart | Levels]]]:
+    """Each with its heading and caption."""
+    terms = ranked_terms(model)
+    pairs = [x for x in terms if x.kind == "pair"]
+    of_mains = (
+        f"{_meaning(model)} The grey bars show where the training rows are. Bands and whiskers are "
+        "95% intervals, given the other terms. Each chart has its own scale."
+    )
+    of_pairs = "What two columns do beyond their own effects. Cells with hardly any rows are blank."
+    if len(pairs) > _MOST_PAIRS:
+        of_pairs += f" These are the first {_MOST_PAIRS} of {len(pairs):,}."
+    mains: list[Chart | Levels] = [
+        (_levels if x.kind == "category" else curve_chart)(model, x)
+        for x in terms
+        if x.kind != "pair"
+    ]
+    maps: list[Chart | Levels] = [
+        heat_map(model, x, 56 if at < _FINE_PAIRS else 24)
+        for at, x in enumerate(pairs[:_MOST_PAIRS])
+    ]
+    return [("Curves and categories", of_mains, mains), ("Pairs", of_pairs, maps)]
+
+
+def _meaning(model: Model) -> str:
+    labels, link = model.target.labels, model.target.loss.link
+    if labels is None:
+        does = "adds to the prediction" if link == "identity" else "multiplies the prediction by"
+    elif link == "logit":
+        does = f"multiplies the odds of “{short(labels[1].as_py())}” by"
+    else:
+        does = "multiplies the odds of a class by, for the classes that it moves most"
+    return f"What each column {does}. Over the training rows, each is centred on no effect."
+
+
+def _caption(each: RankedTerm) -> str:
+    return f"Importance {figure(each.importance, 3)}."
+
+
+def _levels(model: Model, each: RankedTerm) -> Levels:
+    """Those that make up most of its importance, each for the class that it favours most."""
+    outputs, effects = each.values.argmax(axis=0), []
+    strengths = each.rows * np.square(each.values).sum(axis=0)
+    for level in np.argsort(-strengths, kind="stable")[:MOST_LEVELS]:
+        at, rows = (outputs[level], level), counted(round(each.rows[level]), "row")
+        value, margin = float(each.values[at]), _DEVIATIONS * float(each.errors[at])
+        effects.append(Effect(entry_text(each.term, level), rows, value, int(at[0]), margin))
+    caption = _caption(each)
+    if len(outputs) > MOST_LEVELS:
+        caption += f" The {MOST_LEVELS} of its {len(outputs):,} levels that add most to that."
+    effects.sort(key=lambda effect: -effect.value)
+    return Levels(each.title, caption, bars(model, effects, model.target.loss.link != "identity"))
+
+
+def curve_chart(model: Model, each: RankedTerm) -> Chart:
+    """Of a number, or of levels that have an order."""
+    ruler, outputs = Ruler.of(each.term, each.rows), np.sort(each.outputs[:_CLASSES])
+    values, margins = each.values[outputs], _DEVIATIONS * each.errors[outputs]
+    # A steep or uncertain tail of a few rows must not flatten the rest.
+    passed, usual = np.cumsum(each.rows) / each.rows.sum(), np.median(margins)
+    first, last = np.searchsorted(passed, [_TAIL, 1 - _TAIL])
+    body = np.hstack([values[:, first : last + 1], values[:, ruler.joined :]])
+    shown = values.clip(body.min() - np.ptp(body), body.max() + np.ptp(body))
+    as_factors = model.target.loss.link != "identity"
+    ticks, low, high = _effect_scale(np.r_[shown - usual, shown + usual], as_factors)
+    floor, (firsts, edges) = low - 1.1 * _HISTOGRAM * (high - low), ruler.cells(48)
+    rows = np.add.reduceat(each.rows, firsts)
+    densities = rows / (edges[1] - edges[0])
+    tops = np.maximum(_HISTOGRAM * densities / densities.max(), 0.006 * (rows > 0.5)) * (high - low)
+    series = [
+        Series(edges, floor + np.outer([0, 1], tops), "rows", "", _GREY, 0.45),
+        Series(np.array([ruler.scale.low, ruler.scale.high]), np.zeros(2), "guide"),
+    ]
+    for at, output in enumerate(outputs.tolist()):
+        colour, name = output if len(each.values) <= _GREY else at, class_name(model, output)
+        lines = values[at] + np.outer([0, -1, 1], margins[at])
+        series += _with_band(ruler, lines, (low, high), name, colour)
+    beyond = [
+        effect_text(x, as_factors) for x in (values.min(), values.max()) if not low <= x <= high
+    ]
+    remark = f" It leaves the chart, and reaches {' and '.join(beyond)}." * bool(beyond)
+    y_title = "Factor" if as_factors else "Effect"
+    return _chart(each, ruler, y_title, Scale(ticks, floor, high), series, remark)
+
+
+def _with_band(
+    ruler: Ruler, lines: Floats, ends: tuple[float, float], name: str, colour: int
+) -> Iterator[Series]:
+    """`lines` has the values, and then the two ends of their intervals."""
+    if joined := ruler.joined:
+        knots, slack = ruler.places[:joined], _UNSEEN_BEND * (ends[1] - ends[0])
+        x = np.union1d(knots, np.linspace(knots[0], knots[-1], 400))  # To find where it leaves.
+        line, *bounds = (np.interp(x, knots, y[:joined]) for y in lines)
+        lower, upper = (_thinned(x, y.clip(*ends), slack) for y in bounds)
+        band = np.hstack([lower, upper[:, ::-1]])
+        yield Series(band[0], band[1], "band", name, colour)
+        inside = np.diff(line == line.clip(*ends), prepend=False, append=False)
+        for start, stop in np.flatnonzero(inside).reshape(-1, 2):
+            piece = _thinned(x[start:stop], line[start:stop], slack)
+            yield Series(piece[0], piece[1], "line" if joined > 3 else "marked", "", colour)
+    if len(apart := ruler.places[joined:]):
+        half = np.array([[-1], [1]]) * (ruler.scale.high - ruler.scale.low) / 200
+        yield Series(apart + half, lines[1:, joined:].clip(*ends), "cells", "", colour, 0.35)
+        yield Series(apart, lines[0, joined:], "dotted", "" if joined else name, colour)
+
+
+def _thinned(x: Floats, y: Floats, slack: float) -> Floats:
+    """The points that keep a line within `slack` of itself, as Douglas and Peucker choose them."""
+    kept = np.isin(np.arange(len(x)), [0, len(x) - 1])
+    while (misses := np.abs(np.interp(x, x[kept], y[kept]) - y) * ~kept).max() > slack:
+        kept[misses.argmax()] = True
+    return np.array([x[kept], y[kept]])
+
+
+def _effect_scale(values: Floats, as_factors: bool) -> Scale:
+    scale = round_scale(np.append(values, 0.0))
+    if not as_factors:
+        return scale
+    ends = np.array([scale.low, scale.high])
+    ticks = bent_ticks(ends.clip(-25, 25), np.log, np.exp)
+    ticks = {at: x for at, x in ticks.items() if abs(at) > np.ptp(ends) / 12} | {0.0: "1"}
+    return scale._replace(ticks={at: f"\N{MULTIPLICATION SIGN}{ticks[at]}" for at in sorted(ticks)})
+
+
+def heat_map(model: Model, each: RankedTerm, most: int) -> Chart:
+    """With at most so many cells along a line of knots, each at the mean of its rows."""
+    output = each.outputs[0]
+    rulers = [Ruler.of(axis, each.rows.sum(1 - at)) for at, axis in enumerate(each.term.axes)]
+    sums = np.array([each.rows, each.rows * each.values[output]])
+    longest = [max(map(len, x.scale.ticks.values()), default=0) * (not x.joined) for x in rulers]
+    if longest[0] < longest[1]:  # Names are easier to read at the side, which now comes first.
+        rulers, sums = rulers[::-1], sums.transpose(0, 2, 1)
+    (up, across), edges = rulers, []
+    for axis, ruler in enumerate(rulers, 1):
+        firsts, own = ruler.cells(most)
+        sums, edges = np.add.reduceat(sums.take(ruler.entries, axis), firsts, axis), [*edges, own]
+    shown = has_rows(sums[0])
+    means = np.divide(sums[1], sums[0], out=np.zeros_like(sums[0]), where=sums[0] > 0)
+    limit = float(np.quantile(np.abs(means[shown]), 0.97)) or 1.0  # So outliers leave some colour.
+    shades = np.rint((means / limit).clip(-1, 1) * _SHADES) * shown
+    series = [Series(*_runs(shown, edges), "cells", "", _GREY, 0.16)]
+    for shade in np.unique(shades[shades != 0]).tolist():
+        opacity = round(abs(shade) / _SHADES, 2)
+        series.append(Series(*_runs(shades == shade, edges), "cells", "", int(shade < 0), opacity))
+    for colour, value, side in ((1, -limit, "less"), (0, limit, "more")):
+        name = f"{effect_text(value, model.target.loss.link != 'identity')} or {side}"
+        series.append(Series(np.empty((2, 0)), np.empty((2, 0)), "cells", name, colour))
+    label = class_name(model, output)
+    remark = f" For “{label}”, the class that it moves most." * bool(label)
+    return _chart(each, across, up.title, up.scale, series, remark)
+
+
+def _runs(cells: Floats, edges: list[Floats]) -> tuple[Floats, Floats]:
+    """As rectangles: the cells that are set, each joined to any that it touches on its left."""
+    up, across = edges
+    joins = np.pad(
+        cells[:, :-1] * cells[:, 1:] * (across[1, :-1] == across[0, 1:]), [(0, 0), (1, 1)]
+    )
+    (lines, firsts), (_, lasts) = (np.nonzero(cells > x) for x in (joins[:, :-1], joins[:, 1:]))
+    return np.array([across[0, firsts], across[1, lasts]]), up[:, lines]
+
+
+def _chart(
+    each: RankedTerm, x: Ruler, y_title: str, y: Scale, series: list[Series], remark: str = ""
+) -> Chart:
+    labels = x.scale.ticks.values()
+    slanted = not x.joined and 2 < max(map(len, labels)) > 40 / len(labels)
+    caption = _caption(each) + remark
+    return Chart(
+        each.title, caption, x.title, y_title, series, scales=(x.scale, y), slanted=slanted
+    )

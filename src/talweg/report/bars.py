@@ -1,0 +1,50 @@
+"""Effects as horizontal bars on a common scale."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from talweg.figures import figure, short
+from talweg.model.model import Model
+from talweg.report.effects import Effect
+
+
+class Bar(NamedTuple):
+    effect: Effect
+    label: str
+    """A class, if there are several."""
+    text: str
+    left: float
+    width: float
+    """In percent."""
+    interval: tuple[float, float] | None
+    """Likewise."""
+
+
+def bars(model: Model, effects: Sequence[Effect], factors: bool) -> list[Bar]:
+    ends = [0.0, *(x.value + side * x.margin for x in effects for side in (-1, 1))]
+    low, span = min(ends), max(ends) - min(ends) or 1.0
+
+    def placed(start: float, length: float) -> tuple[float, float]:
+        return round(100 * (start - low) / span, 1), round(100 * length / span, 1)
+
+    found = []
+    for effect in effects:
+        value, margin = effect.value, effect.margin
+        text = effect_text(value, factors) if effect.change else figure(value, 3)
+        label = class_name(model, effect.output) if factors else ""
+        interval = placed(value - margin, 2 * margin) if margin else None
+        found.append(Bar(effect, label, text, *placed(min(value, 0), abs(value)), interval))
+    return found
+
+
+def effect_text(value: float, as_factor: bool) -> str:
+    if as_factor:
+        return "\N{MULTIPLICATION SIGN}" + figure(math.exp(min(value, 700)), 3)
+    return "+" * (value > 0) + figure(value, 3)
+
+
+def class_name(model: Model, output: int) -> str:
+    """Empty unless each class has a score of its own."""
+    labels = model.target.labels
+    return short(labels[output].as_py()) if labels and model.family.outputs > 1 else ""

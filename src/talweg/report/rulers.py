@@ -1,0 +1,93 @@
+"""Where a term's knots or levels lie along the side of a chart."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from talweg.arrays import Floats, Integers
+from talweg.columns.fitted import MISSING
+from talweg.figures import short
+from talweg.report.charts import Scale, bent_ticks, ticks_within
+from talweg.report.ranking import entry_text
+from talweg.terms.base import Term
+from talweg.terms.categorical import Categorical
+from talweg.terms.curve import Curve
+
+MOST_LEVELS = 16
+_LONG_TAIL = 4  # The range, over that of the middle knots.
+_SLOT = 0.2  # Of the knots' width, for missing cells or later dates.
+_LONGEST = 14
+
+
+@dataclass(frozen=True)
+class Ruler:
+    title: str
+    scale: Scale
+    entries: Integers
+    """The knots or levels that it shows."""
+    places: Floats
+    joined: int
+    """So many of the first are knots on a line."""
+
+    @classmethod
+    def of(cls, axis: Term, rows: Floats) -> Self:
+        if isinstance(axis, Curve):
+            return cls._of_knots(axis)
+        entries, title = np.arange(axis.size), _cut(axis.name, 30)
+        if isinstance(axis, Categorical) and axis.size > MOST_LEVELS:
+            entries = np.argsort(-rows, kind="stable")[:MOST_LEVELS]
+            title = f"{_cut(axis.name)}: {MOST_LEVELS} of {axis.size:,}"
+        ticks = {float(at): _cut(entry_text(axis, x)) for at, x in enumerate(entries)}
+        return cls(title, Scale(ticks, -0.5, len(ticks) - 0.5), entries, np.array(list(ticks)), 0)
+
+    @classmethod
+    def _of_knots(cls, curve: Curve) -> Self:
+        knots, title, is_date = curve.knots, _cut(curve.name, 30), curve.number.kind == "date"
+        slots = [MISSING] * curve.number.has_missing
+        if is_date and len(knots) > 2 and knots[-2] >= curve.number.high:
+            knots, slots = knots[:-1], ["(later)", *slots]
+        # Knots lie at quantiles, but a value that most rows have takes only one of them.
+        low, middle, high = np.quantile(knots, [0.15, 0.5, 0.85])
+        if len(knots) <= 3:
+            places = np.arange(len(knots), dtype=float)
+            ticks = {float(at): entry_text(curve, at) for at in range(len(knots))}
+        elif np.ptp(knots) > _LONG_TAIL * (high - low):
+            unit, title = (high - low) / 2, f"{title} (tails squeezed)"
+            places = np.arcsinh((knots - middle) / unit)
+            ticks = bent_ticks(
+                places[[0, -1]],
+                lambda x: np.arcsinh((x - middle) / unit),
+                lambda place: middle + unit * np.sinh(place),
+                is_date,
+            )
+        else:
+            places, ticks = knots, ticks_within(knots[0], knots[-1], is_date)
+        width = float(np.ptp(places)) or 1.0
+        margin = width / max(len(knots) - 1, 1) / 2
+        slot = _SLOT * (width + 2 * margin)
+        apart = places[-1] + margin + slot * (np.arange(len(slots)) + 0.5)
+        ticks |= dict(zip(apart.tolist(), slots, strict=True))
+        scale = Scale(ticks, places[0] - margin, places[-1] + margin + slot * len(slots))
+        return cls(title, scale, np.arange(curve.size), np.append(places, apart), len(knots))
+
+    def cells(self, most: int) -> tuple[Integers, Floats]:
+        """Runs of entries, as their firsts, and both edges of each. Close knots share a run."""
+        low, high, places = self.scale.low, self.scale.high, self.places
+        runs = np.floor((places - low) / (high - low) * most)
+        runs[self.joined :] = -1 - np.arange(len(places) - self.joined)
+        firsts = np.flatnonzero(np.diff(runs, prepend=math.inf))
+        edges = np.r_[low, (places[1:] + places[:-1]) / 2, high]
+        starts, stops = edges[:-1].copy(), edges[1:].copy()
+        if 0 < self.joined < len(places):  # What is on no line stands apart from it.
+            stops[self.joined - 1] = places[self.joined - 1] + places[0] - low
+            half = (high - places[-1]) / 3
+            starts[self.joined :], stops[self.joined :] = np.add.outer(
+                [-half, half], places[self.joined :]
+            )
+        return firsts, np.array([starts[firsts], stops[np.append(firsts[1:], 0) - 1]])
+
+
+def _cut(text: str, longest: int = _LONGEST) -> str:
+    return short(text[: longest - 1] + "…" if len(text) > longest else text)
