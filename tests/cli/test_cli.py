@@ -69,7 +69,40 @@ def test_the_summary_says_what_was_used_and_left_out(talweg):
     summary = talweg(*FIT, "--ignore", "age").stdout
     for words in ("400 rows", "price, change", "city (4)", "age (ignored)", "Converged      yes"):
         assert words in summary
+    assert summary.splitlines()[-1].startswith("Try --model additive")
     assert "Converged      NO" in talweg(*FIT, "--method", "casgd", "--epochs", 1).stdout
+
+
+def test_an_additive_model_is_told_by_its_terms(talweg, random, tmp_path):
+    a, b = random.uniform(-1, 1, (2, 2000))
+    shop = random.choice(["x", "\x1b[2J"], 2000)
+    profit = np.exp(2 * a - b * b + a * b / 2 + 0.2 * (shop == "x") + random.normal(0, 0.01, 2000))
+    frame = pd.DataFrame({"shop": shop, "b": b, "a": a, "profit": profit})
+    frame.to_csv(tmp_path / "data.csv", index=False)
+    summary = " ".join(talweg(*FIT, "--model", "additive", "--pairs", 1).stdout.split())
+    for words in (
+        "4 terms",
+        "Curves a, b Categories shop (2) Pairs b:a",
+        "log link",
+        "backfitting",
+    ):
+        assert words in summary
+    assert not any(words in summary for words in ("l2", "penalty", "quasi", "Try"))
+
+    shown = talweg("show", "model", "--json")
+    assert shown["coefficients"] == load(tmp_path / "model").coefficients_
+    assert [x["name"] for x in shown["terms"]] == ["a", "b", "b:a", "shop"]
+    figures = [shown["terms"][0][key] for key in ("importance", "lowest", "highest")]
+    assert figures == pytest.approx([2 * a.std(), -2, 2], abs=0.1)
+    heading, _, first, _, _, last, *_ = talweg("show", "model").stdout.splitlines()
+    assert heading.startswith("Effects on the log of profit") and first.endswith("rises")
+    assert last.endswith("lowest at \\x1b[2J, highest at x")
+
+
+def test_sparse_features_get_no_hint_of_the_additive_model(talweg, tmp_path):
+    (tmp_path / "data.svm").write_text("".join(f"{at % 7} {at % 5 + 1}:1\n" for at in range(99)))
+    summary = talweg("fit", "data.svm", "--target", "first", "--out", "model").stdout
+    assert "Sparse features" in summary and "additive" not in summary
 
 
 def test_flags_reach_the_fit(talweg, tmp_path):

@@ -1,9 +1,6 @@
 """The report is one page that needs nothing else, and its figures are the model's."""
 
-import re
-import warnings
 from dataclasses import replace
-from html.parser import HTMLParser
 
 import numpy as np
 import pandas as pd
@@ -11,8 +8,9 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from report_pages import MARKUP, Page
 
-from talweg import Classifier, Regressor, TalwegWarning
+from talweg import Classifier, Regressor
 from talweg.encoding.encoder import Encoder
 from talweg.families.linear import Linear
 from talweg.report.charts import Chart, Series
@@ -21,36 +19,6 @@ from talweg.report.groups import Groups
 from talweg.report.pages import page
 from talweg.terms.categorical import Categorical
 from talweg.terms.intercept import Intercept
-
-MARKUP = '</style><script>$x$ & "'
-
-
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.tags, self.attributes, self.texts = [], set(), []
-        self.feed(html)
-        self.text = " ".join(" ".join(self.texts).split())
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append(tag)
-        self.attributes |= {name for name, _ in attributes}
-
-    def handle_data(self, text):
-        self.texts += [text] * (self.tags[-1:] != ["style"])
-
-
-@pytest.fixture
-def report(tmp_path):
-    def report(estimator, frame):
-        frame.to_parquet(tmp_path / "data.parquet")
-        with warnings.catch_warnings(action="ignore", category=TalwegWarning):  # The page has them.
-            estimator.report(tmp_path / "page.html", tmp_path / "data.parquet")
-        html = (tmp_path / "page.html").read_text("utf-8")
-        assert not re.search(r"\b(nan|inf)\b|url\(|http:", html)
-        return Page(html)
-
-    return report
 
 
 def test_the_command_with_and_without_a_table(profits, talweg, tmp_path):

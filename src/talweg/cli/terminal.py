@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from talweg.targets.outcomes import Target
 
 _NAMES_SHOWN = 8
+_HINT = "Try --model additive: it finds curves and pairs, and often predicts better."
 
 
 def printable(text: str) -> str:
@@ -93,14 +94,10 @@ def fit_summary(model: "Model", out: str | Path) -> list[str]:
         f"Fitted {summary.target} on {counted(summary.rows, 'row')} and "
         f"{counted(*size)} in {summary.seconds['total']:.2f} s"
     )
-    # An additive fit that has nothing to bend gives a linear model.
-    may_gain = (
-        model.family.name == model.options["model"] == "linear" and not summary.sparse_features
-    )
-    hint = [
-        "Try --model additive: it finds curves and pairs, and often predicts better."
-    ] * may_gain
-    return [heading, *_aligned([(name, text) for name, text in lines.items() if text], "  "), *hint]
+    printed = [heading, *_aligned([(name, text) for name, text in lines.items() if text], "  ")]
+    if model.options["model"] == "linear" and not summary.sparse_features:
+        printed.append(_HINT)
+    return printed
 
 
 def _of_others(model: "Model") -> tuple[dict[str, str], str, str]:
@@ -131,9 +128,8 @@ def _of_additive(model: "Model") -> tuple[dict[str, str], str, str]:
     for each in ranked_terms(model):
         line = {"curve": "Curves", "pair": "Pairs"}.get(each.kind, "Categories")
         names[line].append(each.term.name + f" ({each.term.size:,})" * (line == "Categories"))
-    used = {line: _some(own) for line, own in names.items()} | {
-        "Pairs": _some(names["Pairs"]) or "none"
-    }
+    names["Pairs"] = names["Pairs"] or ["none"]
+    used = {line: _some(own) for line, own in names.items()}
     target, steps = model.target, counted(model.summary.newton_steps, "Newton step")
     is_chosen = target.loss.link == "log" and not (model.options["loss"] or target.exposure)
     remark = " (chosen for its log link: effects multiply)" * is_chosen
@@ -166,30 +162,26 @@ def coefficient_lines(report: Mapping[str, Any], link: str) -> list[str]:
 
 
 def term_lines(model: "Model", terms: Sequence[Mapping[str, Any]]) -> list[str]:
-    target, rows = (
-        model.target,
-        [("Term", "Kind", "Size", "Importance", "Lowest", "Highest", "Shape")],
-    )
+    rows: list[tuple[str, ...]] = [("Kind", "Size", "Importance", "Lowest", "Highest")]
+    ends, target = [("Term", "Shape")], model.target
     for term in terms:
         size = "x".join(f"{count:,}" for count in term["size"])
         figures = (f"{term[key]:#.4g}".rstrip(".") for key in ("importance", "lowest", "highest"))
         label = "" if term["label"] is None else f"for {term['label']}: "
-        rows.append((term["name"], term["kind"], size, *figures, label + term["shape"]))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    cells = "  ".join(
-        f"{{:{side}{width}}}" for side, width in zip("<>>>>", widths[1:], strict=False)
-    )
-    table = _aligned(
-        [(name, f"{cells.format(*middle)}  {shape}") for name, *middle, shape in rows], "  "
-    )
+        rows.append((term["kind"], size, *figures))
+        ends.append((term["name"], label + term["shape"]))
+    first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
+    table = [
+        (name, "  ".join([kind.ljust(first), *map(str.rjust, cells, others), shape]))
+        for (name, shape), (kind, *cells) in zip(ends, rows, strict=True)
+    ]
     heading = f"Effects on {_subject(target.name, target.labels, target.loss.link)}"
     if model.family.outputs == 1:
         heading += f", around an intercept of {model.weights[0, 0]:.6g}"
-    legend = "Importance is the deviation of a term's effect over the training rows."
     return [
         heading,
-        *table,
-        legend,
+        *_aligned(table, "  "),
+        "Importance is the deviation of a term's effect over the training rows.",
         "talweg report draws the terms, and --json has every coefficient.",
     ]
 

@@ -1,23 +1,25 @@
 """An additive model's terms as pictures: curves, bars for categories, and heat maps for pairs."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from talweg.arrays import Floats
+from talweg.arrays import Flags, Floats
 from talweg.errors import counted
 from talweg.figures import figure, short
 from talweg.model.model import Model
 from talweg.report.bars import Bar, bars, class_name, effect_text
-from talweg.report.charts import Chart, Scale, Series, bent_ticks, round_scale
+from talweg.report.charts import Chart, Scale, Series, bent_ticks, round_scale, ticks_within
 from talweg.report.effects import Effect
 from talweg.report.ranking import RankedTerm, entry_text, has_rows, ranked_terms
-from talweg.report.rulers import MOST_LEVELS, Ruler
+from talweg.report.rulers import Ruler
 
 _DEVIATIONS = 1.96
 _CLASSES, _GREY = 3, 6  # Colours below the grey one tell classes apart.
 _MOST_PAIRS, _FINE_PAIRS = 120, 12
+_MOST_LEVELS = 20
 _SHADES = 6
 _TAIL = 0.002  # Of the rows.
 _HISTOGRAM = 0.2  # Its height, over that of the curve's range.
@@ -34,7 +36,8 @@ def importances(model: Model, count: int) -> tuple[list[Bar], str]:
     """With their caption."""
     terms, link = ranked_terms(model), model.target.loss.link
     found = bars(model, [Effect(x.title, "", x.importance) for x in terms[:count]], factors=False)
-    score = {"identity": "prediction", "log": "log of the prediction"}.get(link, "log odds")
+    scores = {"identity": "prediction", "log": "log of the prediction", "logit": "log odds"}
+    score = scores.get(link, "score of a class")
     caption = (
         f"How far each term typically moves the {score}: its deviation over the training rows."
     )
@@ -51,7 +54,10 @@ def galleries(model: Model) -> list[tuple[str, str, list[Chart | Levels]]]:
         f"{_meaning(model)} The grey bars show where the training rows are. Bands and whiskers are "
         "95% intervals, given the other terms. Each chart has its own scale."
     )
-    of_pairs = "What two columns do beyond their own effects. Cells with hardly any rows are blank."
+    of_pairs = (
+        "What two columns do beyond their own effects. Cells with hardly any rows are blank. "
+        "Each map has its own scale."
+    )
     if len(pairs) > _MOST_PAIRS:
         of_pairs += f" These are the first {_MOST_PAIRS} of {len(pairs):,}."
     mains: list[Chart | Levels] = [
@@ -73,8 +79,13 @@ def _meaning(model: Model) -> str:
     elif link == "logit":
         does = f"multiplies the odds of “{short(labels[1].as_py())}” by"
     else:
-        does = "multiplies the odds of a class by, for the classes that it moves most"
+        does = "adds to the score of a class, for the classes that it moves most"
     return f"What each column {does}. Over the training rows, each is centred on no effect."
+
+
+def _as_factors(model: Model) -> bool:
+    """Not under softmax, where one class's may run to billions and be cancelled by another's."""
+    return model.target.loss.link in ("log", "logit")
 
 
 def _caption(each: RankedTerm) -> str:
@@ -85,15 +96,15 @@ def _levels(model: Model, each: RankedTerm) -> Levels:
     """Those that make up most of its importance, each for the class that it favours most."""
     outputs, effects = each.values.argmax(axis=0), []
     strengths = each.rows * np.square(each.values).sum(axis=0)
-    for level in np.argsort(-strengths, kind="stable")[:MOST_LEVELS]:
+    for level in np.argsort(-strengths, kind="stable")[:_MOST_LEVELS]:
         at, rows = (outputs[level], level), counted(round(each.rows[level]), "row")
         value, margin = float(each.values[at]), _DEVIATIONS * float(each.errors[at])
         effects.append(Effect(entry_text(each.term, level), rows, value, int(at[0]), margin))
     caption = _caption(each)
-    if len(outputs) > MOST_LEVELS:
-        caption += f" The {MOST_LEVELS} of its {len(outputs):,} levels that add most to that."
+    if len(outputs) > _MOST_LEVELS:
+        caption += f" The {_MOST_LEVELS} of its {len(outputs):,} levels that add most to that."
     effects.sort(key=lambda effect: -effect.value)
-    return Levels(each.title, caption, bars(model, effects, model.target.loss.link != "identity"))
+    return Levels(each.title, caption, bars(model, effects, _as_factors(model)))
 
 
 def curve_chart(model: Model, each: RankedTerm) -> Chart:
@@ -105,7 +116,7 @@ def curve_chart(model: Model, each: RankedTerm) -> Chart:
     first, last = np.searchsorted(passed, [_TAIL, 1 - _TAIL])
     body = np.hstack([values[:, first : last + 1], values[:, ruler.joined :]])
     shown = values.clip(body.min() - np.ptp(body), body.max() + np.ptp(body))
-    as_factors = model.target.loss.link != "identity"
+    as_factors = _as_factors(model)
     ticks, low, high = _effect_scale(np.r_[shown - usual, shown + usual], as_factors)
     floor, (firsts, edges) = low - 1.1 * _HISTOGRAM * (high - low), ruler.cells(48)
     rows = np.add.reduceat(each.rows, firsts)
@@ -160,10 +171,13 @@ def _effect_scale(values: Floats, as_factors: bool) -> Scale:
     scale = round_scale(np.append(values, 0.0))
     if not as_factors:
         return scale
-    ends = np.array([scale.low, scale.high])
-    ticks = bent_ticks(ends.clip(-25, 25), np.log, np.exp)
-    ticks = {at: x for at, x in ticks.items() if abs(at) > np.ptp(ends) / 12} | {0.0: "1"}
-    return scale._replace(ticks={at: f"\N{MULTIPLICATION SIGN}{ticks[at]}" for at in sorted(ticks)})
+    ends = np.array([scale.low, scale.high]).clip(-25, 25)
+    if np.ptp(ends) < 1.5:
+        ticks = {math.log(x): label for x, label in ticks_within(*np.exp(ends)).items()}
+    else:
+        ticks = bent_ticks(ends, np.log, np.exp)
+        ticks = {at: x for at, x in ticks.items() if abs(at) > np.ptp(ends) / 12} | {0.0: "1"}
+    return scale._replace(ticks=dict(sorted(ticks.items())))
 
 
 def heat_map(model: Model, each: RankedTerm, most: int) -> Chart:
@@ -174,7 +188,7 @@ def heat_map(model: Model, each: RankedTerm, most: int) -> Chart:
     longest = [max(map(len, x.scale.ticks.values()), default=0) * (not x.joined) for x in rulers]
     if longest[0] < longest[1]:  # Names are easier to read at the side, which now comes first.
         rulers, sums = rulers[::-1], sums.transpose(0, 2, 1)
-    (up, across), edges = rulers, []
+    (up, across), edges = rulers, list[Floats]()
     for axis, ruler in enumerate(rulers, 1):
         firsts, own = ruler.cells(most)
         sums, edges = np.add.reduceat(sums.take(ruler.entries, axis), firsts, axis), [*edges, own]
@@ -187,14 +201,14 @@ def heat_map(model: Model, each: RankedTerm, most: int) -> Chart:
         opacity = round(abs(shade) / _SHADES, 2)
         series.append(Series(*_runs(shades == shade, edges), "cells", "", int(shade < 0), opacity))
     for colour, value, side in ((1, -limit, "less"), (0, limit, "more")):
-        name = f"{effect_text(value, model.target.loss.link != 'identity')} or {side}"
+        name = f"{effect_text(value, _as_factors(model))} or {side}"
         series.append(Series(np.empty((2, 0)), np.empty((2, 0)), "cells", name, colour))
     label = class_name(model, output)
     remark = f" For “{label}”, the class that it moves most." * bool(label)
     return _chart(each, across, up.title, up.scale, series, remark)
 
 
-def _runs(cells: Floats, edges: list[Floats]) -> tuple[Floats, Floats]:
+def _runs(cells: Flags, edges: list[Floats]) -> tuple[Floats, Floats]:
     """As rectangles: the cells that are set, each joined to any that it touches on its left."""
     up, across = edges
     joins = np.pad(

@@ -31,8 +31,9 @@ def bars(model: Model, effects: Sequence[Effect], factors: bool) -> list[Bar]:
     found = []
     for effect in effects:
         value, margin = effect.value, effect.margin
-        text = effect_text(value, factors) if effect.change else figure(value, 3)
-        label = class_name(model, effect.output) if factors else ""
+        text, label = figure(value, 3), ""
+        if effect.change:  # Otherwise it is a size, with no direction or class.
+            text, label = effect_text(value, factors), class_name(model, effect.output)
         interval = placed(value - margin, 2 * margin) if margin else None
         found.append(Bar(effect, label, text, *placed(min(value, 0), abs(value)), interval))
     return found

@@ -12,7 +12,7 @@ from talweg.arrays import Floats
 from talweg.tables.buffers import SECONDS_A_DAY
 
 _TICKS = 5
-_LETTER, _LINE = 6.5, 13  # In pixels.
+_LETTER, _LINE = 6.5, 11  # In pixels.
 _SUFFIXES = [(1e9, "B"), (1e6, "M"), (1e4, "k")]
 
 
@@ -21,7 +21,7 @@ class Series:
     x: Floats
     y: Floats
     style: Literal["line", "marked", "cloud", "guide", "dotted", "band", "rows", "cells"] = "marked"
-    """The last two are rectangles: `x` and `y` have a line for each of two opposite corners."""
+    """Rows and cells are rectangles: `x` and `y` have a line for each of two opposite corners."""
     name: str = ""
     colour: int = 0
     opacity: float = 1.0
@@ -50,18 +50,14 @@ class Axis:
         shares = (np.asarray(values) - low) / (high - low)
         return np.round(self.start + shares * (self.stop - self.start), 1)
 
-    def labelled(self, is_level: bool) -> list[float]:
-        """Every tick, or every second or third one, so that the labels do not overlap."""
-        places = self.pixels(np.array(list(self.ticks)))
-        sizes = np.array([_LETTER * len(x) + 2 if is_level else _LINE for x in self.ticks.values()])
-        fitting = (
-            every
-            for every in range(1, len(places) + 1)
-            if (
-                abs(np.diff(places[::-every])) >= (sizes[::-every][1:] + sizes[::-every][:-1]) / 2
-            ).all()
-        )
-        return list(self.ticks)[:: -next(fitting, 1)]
+    def labelled(self, side_by_side: bool) -> list[float]:
+        """The ticks whose labels have room, from the last one back."""
+        kept, free = list[float](), math.inf
+        for value, label in reversed(self.ticks.items()):
+            half = (_LETTER * len(label) + 8 if side_by_side else _LINE) / 2
+            if (place := abs(self.pixels(value) - self.start)) + half <= free:
+                kept, free = [value, *kept], float(place - half)
+        return kept
 
 
 @dataclass(frozen=True)
@@ -115,13 +111,11 @@ def ticks_within(low: float, high: float, is_date: bool = False) -> dict[float, 
         return {at: x for at, x in _ticks(np.array([low, high]), "").items() if low <= at <= high}
     ends = np.rint(np.array([low, high]) * SECONDS_A_DAY).astype(np.int64).astype("datetime64[s]")
     for unit in "YMDms":
-        first, last = (ends - [1, 0]).astype(f"datetime64[{unit}]").astype(np.int64) + np.array(
-            [1, 0]
-        )
-        if last > first:
+        before, last = (ends - [1, 0]).astype(f"datetime64[{unit}]").astype(np.int64)
+        if last - before > 1:
             break
-    step = max(1, math.ceil((last - first + 1) / (_TICKS if unit in "YM" else 3)))
-    times = np.arange(first, last + 1, step).astype(f"datetime64[{unit}]")
+    step = max(1, math.ceil((last - before) / (_TICKS if unit in "YM" else 3)))
+    times = np.arange(before + 1, last + 1, step).astype(f"datetime64[{unit}]")
     days = times.astype("datetime64[s]").astype(np.int64) / SECONDS_A_DAY
     return {at: str(x).replace("T", " ") for at, x in zip(days.tolist(), times, strict=True)}
 

@@ -15,9 +15,9 @@ from talweg.terms.base import Term
 from talweg.terms.categorical import Categorical
 from talweg.terms.curve import Curve
 
-MOST_LEVELS = 16
-_LONG_TAIL = 4  # The range, over that of the middle knots.
-_SLOT = 0.2  # Of the knots' width, for missing cells or later dates.
+_MOST_LEVELS = 16
+_LONG_TAIL = 4  # The whole range, over that of the middle nine tenths.
+_SLOT = 0.25  # Of the knots' width, for missing cells or later dates.
 _LONGEST = 14
 
 
@@ -34,27 +34,29 @@ class Ruler:
     @classmethod
     def of(cls, axis: Term, rows: Floats) -> Self:
         if isinstance(axis, Curve):
-            return cls._of_knots(axis)
+            return cls._of_knots(axis, rows)
         entries, title = np.arange(axis.size), _cut(axis.name, 30)
-        if isinstance(axis, Categorical) and axis.size > MOST_LEVELS:
-            entries = np.argsort(-rows, kind="stable")[:MOST_LEVELS]
-            title = f"{_cut(axis.name)}: {MOST_LEVELS} of {axis.size:,}"
+        if isinstance(axis, Categorical) and axis.size > _MOST_LEVELS:
+            entries = np.argsort(-rows, kind="stable")[:_MOST_LEVELS]
+            title = f"{_cut(axis.name)}: {_MOST_LEVELS} of {axis.size:,}"
         ticks = {float(at): _cut(entry_text(axis, x)) for at, x in enumerate(entries)}
         return cls(title, Scale(ticks, -0.5, len(ticks) - 0.5), entries, np.array(list(ticks)), 0)
 
     @classmethod
-    def _of_knots(cls, curve: Curve) -> Self:
+    def _of_knots(cls, curve: Curve, rows: Floats) -> Self:
         knots, title, is_date = curve.knots, _cut(curve.name, 30), curve.number.kind == "date"
         slots = [MISSING] * curve.number.has_missing
         if is_date and len(knots) > 2 and knots[-2] >= curve.number.high:
-            knots, slots = knots[:-1], ["(later)", *slots]
-        # Knots lie at quantiles, but a value that most rows have takes only one of them.
-        low, middle, high = np.quantile(knots, [0.15, 0.5, 0.85])
+            knots, slots = knots[:-1], ["later", *slots]
+        # A value that most rows have, as zero often is, must leave room for the others.
+        weights = rows[: len(knots)].clip(1e-9, rows.sum() / 10)
+        ranks = (np.cumsum(weights) - weights / 2) / weights.sum()
+        low, middle, high = np.interp([0.05, 0.5, 0.95], ranks, knots)
         if len(knots) <= 3:
             places = np.arange(len(knots), dtype=float)
             ticks = {float(at): entry_text(curve, at) for at in range(len(knots))}
         elif np.ptp(knots) > _LONG_TAIL * (high - low):
-            unit, title = (high - low) / 2, f"{title} (tails squeezed)"
+            unit, title = (high - low) / 3, f"{title} (tails squeezed)"
             places = np.arcsinh((knots - middle) / unit)
             ticks = bent_ticks(
                 places[[0, -1]],
@@ -66,7 +68,7 @@ class Ruler:
             places, ticks = knots, ticks_within(knots[0], knots[-1], is_date)
         width = float(np.ptp(places)) or 1.0
         margin = width / max(len(knots) - 1, 1) / 2
-        slot = _SLOT * (width + 2 * margin)
+        slot = max(_SLOT * width, 4 * margin)
         apart = places[-1] + margin + slot * (np.arange(len(slots)) + 0.5)
         ticks |= dict(zip(apart.tolist(), slots, strict=True))
         scale = Scale(ticks, places[0] - margin, places[-1] + margin + slot * len(slots))
@@ -82,10 +84,8 @@ class Ruler:
         starts, stops = edges[:-1].copy(), edges[1:].copy()
         if 0 < self.joined < len(places):  # What is on no line stands apart from it.
             stops[self.joined - 1] = places[self.joined - 1] + places[0] - low
-            half = (high - places[-1]) / 3
-            starts[self.joined :], stops[self.joined :] = np.add.outer(
-                [-half, half], places[self.joined :]
-            )
+            apart, half = slice(self.joined, None), (high - places[-1]) / 2
+            starts[apart], stops[apart] = places[apart] - half, places[apart] + half
         return firsts, np.array([starts[firsts], stops[np.append(firsts[1:], 0) - 1]])
 
 
