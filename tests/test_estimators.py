@@ -20,7 +20,9 @@ from talweg import Classifier, Regressor, TalwegError, TalwegWarning, load
 
 
 @pytest.mark.filterwarnings("ignore::talweg.TalwegWarning")
-@parametrize_with_checks([Regressor(), Classifier()])
+@parametrize_with_checks(
+    [Regressor(), Classifier(), Regressor(model="additive"), Classifier(model="additive")]
+)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 

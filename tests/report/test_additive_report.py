@@ -61,8 +61,8 @@ def with_terms(model, terms, random, outputs=1):
     encoder = Encoder(columns, [Intercept(), *terms])
     shares = np.concatenate([np.full(x.size, 1 / x.size) for x in encoder.features_of])
     weights = random.normal(size=(outputs, encoder.width))
-    summary = replace(model.summary, rows=10**7, others={"terms": {x.name: 1.0 for x in terms}})
-    family = Additive(encoder.width, outputs, shares, np.abs(weights) / 10)
+    summary = replace(model.summary, rows=10**7)
+    family = Additive(encoder.width, outputs, shares, np.abs(weights) / 10, np.ones(1 + len(terms)))
     return replace(
         model, encoder=encoder, family=family, parameters=weights.ravel(), summary=summary
     )

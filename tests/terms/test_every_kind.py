@@ -16,6 +16,7 @@ from talweg.terms.registry import TERM_KINDS
 pytestmark = pytest.mark.filterwarnings("ignore::talweg.TalwegWarning")
 
 OPTIONS = {"spline": "size", "cross": ["x:z", "z:shop", "shop:plan"], "bands": "age=30,50"}
+ADDITIVE = {"model": "additive", "cross": ["size:gappy", "size:plan", "shop:plan"]}
 DIRECTED = {"spline": "size", "bands": "age=30,50", "increasing": ["size", "age"]}
 
 
@@ -36,6 +37,12 @@ def table(seed, rows=800):
     )
 
 
+def coarse(seed):
+    """Any two have the same knots."""
+    frame = table(seed)
+    return frame.assign(gappy=frame.gappy.round().clip(2, 4))[["size", "gappy", "shop", "plan"]]
+
+
 def matrix(seed):
     return sparse.random_array((800, 7), density=0.4, rng=seed, format="csr")
 
@@ -46,7 +53,7 @@ def fits():
     y = np.random.default_rng(0).normal(size=800)
     return [
         [(X, Regressor(l2=0.1, **options).fit(X, y)) for X in map(draw, (0, 1))]
-        for draw, options in ((table, OPTIONS), (table, DIRECTED), (matrix, {}))
+        for draw, options in ((table, OPTIONS), (table, DIRECTED), (matrix, {}), (coarse, ADDITIVE))
     ]
 
 
@@ -90,6 +97,11 @@ def features(term, inputs):
     found = term.transform(inputs)
     if term.stored == Stored.CODED:
         return np.eye(term.size)[found[1][found[0]]]
+    if term.stored == Stored.INTERPOLATED:
+        sizes = [axis.size + axis.spares for axis in term.axes]
+        hats = [1 - np.abs(x[:, None] - np.arange(n)) for x, n in zip(found, sizes, strict=True)]
+        first, second = [np.ones((800, 1)), *hats][-2:]
+        return (first.clip(0)[:, :, None] * second.clip(0)[:, None]).reshape(800, -1)
     if term.stored == Stored.SPARSE:
         return found.toarray()[:, : term.size]
     return np.ones((800, 1)) if term.stored == Stored.CONSTANT else np.column_stack(list(found))
@@ -133,6 +145,9 @@ def test_its_coefficients_are_in_the_datas_units(case):
     total, named = np.full(800, case.model.intercept_), case.model.coefficients_
     for term in case.encoder.terms[1:]:
         own = np.array([named[name] for name in term.coefficient_names()])
+        if term.stored == Stored.INTERPOLATED:  # Its knots are in the data's units.
+            total += features(term, case.inputs) @ own
+            continue
         if term.kind == "stairs":  # Its coefficients are those of its bands.
             term = TERM_KINDS["bands"](term.number, term.edges, term.seen)
         if term.kind in ("spline", "ramps"):  # They are heights at the knots, where all rows are.

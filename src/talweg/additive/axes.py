@@ -23,7 +23,7 @@ from talweg.terms.curve import Curve
 from talweg.terms.numeric import Numeric
 
 _INTERVALS = {"number": 256, "date": 4096}  # Each day of a decade may have an effect of its own.
-P = dict(fence=0.0)
+_TAIL = 0.005
 _HORIZON = 0.1  # Of the training dates' span: how far ahead the knot after the last one stands.
 
 
@@ -93,7 +93,7 @@ class Axis:
         """Whether effects on it need the moments of neighbouring knots."""
         if not self.ordered or self.direction:
             return bool(self.ordered)
-        if self.source.knots is None:
+        if not self.is_number:
             return False
         return not (self.is_whole and (self.positions == np.floor(self.positions)).all())
 
@@ -111,16 +111,21 @@ class Axis:
                 gaps[self.ordered - 2] = _HORIZON
         return gaps
 
-    @cached_property
-    def trend(self) -> Floats | None:
-        """The number itself, standardised, with its mean for a missing cell."""
-        if (knots := self.source.knots) is None or self.counts is None:
-            return None
-        if P["fence"]:
-            below = np.cumsum(self.counts) / max(self.counts.sum(), 1)
-            low, high = knots[np.searchsorted(below[:-1], [0.005, 0.995])]
-            if high > low:
-                knots = knots.clip(low - P["fence"] * (high - low), high + P["fence"] * (high - low))
+    @property
+    def is_number(self) -> bool:
+        return isinstance(self.term, Curve)
+
+    def trend(self, is_fenced: bool) -> Floats:
+        """Of a number: itself, standardised, with its mean for a missing cell.
+
+        A fence stops it one width of the bulk beyond the bulk, in a tail that no line speaks for.
+        """
+        knots, counts = self.source.knots, self.counts
+        assert knots is not None
+        if is_fenced and counts is not None:
+            below = np.cumsum(counts[:-1]) / max(counts.sum(), 1)
+            low, high = knots[np.searchsorted(below, [_TAIL, 1 - _TAIL])]
+            knots = knots.clip(2 * low - high, 2 * high - low) if high > low else knots
         return np.append(knots, np.zeros(self.size - len(knots)))
 
     def within(self, intervals: int) -> "Axis":

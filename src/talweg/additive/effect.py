@@ -65,18 +65,19 @@ def _precisions(size: int, ordered_gaps: bytes) -> tuple[Floats, Floats]:
 
 
 class Effect:
-    def __init__(self, axes: Sequence[Axis], rows: int, is_forced: bool = False) -> None:
+    def __init__(self, axes: Sequence[Axis], rows: int, is_fenced: bool) -> None:
         """Without axes it is the intercept."""
-        self.is_lumped = band_of(axes) > WIDEST_BAND and not any(x.direction for x in axes)
+        self.is_bound = any(axis.direction for axis in axes)
+        self.is_lumped = band_of(axes) > WIDEST_BAND and not self.is_bound
         """Whether its cells are taken as independent, each with the sum of its line of `H`."""
-        self.axes, self.is_forced = in_layout(axes), is_forced
+        self.axes, self.is_forced = in_layout(axes), False
         self.places = tuple(sorted(axis.place for axis in axes))
         self.shape = [axis.size for axis in self.axes]
         self.knots, self.width = math.prod(self.shape), self.shape[-1] if axes else 1
         self.corners, self.rows = corners_of([axis.has_fractions for axis in self.axes]), rows
         self.lines = np.zeros((smoothing.LINES, self.knots + padding(self.width, self.corners)))
-        trends = [axis.trend for axis in self.axes if axis.trend is not None]
-        if len(trends) == len(axes) > 0 and not self.is_lumped:
+        if axes and all(axis.is_number for axis in axes) and not self.is_lumped:
+            trends = [axis.trend(is_fenced) for axis in self.axes]
             self.lines[TREND, : self.knots] = np.outer(*[np.ones(1), *trends][-2:]).ravel()
         self.settings, band = np.zeros(smoothing.SETTINGS), 0 if self.is_lumped else band_of(axes)
         self.settings[[STRENGTH, REACH]] = (math.nan, smoothing.USUAL_REACH) if axes else (-50, 0)
@@ -106,6 +107,16 @@ class Effect:
         return self.lines[VALUES]
 
     @property
+    def state(self) -> Floats:
+        """A view of its values, and of the penalty's gradient there."""
+        return self.lines[VALUES : PULL + 1]
+
+    def retreat(self, earlier: Floats, share: float) -> Floats:
+        """Keep only a `share` of the way from an `earlier` state. Returns the values' change."""
+        self.state[:] += (change := (1 - share) * (earlier - self.state))
+        return change[VALUES]
+
+    @property
     def table(self) -> Floats:
         """A view of its values, by its axes."""
         return self.values[: self.knots].reshape(self.shape)
@@ -123,13 +134,12 @@ class Effect:
         if tunes:
             sums[:, EXCESS] *= sums[:, DIAGONAL].sum() / curvature  # A row shares itself out.
         self.sums = sums = self._as_used(sums)
-        is_bound = any(axis.direction for axis in self.axes)
         if tunes and self.axes:
             inflation = smoothing.tune(self.block, self.prior, sums, noise, curvature)
             self.evidence = float(self.settings[EVIDENCE])
             if len(self.axes) == 2 and not self.is_on and self.evidence > 0:
                 self.evidence -= _LEAK * self._of_mains(noise)
-            if is_bound:
+            if self.is_bound:
                 free = self._solution() @ self.lines[TARGET]
                 self.evidence -= (free - self._pinned_solution() @ self.lines[TARGET]) / (2 * noise)
             self.evidence /= inflation
@@ -142,7 +152,8 @@ class Effect:
         gradients, found = self.sums[: self.knots, GRADIENT].reshape(self.shape), 0.0
         for at, (own, _) in enumerate(marginal_grams(self.sums, self.shape)):
             squares = np.square(gradients.sum(1 - at)) / (noise * own + 1e-300)
-            found += max(squares.sum() - np.count_nonzero(own), 0.0) / 2
+            if not self.axes[at].direction:  # What goes against that, no pair can take.
+                found += max(squares.sum() - np.count_nonzero(own), 0.0) / 2
         return found
 
     def _as_used(self, sums: Floats) -> Floats:
@@ -154,7 +165,7 @@ class Effect:
         )
 
     def refactorise(self) -> None:
-        if any(axis.direction for axis in self.axes):
+        if self.is_bound:
             self._pinned_solution()
         else:
             smoothing.refactorise(self.block, self.prior, self.sums)

@@ -1,7 +1,5 @@
 """From the search's effects to the optimum over all rows, and the check that it is one."""
 
-from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,6 +10,7 @@ from talweg.additive.smoothing import PULL, VALUES
 from talweg.additive.tables import Tables
 from talweg.arrays import Floats
 from talweg.matrix.interpolation import GRADIENT, interpolate
+from talweg.runtime.progress import Progress
 from talweg.solvers.objective import Objective
 
 _MOST_STEPS = 30
@@ -19,24 +18,23 @@ _TUNING_STEPS = 2
 _LEAST_SHARE = 0.6
 
 
-def finish(newton: Newton, objective: Objective, tol: float) -> Iterator[float]:
-    """Yields, after each step, an estimate of the gap that is left.
+def finish(newton: Newton, objective: Objective, tol: float, progress: Progress) -> float:
+    """Returns an estimate of the gap that is left: all that the last step gained or left to gain.
 
     If the sample is only a part of the rows, each step takes its gradient and every effect's own
     curvature from a pass over all of them. The sample only tells how the effects overlap.
     """
+    _project(newton)
     passes = _Passes(newton, objective) if newton.sample.size < objective.rows else None
     for taken in range(_MOST_STEPS):
-        tunes = taken < (_TUNING_STEPS if passes else 1)
+        progress("Solving", taken, None)
+        tunes, gap = taken < (_TUNING_STEPS if passes else 1), 1.0
         whole = passes.moments(tunes) if passes else None
-        if passes and whole is None:
-            yield 1.0
-            continue
-        gap = min(sum(newton.step(tol, tunes, whole)), 1.0)
-        gap += _project(newton)
-        yield gap
+        if whole or not passes:
+            gap = min(sum(newton.step(tol, tunes, whole)) + _project(newton), 1.0)
         if gap <= tol:
-            return
+            break
+    return gap
 
 
 def _project(newton: Newton) -> float:
@@ -44,7 +42,7 @@ def _project(newton: Newton) -> float:
     cost = 0.0
     for output, scores in zip(newton.outputs, newton.scores, strict=True):
         for effect in output.active:
-            if any(axis.direction for axis in effect.axes):
+            if effect.is_bound:
                 before = effect.values.copy()
                 effect.project()
                 interpolate(effect.grid, change := effect.values - before, scores)
@@ -77,10 +75,7 @@ class _Passes:
             self._shorten(share)
             return None
         newton.loss = totals.loss
-        self._before = {
-            x: (x.lines[VALUES : PULL + 1].copy(), own[:, GRADIENT].copy())
-            for x, own in found.items()
-        }
+        self._before = {x: (x.state.copy(), own[:, GRADIENT].copy()) for x, own in found.items()}
         return found
 
     def _best_share(self, found: dict[Effect, Floats]) -> float:
@@ -90,15 +85,12 @@ class _Passes:
             if effect.is_on:
                 step, now = effect.values - old[VALUES], found[effect][:, GRADIENT]
                 slope += step @ (now + effect.lines[PULL])
-                curvature += step @ (now - gradient) + max(
-                    step @ (effect.lines[PULL] - old[PULL]), 0
-                )
+                curvature += step @ (now - gradient)
+                curvature += max(step @ (effect.lines[PULL] - old[PULL]), 0)
         return 1.0 if slope <= 0 or curvature <= 0 else max(0.25, 1 - slope / curvature)
 
     def _shorten(self, share: float) -> None:
         for output, scores in zip(self._newton.outputs, self._newton.scores, strict=True):
             for effect in output.active:
-                change = (1 - share) * (self._before[effect][0] - effect.lines[VALUES : PULL + 1])
-                effect.lines[VALUES : PULL + 1] += change
-                interpolate(effect.grid, change[VALUES], scores)
+                interpolate(effect.grid, effect.retreat(self._before[effect][0], share), scores)
         self._newton.refresh()

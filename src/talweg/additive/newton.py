@@ -3,11 +3,11 @@
 This is Gu's performance iteration, with one effect tuned at a time given all the others.
 """
 
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain, islice, pairwise
-from typing import Any, NamedTuple
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,8 @@ from talweg.additive.axes import Axis
 from talweg.additive.copies import Copies
 from talweg.additive.derivatives import Derivatives, derive
 from talweg.additive.effect import Effect
-from talweg.additive.selection import chosen, pooled
-from talweg.additive.smoothing import PULL, TREND, VALUES
+from talweg.additive.selection import Output
+from talweg.additive.smoothing import TREND, VALUES
 from talweg.additive.sweeps import backfit
 from talweg.arrays import Floats
 from talweg.matrix.interpolation import DIAGONAL, interpolate, moments
@@ -25,35 +25,12 @@ from talweg.runtime.threads import Threads
 from talweg.solvers.objective import Objective
 
 _LEAST_NOISE = 1e-8  # Of that around the intercept alone.
+_EXACT = 1e-5  # Of the intercept's loss. A gap is a share of no less than this.
 _LEAST_PAIR_GAIN = 1e-4  # Of the loss.
-_LINE_ROWS, _ROWS_A_LINE, _MOST_LINES = 1 << 14, 10, 1_000
-_SEASONS = 32
-_OVERSHOOT = 0.2
+_LINE_ROWS, _ROWS_A_LINE = 1 << 14, 10
+_OVERSHOOT = 0.2  # The slope at the end of a step that is too long, over its curvature.
 _MOST_BACKTRACKS = 12
 _ROUNDING = 0.1  # Of a kink, over the mean loss.
-
-
-class Output:
-    """The effects of one score."""
-
-    def __init__(self, axes: Sequence[Axis], rows: int, intercept: float) -> None:
-        slow = [axis.within(_SEASONS) if axis.is_time else axis for axis in axes]
-        self.intercept, self.mains = Effect([], rows), [Effect([axis], rows) for axis in slow]
-        """One for each axis, and later a second for each date."""
-        self.days = [Effect([x], rows) for x, own in zip(axes, slow, strict=True) if x is not own]
-        """Those. They wait until the others have settled, as they could stand in for many."""
-        self.intercept.table[...] = intercept
-        self.pairs: list[Effect] = []
-        self.candidates: list[Effect] = []
-        """Pairs for the next step to try."""
-
-    @property
-    def effects(self) -> list[Effect]:
-        return [self.intercept, *self.mains, *self.pairs]
-
-    @property
-    def active(self) -> list[Effect]:
-        return [effect for effect in self.effects if effect.is_on]
 
 
 class Step(NamedTuple):
@@ -73,7 +50,9 @@ class Newton:
         threads: Threads,
     ) -> None:
         self.spec, self.sample, self.axes, self.threads = objective.spec, sample, axes, threads
-        self.outputs = [Output(axes, sample.size, each) for each in objective.intercepts]
+        # Under a log link, a line through a long tail would multiply a prediction without bound.
+        self.new = partial(Effect, rows=sample.size, is_fenced=objective.loss.link == "log")
+        self.outputs = [Output(axes, self.new, each) for each in objective.intercepts]
         self.scores = np.repeat(objective.intercepts[:, None], sample.size, axis=1)
         self.derivatives, self._copies = Derivatives.like(self.scores), copies
         self.most_pairs: int | None = None
@@ -82,7 +61,9 @@ class Newton:
         """How many times the noise is what it would be without copies, and the rows it is of."""
         self._weights = sample.weights if len(sample.weights) else np.ones(sample.size)
         self.refresh()
-        self._least_noise, self._least_loss = _LEAST_NOISE * self.noise, _LEAST_NOISE * self.loss
+        self._least_noise, self._least_loss = _LEAST_NOISE * self.noise, _EXACT * self.loss
+        self.losses = [self.loss / self.weight]
+        """The sample's mean, at the start and after each step."""
 
     @property
     def weight(self) -> float:
@@ -97,8 +78,9 @@ class Newton:
         """Of each output."""
         return 2 * self.penalty / self.noise / len(self.outputs) if self.noise else 0.0
 
-    def transform(self, **changes: Any) -> None:
-        self.spec = replace(self.spec, transform=self.spec.transform._replace(**changes))
+    def take_params(self, parameter: float, rounding: float) -> None:
+        transform = self.spec.transform._replace(params=(parameter, rounding))
+        self.spec = replace(self.spec, transform=transform)
         self.refresh()
 
     def stand_for(self, rows: int) -> None:
@@ -131,11 +113,8 @@ class Newton:
             return derive(self.spec, own, scores, out, rows[0])
 
         count = 1 if self.spec.loss.robust else self.threads.count
-        return sum(
-            self.threads.map(
-                part, pairwise(self.sample.size * at // count for at in range(count + 1))
-            )
-        )
+        bounds = (self.sample.size * at // count for at in range(count + 1))
+        return sum(self.threads.map(part, pairwise(bounds)))
 
     def _each(self, function: Callable[[Effect], None], effects: Iterable[Effect]) -> None:
         waiting = iter(sorted(effects, key=lambda effect: -effect.block.factor.size))
@@ -143,29 +122,23 @@ class Newton:
 
     def start_from_lines(self) -> None:
         """One step for all numbers' lines at once, which sweeps are slow to tell apart."""
-        places = [x.place for x in self.axes if x.trend is not None and not x.direction]
-        rows = min(self.sample.size, max(_LINE_ROWS, _ROWS_A_LINE * len(places)))
-        if not 1 < len(places) <= min(rows / _ROWS_A_LINE, _MOST_LINES):
+        [output], (gradients,), (curvatures,) = self.outputs, *self.derivatives
+        effects = [x for x in output.mains if x.axes[0].is_number and not x.is_bound]
+        rows = min(self.sample.size, _LINE_ROWS)
+        if not 1 < len(effects) <= rows / _ROWS_A_LINE:
             return
-        numbers = self.sample.rows.numbers()
-        lines = np.nan_to_num(
-            [np.ones(rows), *(numbers[self.axes[at].slot][:rows] for at in places)]
-        )
-        gradients, curvatures = self.derivatives
-        moved, effects = np.zeros_like(self.scores), []
-        for at, output in enumerate(self.outputs):
-            gram = (scaled := lines * np.sqrt(curvatures[at, :rows])) @ scaled.T
-            gram += np.eye(len(gram)) * curvatures[at, :rows].mean()
-            intercept, *slopes = np.linalg.solve(gram, -lines @ gradients[at, :rows])
-            moved[at] = intercept
-            for effect, slope in zip((output.mains[x] for x in places), slopes, strict=True):
-                interpolate(effect.grid, change := slope * effect.lines[TREND], moved[at])
-                effects.append((effect, change))
-            effects.append((output.intercept, intercept))
-        share = self._line_search(gradients / curvatures, moved)
-        for effect, change in effects:
-            effect.lines[VALUES] += share * change
-            effect.is_on = True
+        numbers, moved = self.sample.rows.numbers(), np.zeros_like(self.scores)
+        lines = np.array([np.ones(rows), *(numbers[x.axes[0].slot][:rows] for x in effects)])
+        scaled = np.nan_to_num(lines, copy=False) * np.sqrt(curvatures[:rows])
+        gram = scaled @ scaled.T + np.eye(len(lines)) * curvatures[:rows].mean()
+        intercept, *slopes = np.linalg.solve(gram, -lines @ gradients[:rows])
+        changes = {x: slope * x.lines[TREND] for x, slope in zip(effects, slopes, strict=True)}
+        for effect, change in changes.items():
+            interpolate(effect.grid, change, moved[0])
+        share = self._line_search(gradients / curvatures, moved + intercept)
+        output.intercept.table[...] += share * intercept
+        for effect, change in changes.items():
+            effect.lines[VALUES], effect.is_on = share * change, True
         self._estimate_noise()
 
     def step(self, tol: float, tunes: bool, whole: Mapping[Effect, Floats] | None = None) -> Step:
@@ -175,21 +148,20 @@ class Newton:
         moved, gain, left = np.empty_like(residuals), 0.0, 0.0
         for at in range(len(self.outputs)):
             order = self._prepare(at, residuals[at], tunes, whole)
-            before |= {effect: effect.lines[VALUES : PULL + 1].copy() for effect in order}
+            before |= {effect: effect.state.copy() for effect in order}
             moved[at], slack = residuals[at], tol / 2 * self.loss / len(self.outputs)
             found = backfit(order, moved[at], self.derivatives.curvatures[at], slack, self.threads)
             gain, left = gain + found[0], left + found[1]
         moved -= residuals
         if (share := self._line_search(residuals, moved)) < 1:
             for effect, old in before.items():
-                effect.lines[VALUES : PULL + 1] += (1 - share) * (
-                    old - effect.lines[VALUES : PULL + 1]
-                )
+                effect.retreat(old, share)
         self._estimate_noise()
         parameter, rounding = self.spec.transform.params
         if tunes and rounding:
-            self.transform(params=(parameter, min(rounding, _ROUNDING * self.loss / self.weight)))
-        value = max(self.loss + self.penalty, self._least_loss / tol, 1e-300)
+            self.take_params(parameter, min(rounding, _ROUNDING * self.loss / self.weight))
+        self.losses.append(self.loss / self.weight)
+        value = max(self.loss + self.penalty, self._least_loss, 1e-300)
         return Step(gain / value, left / value)
 
     def _prepare(
@@ -207,11 +179,11 @@ class Newton:
             effect.examine(whole[effect] if whole else on_sample(effect), self.noise, total, tunes)
 
         self._each(examine, output.effects + output.candidates if tunes else output.active)
-        order = self._choose(output, total) if tunes else output.active[1:]
+        order = self._chosen(output, total) if tunes else output.active[1:]
         for effect in [x for x in output.active[1:] if x not in order]:
             for line in (residuals, self.scores[at]):
                 interpolate(effect.grid, -effect.values, line)
-            effect.is_on, effect.lines[VALUES : PULL + 1] = False, 0.0
+            effect.is_on, effect.state[:] = False, 0.0
         for effect in order:
             effect.is_on = True
         output.pairs = [effect for effect in output.pairs + output.candidates if effect.is_on]
@@ -220,29 +192,14 @@ class Newton:
             self._each(lambda effect: effect.step_on_sample(on_sample(effect)), output.active)
         return [*order, output.intercept]
 
-    def _choose(self, output: Output, curvature: float) -> list[Effect]:
-        """In the order of the sweeps. What comes first takes what others could also explain.
-
-        So main effects go before pairs, and a date's own effects last: only the others, such as
-        its month's, hold for later dates.
-        """
-        mains = chosen(output.mains, len(output.mains))
-        strong = set(mains)
-        mains += pooled([x for x in output.mains if x not in strong], self.noise, curvature)
-        tried, possible = output.pairs + output.candidates, math.comb(len(self.axes), 2)
+    def _chosen(self, output: Output, curvature: float) -> list[Effect]:
         least = _LEAST_PAIR_GAIN * self.loss / len(self.outputs) / self.noise
-        pairs = chosen([x for x in tried if not x.is_forced], possible, least)
-        if output.candidates:  # Pairs that overlap may all seem needless, until one has gone.
-            pairs += [
-                x for x in output.pairs if x.evidence > 0 and not x.is_forced and x not in pairs
-            ]
-        forced = [x for x in tried if x.is_forced]
-        own = {x.places for x in forced}
-        others = (x for each in self.outputs if each is not output for x in each.pairs)
-        found = dict.fromkeys(x.places for x in chain(others, pairs) if x.places not in own)
-        allowed = own.union(islice(found, self.most_pairs))
-        pairs = forced + [x for x in pairs if x.places in allowed]
-        return sorted(mains + pairs, key=lambda x: any(axis.is_time for axis in x.axes))
+        others = [x for each in self.outputs if each is not output for x in each.pairs]
+        pairs = output.chosen_pairs(least, self.most_pairs, others)
+        # What comes first in a sweep takes what others could also explain. So main effects go
+        # before pairs, and a date's own effects last: only the others hold for later dates.
+        effects = output.chosen_mains(self.noise, curvature) + pairs
+        return sorted(effects, key=lambda effect: any(axis.is_time for axis in effect.axes))
 
     def _line_search(self, residuals: Floats, moved: Floats) -> float:
         """Take the step, or by the secant rule a share of it if the loss curves more steeply."""

@@ -30,6 +30,7 @@ from talweg.terms.intercept import Intercept
 from talweg.terms.surface import Surface
 
 _RIDGE = 1e-9
+_STRAIGHT = 0.02  # A curve's furthest from its chord, over the chord's rise.
 _FLAT = 1e-7  # As the deviation of a term's part of the scaled scores.
 
 
@@ -182,17 +183,27 @@ def _errors(newton: Newton, main: FittedTerm, output: int) -> Floats:
 
 
 def _extend_if_straight(main: FittedTerm) -> None:
-    """A straight line goes on for another range's width on either side."""
-    if not isinstance(curve := main.axes[0].term, Curve) or (count := len(curve.knots)) < 3:
+    """A number's curve that is all but a line goes on for another range's width on either side."""
+    [axis], count = main.axes, main.axes[0].ordered
+    if (
+        not isinstance(curve := axis.term, Curve)
+        or axis.is_time
+        or count < 3
+        or main.errors is None
+    ):
         return
-    heights, (first, last) = main.values[:, :count], curve.knots[[0, -1]]
-    knots = np.r_[2 * first - last, curve.knots, 2 * last - first]
-    lines = heights[:, :1] + (heights[:, -1:] - heights[:, :1]) * (knots - first) / (last - first)
-    if np.abs(lines[:, 1:-1] - heights).max() <= _FLAT and main.errors is not None:
-        main.axes = [replace(main.axes[0], term=Curve(curve.number, knots))]
-        main.values = np.hstack([lines, main.values[:, count:]])
-        main.errors = np.insert(main.errors, [0, count], 3 * main.errors[:, [0, count - 1]], 1)
-        main.shares = np.insert(main.shares, [0, count], 0.0)
+    ends, (first, last) = main.values[:, [0, count - 1]], curve.knots[[0, -1]]
+    rises = np.diff(ends)
+    bends = main.values[:, :count] - ends[:, :1] - rises * (curve.knots - first) / (last - first)
+    if (
+        np.abs(bends).max() <= _STRAIGHT * np.abs(rises).max()
+        and (axis.direction * rises >= 0).all()
+    ):
+        knots, at = np.r_[2 * first - last, curve.knots, 2 * last - first], [0, count]
+        main.axes = [replace(axis, term=Curve(curve.number, knots))]
+        main.values = np.insert(main.values, at, ends + rises * [-1, 1], 1)
+        main.errors = np.insert(main.errors, at, 3 * main.errors[:, [0, count - 1]], 1)
+        main.shares = np.insert(main.shares, at, 0.0)
 
 
 def _add_unseen(pair: FittedTerm) -> None:

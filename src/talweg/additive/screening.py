@@ -42,7 +42,7 @@ class Screen:
         self._axes = [axis.within(FIRST_INTERVALS) for axis in axes]
         self._codes = np.zeros((len(axes), min(self._rows, _ROWS)), np.uint16)
         self._sizes = np.array([(axis.size, axis.ordered > 0) for axis in self._axes])
-        curves = np.array([axis.trend is not None for axis in axes])
+        curves = np.array([axis.is_number for axis in axes])
         self._least_sizes = np.where(curves, self._sizes[:, 0].clip(max=3), self._sizes[:, 0])
 
         def fill(at: int) -> None:
@@ -61,13 +61,18 @@ class Screen:
     ) -> list[tuple[int, ...]]:
         """The places of their axes, best first. `of_mains` is the evidence of each axis alone."""
         rows = self._codes.shape[1]
-        listed = self._shortlist(gradients[:rows], of_mains)
+        gradients, curvatures = gradients[:rows], curvatures[:rows]
+        for axis, codes in zip(self._axes, self._codes, strict=True):
+            if axis.direction:  # What its own curve may not fit would show in all of its pairs.
+                means = np.bincount(codes, gradients) / (np.bincount(codes, curvatures) + 1e-300)
+                gradients = gradients - curvatures * means[codes]
+        listed = self._shortlist(gradients, of_mains)
         pairs = np.array([x for x in listed if x not in without], np.int64).reshape(-1, 2)
         sizes = self._sizes[pairs, 0]
         is_small = self._least_sizes[pairs].prod(axis=1) * _ROWS_A_CELL <= self._rows
         pairs = pairs[is_small & (sizes.max(axis=1, initial=0) <= _MOST_LEVELS)]
         cells = max(self._sizes[pairs, 0].prod(axis=1).max(initial=0), _COPIES * _FEW_CELLS)
-        both = np.column_stack([gradients[:rows], curvatures[:rows]]).ravel()
+        both = np.column_stack([gradients, curvatures]).ravel()
         found, count = np.empty(len(pairs)), self._threads.count
 
         def screen(thread: int) -> None:
@@ -84,6 +89,8 @@ class Screen:
             return list(combinations(range(count), 2))
         kept = np.sort(np.argsort(-of_mains, kind="stable")[:_MOST_MULTIPLIED])
         ranks = self._codes[kept].astype(np.float32)
+        ranks -= ranks.mean(axis=1, keepdims=True)
+        ranks += np.abs(ranks)  # A hinge shows effects that are even in a column, and odd ones.
         ranks -= ranks.mean(axis=1, keepdims=True)
         ranks /= np.sqrt(np.einsum("ij,ij->i", ranks, ranks))[:, None] + 1e-9
         ranks *= np.sqrt(np.abs(gradients) / np.abs(gradients).max(), dtype=np.float32)

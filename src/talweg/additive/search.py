@@ -8,8 +8,9 @@ import numpy as np
 
 from talweg.additive.axes import Axis
 from talweg.additive.effect import WIDEST_BAND, Effect, band_of
-from talweg.additive.newton import Newton, Output
+from talweg.additive.newton import Newton
 from talweg.additive.screening import Screen, first_axes, fits
+from talweg.additive.selection import Output
 from talweg.additive.smoothing import REACH
 from talweg.engines.threads import ThreadEngine
 from talweg.matrix.interpolation import DIAGONAL
@@ -31,20 +32,20 @@ def search(
     screen: Screen | None,
     forced: Sequence[Sequence[Axis]],
     tol: float,
-) -> Iterator[bool]:
-    """Yields after each step, and says whether pairs have had their turn."""
+) -> Iterator[None]:
+    """Yields after each round of pairs."""
     if objective.loss.link == "identity":
         newton.start_from_lines()
     for _ in range(_MOST_MAIN_STEPS):
         _estimate_parameter(newton, objective)
-        gain = newton.step(tol, tunes=True).gain
-        yield False
-        if gain < _MAINS_SETTLED:
+        if newton.step(tol, tunes=True).gain < _MAINS_SETTLED:
             break
     rows = newton.sample.size
     for output in newton.outputs:
         output.mains += output.days
-        output.candidates = [Effect(first_axes(pair, rows), rows, True) for pair in forced]
+        output.candidates = [newton.new(first_axes(pair, rows)) for pair in forced]
+        for effect in output.candidates:
+            effect.is_forced = True
     for _ in range(_MOST_ROUNDS if screen or forced else 0):
         for at, output in enumerate(newton.outputs):
             output.candidates += _refinements(newton, output)
@@ -53,7 +54,7 @@ def search(
         tried = [effect for output in newton.outputs for effect in output.candidates]
         _estimate_parameter(newton, objective)
         gain = newton.step(tol, tunes=True).gain
-        yield True
+        yield
         evidence = sum(x.evidence for x in tried if x.is_on)
         if evidence * newton.noise < _WORTH_A_ROUND * newton.loss and gain < _PAIRS_SETTLED:
             break
@@ -70,7 +71,7 @@ def _screened(newton: Newton, at: int, screen: Screen) -> list[Effect]:
     apart = ((a, b) for a, b in pairs if not (a.is_time and a.term.sources == b.term.sources))
     grids = (first_axes(pair, rows) for pair in apart)
     count = min(len(newton.axes), _MOST_NEW)
-    return [Effect(axes, rows) for axes in islice((x for x in grids if fits(x, rows)), count)]
+    return list(map(newton.new, islice((x for x in grids if fits(x, rows)), count)))
 
 
 def _refinements(newton: Newton, output: Output) -> Iterator[Effect]:
@@ -82,9 +83,9 @@ def _refinements(newton: Newton, output: Output) -> Iterator[Effect]:
         effect.is_refined = True
         finest = max((x.intervals for x in effect.axes if x is not newton.axes[x.place]), default=0)
         axes = [newton.axes[place].within(2 * finest or 2) for place in effect.places]
-        is_too_wide = band_of(axes) > WIDEST_BAND and any(axis.direction for axis in axes)
+        is_too_wide = band_of(axes) > WIDEST_BAND and effect.is_bound
         if finest and not is_too_wide and axes[0].size * axes[1].size <= _CELLS_A_ROW * effect.rows:
-            finer = Effect(axes, effect.rows)
+            finer = newton.new(axes)
             finer.settings[REACH] = max(effect.settings[REACH] - 2, 0)
             yield finer
 
@@ -97,4 +98,4 @@ def _estimate_parameter(newton: Newton, objective: Objective) -> None:
         shard = sample._replace(rows=sample.rows.up_to_feature(1), offsets=offsets)
         engine = ThreadEngine(shard, newton.threads.count, newton.threads)
         local = replace(objective, engine=engine, spec=replace(newton.spec, family=Predictor(1)))
-        newton.transform(params=(estimate_parameter(local, np.zeros(1))[0], 0.0))
+        newton.take_params(estimate_parameter(local, np.zeros(1))[0], 0.0)

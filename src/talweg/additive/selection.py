@@ -1,21 +1,66 @@
 """Which effects the model keeps, by their evidence and by how many were tried."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import islice
 
 import numpy as np
 
+from talweg.additive.axes import Axis
 from talweg.additive.effect import Effect
 from talweg.additive.smoothing import CURVED, TARGET, TREND, as_ridge
 from talweg.arrays import Floats
 from talweg.matrix.interpolation import DIAGONAL
 
+_SLOW_INTERVALS = 32  # Of a date's first curve.
 _TUNING = 4.0  # The evidence that tuning its own prior may give an effect of pure noise.
 _INCUMBENCY = 3.0  # A pair that is fitted has shared its evidence with those that overlap it.
 _RIDGES = np.logspace(-5, 0, 16)  # Over the total curvature.
 
 
-def chosen(effects: Sequence[Effect], possible: int, least: float = 0.0) -> list[Effect]:
+class Output:
+    """The effects of one score."""
+
+    def __init__(
+        self, axes: Sequence[Axis], new: Callable[[Sequence[Axis]], Effect], intercept: float
+    ) -> None:
+        slow = [axis.within(_SLOW_INTERVALS) if axis.is_time else axis for axis in axes]
+        self.intercept, self.mains = new([]), [new([axis]) for axis in slow]
+        """One for each axis, and later a second for each date."""
+        self.days = [new([x]) for x, own in zip(axes, slow, strict=True) if x is not own]
+        """Those. They wait until the others have settled, as they could stand in for many."""
+        self._possible_pairs = math.comb(len(axes), 2)
+        self.intercept.table[...] = intercept
+        self.pairs: list[Effect] = []
+        self.candidates: list[Effect] = []
+        """Pairs for the next step to try."""
+
+    @property
+    def effects(self) -> list[Effect]:
+        return [self.intercept, *self.mains, *self.pairs]
+
+    @property
+    def active(self) -> list[Effect]:
+        return [effect for effect in self.effects if effect.is_on]
+
+    def chosen_mains(self, noise: float, curvature: float) -> list[Effect]:
+        strong = dict.fromkeys(_most_probable(self.mains, len(self.mains)))
+        return [*strong, *_pooled([x for x in self.mains if x not in strong], noise, curvature)]
+
+    def chosen_pairs(self, least: float, most: int | None, others: list[Effect]) -> list[Effect]:
+        """Each has the `least` evidence. With the `others`, they are of at `most` so many pairs."""
+        tried = self.pairs + self.candidates
+        forced, free = ([x for x in tried if x.is_forced == wanted] for wanted in (True, False))
+        pairs = _most_probable(free, self._possible_pairs, least)
+        if self.candidates:  # Pairs that overlap may all seem needless, until one has gone.
+            pairs += [x for x in free if x.is_on and x.evidence > 0 and x not in pairs]
+        given = {effect.places for effect in forced}
+        found = dict.fromkeys(x.places for x in others + pairs if x.places not in given)
+        allowed = given.union(islice(found, most))
+        return forced + [effect for effect in pairs if effect.places in allowed]
+
+
+def _most_probable(effects: Sequence[Effect], possible: int, least: float = 0.0) -> list[Effect]:
     """The most probable set under a beta-binomial prior (Scott and Berger, 2010), best first.
 
     Among many possible effects, the first few need strong evidence, and each further one less.
@@ -31,7 +76,7 @@ def chosen(effects: Sequence[Effect], possible: int, least: float = 0.0) -> list
     return ranked[: np.nanargmax(totals)]
 
 
-def pooled(weak: Sequence[Effect], noise: float, curvature: float) -> list[Effect]:
+def _pooled(weak: Sequence[Effect], noise: float, curvature: float) -> list[Effect]:
     """Main effects too weak to stand alone stay as in the linear model, if together they tell.
 
     They then share one ridge. Its evidence is that of their lines and levels, each by itself.

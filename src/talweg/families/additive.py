@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from talweg.arrays import Floats
+from talweg.families.base import Family
 from talweg.families.linear import Linear
+from talweg.options import Options
 
 
 @dataclass(frozen=True)
@@ -15,4 +17,12 @@ class Additive(Linear):
     errors: Floats = field(default_factory=lambda: np.empty(0), compare=False)
     """For each output and feature of a main effect, the posterior deviation of its weight."""
 
+    importances: Floats = field(default_factory=lambda: np.empty(0), compare=False)
+    """For each term, in the order of the features, the deviation of its part of the scores."""
+
     name = "additive"
+
+    @classmethod
+    def of(cls, features: int, outputs: int, options: Options, earlier: Family | None) -> Family:
+        """Over encoded rows, which have no curves, it is the linear model."""
+        return Linear(features, outputs)

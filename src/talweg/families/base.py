@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import ClassVar, Self
+from typing import ClassVar
 
 import numpy as np
 
@@ -40,7 +40,9 @@ class Family(Predictor, ABC):
     """Whether it is flat beyond the training range of every number."""
 
     @classmethod
-    def of(cls, features: int, outputs: int, options: Options, earlier: "Family | None") -> Self:
+    def of(
+        cls, features: int, outputs: int, options: Options, earlier: "Family | None"
+    ) -> "Family":
         """`earlier` is that of the model to start from."""
         return cls(features, outputs)
 

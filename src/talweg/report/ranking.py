@@ -75,14 +75,17 @@ def ranked_terms(model: Model) -> list[RankedTerm]:
     family, ranked = model.family, list[RankedTerm]()
     if not isinstance(family, Additive):
         return ranked
-    for term, at in list(model.encoder.features_of.items())[1:]:
+    _, *terms = zip(model.encoder.features_of.items(), family.importances.tolist(), strict=True)
+    for (term, at), importance in terms:
         shape = [x.size + x.spares for x in term.axes] if len(term.axes) == 2 else [term.size]
-        seen = (slice(None), *(slice(axis.size) for axis in term.axes))
+        seen: Any = (slice(None), *(slice(axis.size) for axis in term.axes))
+        if isinstance(term, Curve) and term.knots[0] < term.number.low:  # Its line goes on.
+            seen = slice(None), np.delete(np.arange(term.size), [0, len(term.knots) - 1])
+            term = Curve(term.number, term.knots[1:-1])
         values, errors, shares = (
             lines[..., at].reshape(-1, *shape)[seen]
             for lines in (model.weights, family.errors, family.shares)
         )
-        importance = model.summary.others["terms"][term.name]
         ranked.append(RankedTerm(term, importance, values, errors, shares[0] * model.summary.rows))
     return sorted(ranked, key=lambda each: -each.importance)
 

@@ -16,12 +16,12 @@ _FEWEST_ROWS = 30
 _UNEXPLAINED = 1e-6
 
 
-def copies_of_target(objective: Objective, mean_loss: float) -> list[int]:
+def copies_of_target(objective: Objective, mean_loss: float, baseline: float) -> list[int]:
     """A feature of each term that alone explains the target, if the fit's `mean_loss` allows one.
 
     Under a log link a copy's effect is not linear, so there the loss tells nothing.
     """
-    if mean_loss > 0.01 * objective.baseline and objective.loss.link != "log":
+    if mean_loss > 0.01 * baseline and objective.loss.link != "log":
         return []
     bounds, transform = objective.features.level_bounds, objective.spec.transform
     sums = objective.total(partial(_moments, objective.family.features, transform))

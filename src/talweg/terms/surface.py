@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
+
+import numpy as np
 
 from talweg.arrays import Floats
 from talweg.columns.fitted import UsedColumn
-from talweg.terms.base import Inputs, Learnt, Stored, Term
+from talweg.terms.base import Inputs, Learnt, Stored, Term, WeightParts
 from talweg.terms.evidence import Evidence
 from talweg.terms.expressions import Expression, Interpolated
 
@@ -52,6 +55,14 @@ class Surface(Term):
 
     def transform(self, inputs: Inputs) -> list[Floats]:
         return [axis.positions(inputs) for axis in self.axes]
+
+    def transfer(self, old: Self, weights: Floats) -> WeightParts:
+        """Along one axis and then the other, as each carries its own weights over."""
+        table = weights.reshape(*weights.shape[:-1], *old.shape)
+        for axis, was in zip(self.axes[::-1], old.axes[::-1], strict=True):
+            [(_, known)] = axis.transfer(was, table[..., : was.size])
+            table = np.concatenate([known, table[..., was.size :]], axis=-1).swapaxes(-1, -2)
+        yield self, table.reshape(*weights.shape[:-1], -1)
 
     def export(self, weights: Floats) -> Expression:
         axes = [axis.exported_axis() for axis in self.axes]

@@ -5,7 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from talweg.additive.fit import AdditiveFit, Link, fit_additive
+from talweg.additive.fit import AdditiveFit, fit_additive
+from talweg.additive.links import Link
 from talweg.additive.purification import tables_of
 from talweg.arrays import Floats
 from talweg.columns.fitted import LeftOut, Reason
@@ -44,7 +45,7 @@ def train_additive(prepared: Prepared, options: Options, monitor: FitMonitor) ->
     if options.chooses_link and scaling.loss.quadratic and not objective.total(_negatives).any():
         links.append(Link(*linear_objective(prepared, options, LOSSES["poisson"])[:2]))
     fit = fit_additive(links, prepared.terms, options, monitor)
-    note_copies(prepared, fit.link.objective, fit.mean_loss)
+    note_copies(prepared, fit.link.objective, fit.mean_loss, monitor.points[0].loss)
     return fit
 
 
@@ -69,8 +70,9 @@ def model_of(fit: AdditiveFit, prepared: Prepared, options: Options, monitor: Fi
     encoder = replace(encoder, shares=shares[encoder.level_bounds[0] : encoder.level_bounds[-1]])
     weights *= scaling.score_unit
     weights[:, 0] += scaling.score_centre
-    family = Additive(encoder.width, outputs, shares, errors * scaling.score_unit)
-    ranked = sorted(list(fitted.items())[1:], key=lambda each: -each[1].importance)
+    importances = np.array([fitted[x].importance for x in encoder.features_of]) * scaling.score_unit
+    family = Additive(encoder.width, outputs, shares, errors * scaling.score_unit, importances)
+    ranked = sorted(list(fitted)[1:], key=lambda term: -fitted[term].importance)
     objective, held_out = fit.mean_loss + fit.mean_penalty, _held_out(fit, prepared)
     monitor.points[-1].held_out = held_out
     summary = summary_of(
@@ -89,7 +91,7 @@ def model_of(fit: AdditiveFit, prepared: Prepared, options: Options, monitor: Fi
         l2=0.0,
         method="auto",
         seconds={"search": monitor.search_seconds, "consensus": 0.0},
-        others={"terms": {term.name: x.importance * scaling.score_unit for term, x in ranked}},
+        others={"terms": [term.name for term in ranked]},
     )
     target = replace(prepared.target.target, loss=scaling.loss)
     return Model(

@@ -23,8 +23,10 @@ _WITHOUT_ROUNDS: dict[str, Any] = {
 }
 
 
-def note_copies(prepared: Prepared, objective: Objective, mean_loss: float) -> None:
-    if copies := copies_of_target(objective, mean_loss):
+def note_copies(
+    prepared: Prepared, objective: Objective, mean_loss: float, baseline: float
+) -> None:
+    if copies := copies_of_target(objective, mean_loss, baseline):
         prepared.notes.append(_COPY(terms=prepared.encoder.term_names(copies)))
 
 

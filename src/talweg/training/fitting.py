@@ -55,7 +55,7 @@ def _model(
     trained = train(prepared, options, earlier, progress)
     fitted, family = trained.fitted, trained.family
     scaling, encoder = trained.scaling, prepared.encoder
-    note_copies(prepared, fitted.objective, fitted.point.mean_loss)
+    note_copies(prepared, fitted.objective, fitted.point.mean_loss, fitted.objective.baseline)
     summary = _summary(prepared, trained)
     trained.context.monitor.checkpoint.clear()
     parameters = family.rescaled(fitted.point.weights, scaling.score_unit)

@@ -3,7 +3,9 @@ or a stored model may well carry them along."""
 
 from collections.abc import Iterator, Mapping
 
+from talweg.columns.fitted import Reason
 from talweg.diagnostics import Note, Topic
+from talweg.families.additive import Additive
 from talweg.model.model import Model
 from talweg.options import OF_THE_LOSSES, Options
 from talweg.solvers.plan import GROWTH_EVERY
@@ -29,12 +31,18 @@ def unused_options(options: Options, model: Model, others: Mapping[str, str]) ->
         unused |= dict.fromkeys(_OF_THE_ROUNDS, reason)
     elif summary.epochs <= GROWTH_EVERY and model.family.is_linear:
         unused["batch_growth"] = f"batches first grow after {GROWTH_EVERY} epochs"
+    if isinstance(model.family, Additive):
+        reason = "an additive model is fitted by backfitting"
+        unused |= dict.fromkeys((*_OF_THE_ROUNDS, "method", "epochs"), reason)
+        unused["l2"] = "each term of an additive model has a penalty of its own"
+        unused["spline"] = "an additive model gives every number a curve"
+        unused |= dict.fromkeys(("warm_start", "checkpoint"), "an additive fit starts afresh")
     if summary.gap is None:
         unused["tol"] = f"the held-out loss stops a {model.family.title}"
-    if not summary.dates:
+    if not (summary.dates or Reason.NO_EFFECT in summary.left_out.values()):
         unused["time_zone"] = "no column holds dates"
     for name, reason in (unused | dict(others)).items():
-        if getattr(options, name) not in (None, getattr(Options, name)):
+        if getattr(options, name) not in (None, [], getattr(Options, name)):
             yield NO_EFFECT(option=name, reason=reason)
     yield from _unused_categories(options, model)
 
@@ -43,7 +51,9 @@ def _unused_categories(options: Options, model: Model) -> Iterator[Note]:
     if not options.categorical:
         return
     target, names = model.target, Names([model.target.name, *model.encoder.names])
-    reasons: dict[str, str] = dict(model.encoder.left_out)
+    reasons: dict[str, str] = {
+        name: why for name, why in model.encoder.left_out.items() if why != Reason.NO_EFFECT
+    }
     if not target.loss.classifies:
         reasons[target.name] = f"the target of the {target.loss.name} loss"
     for name in map(names.find, options.categorical):
