@@ -55,10 +55,9 @@ class Problem:
 
 
 def design(effect):
-    bases = [
-        np.maximum(1 - np.abs(axis.positions[:, None] - np.arange(axis.size)), 0.0)
-        for axis in effect.axes
-    ]
+    along = [np.add(*x.places, dtype=float) if x.is_number else x.places[0] for x in effect.axes]
+    distances = (x[:, None] - np.arange(n) for x, n in zip(along, effect.shape, strict=True))
+    bases = [np.maximum(1 - np.abs(x), 0.0) for x in distances]
     return reduce(lambda a, b: np.einsum("ri,rj->rij", a, b).reshape(ROWS, -1), bases)
 
 

@@ -7,6 +7,7 @@ from scipy.interpolate import RegularGridInterpolator
 from talweg.matrix.interpolation import (
     EXCESS,
     GRADIENT,
+    Places,
     corners_of,
     gram_times,
     grid_of,
@@ -29,7 +30,11 @@ def drawn(random, have_fractions, rows):
     along = [random.uniform(-1, size, rows).clip(0, size - 1) for size in shape]
     along = [x if has else np.rint(x) for x, has in zip(along, have_fractions, strict=True)]
     along = [x.astype(np.float32) for x in along]
-    return shape, along, grid_of(along, int(shape[-1]), corners_of(have_fractions))
+    return (
+        shape,
+        along,
+        grid_of(list(map(Places.of, along)), int(shape[-1]), corners_of(have_fractions)),
+    )
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 16, 17, 300])
@@ -60,7 +65,7 @@ def test_moments_are_those_of_the_design_matrix(random, have_fractions, rows):
     gram = np.array([gram_times(sums, grid.width, x) for x in np.eye(len(sums))])[:size, :size]
     np.testing.assert_allclose(sums[:size, GRADIENT], gradients @ design, atol=1e-9)
     np.testing.assert_allclose(gram, design.T * curvatures @ design, atol=1e-9)
-    np.testing.assert_allclose(sums[:size, EXCESS], np.bincount(design.argmax(1), excesses, size))
+    np.testing.assert_allclose(sums[:size, EXCESS], excesses @ design**2, atol=1e-9)
     for basis, found in zip(bases, marginal_grams(sums, shape) if shape[1:] else [], strict=False):
         own = basis.T * curvatures @ basis
         np.testing.assert_allclose(found, [np.diag(own), [*np.diag(own, 1), 0]], atol=1e-9)

@@ -13,7 +13,7 @@ from talweg.additive.knots import as_standardised, knots_of, spread
 from talweg.arrays import Floats, Integers
 from talweg.columns.fitted import MISSING
 from talweg.encoding.encoder import Encoder
-from talweg.matrix.interpolation import positions
+from talweg.matrix.interpolation import Places, positions
 from talweg.matrix.rows import Shard
 from talweg.runtime.threads import Threads
 from talweg.terms.bands import Bands
@@ -36,11 +36,11 @@ class Source(NamedTuple):
     """Standardised."""
     if_missing: float = 0.0
 
-    def positions(self, shard: Shard) -> Floats:
+    def places(self, shard: Shard) -> Places:
         if self.knots is None:
-            return shard.own(shard.rows.codes(self.slot)).astype(np.float32)
+            return Places.of(shard.own(shard.rows.codes(self.slot)))
         values = shard.own(shard.rows.values[shard.rows.number_columns[self.slot, 0]])
-        return positions(values, self.knots, self.if_missing, np.float32)
+        return Places.of(positions(values, self.knots, self.if_missing, np.float32))
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +57,7 @@ class Axis:
     """Of the rows around each knot."""
     intervals: int = 0
     """Of a coarser form."""
-    _positions: list[Floats] = field(default_factory=list, init=False)
+    _places: list[Places] = field(default_factory=list, init=False)
     _coarser: list["Axis"] = field(default_factory=list, init=False)
 
     @cached_property
@@ -72,11 +72,11 @@ class Axis:
         return Source(self.slot, knots, term.if_missing)
 
     @property
-    def positions(self) -> Floats:
+    def places(self) -> Places:
         """Of the sample's rows. Threads would queue for a `cached_property`."""
-        if not self._positions:
-            self._positions.append(self.source.positions(self.sample))
-        return self._positions[0]
+        if not self._places:
+            self._places.append(self.source.places(self.sample))
+        return self._places[0]
 
     @cached_property
     def ordered(self) -> int:
@@ -95,7 +95,7 @@ class Axis:
             return bool(self.ordered)
         if not self.is_number:
             return False
-        return not (self.is_whole and (self.positions == np.floor(self.positions)).all())
+        return not self.is_whole or bool(self.places.fractions.any())
 
     @property
     def is_time(self) -> bool:
@@ -168,5 +168,5 @@ def axes_of(
         return Axis(term, place, slot, sample, is_whole, directions.get(column.name, 0), counts)
 
     axes = list(threads.map(axis, range(len(terms))))
-    list(threads.map(attrgetter("positions"), axes))
+    list(threads.map(attrgetter("places"), axes))
     return axes

@@ -49,7 +49,7 @@ def find_copies(sample: Sample, axes: Sequence[Axis]) -> Copies:
         return Copies()
     by_chance = float(len(keys)) ** 2
     for axis in axes:
-        shares = np.bincount(axis.positions[:4096].astype(np.int64)) / len(axis.positions[:4096])
+        shares = np.bincount(some := axis.places.knots[:4096]) / len(some)
         by_chance *= float(shares @ shares)
     if pairs > _BEYOND_CHANCE * by_chance and not are_separate(sample.feature_keys, keys):
         return Copies(starts)

@@ -34,6 +34,7 @@ from talweg.matrix.interpolation import (
     INNER,
     OUTER,
     Grid,
+    Places,
     corners_of,
     gram_times,
     grid_of,
@@ -89,7 +90,7 @@ class Effect:
 
     @cached_property
     def grid(self) -> Grid:
-        along = [axis.positions for axis in self.axes] or [np.zeros(self.rows, np.float32)]
+        along = [axis.places for axis in self.axes] or [Places.of(np.zeros(self.rows, np.int32))]
         return grid_of(along, self.width, self.corners)
 
     @cached_property
@@ -131,8 +132,6 @@ class Effect:
 
     def examine(self, sums: Floats, noise: float, curvature: float, tunes: bool) -> None:
         """Take in its moments at the present scores. `curvature` is the total of the rows'."""
-        if tunes:
-            sums[:, EXCESS] *= sums[:, DIAGONAL].sum() / curvature  # A row shares itself out.
         self.sums = sums = self._as_used(sums)
         if tunes and self.axes:
             inflation = smoothing.tune(self.block, self.prior, sums, noise, curvature)

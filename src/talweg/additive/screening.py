@@ -46,8 +46,8 @@ class Screen:
         self._least_sizes = np.where(curves, self._sizes[:, 0].clip(max=3), self._sizes[:, 0])
 
         def fill(at: int) -> None:
-            positions = self._axes[at].positions[: self._codes.shape[1]]
-            self._codes[at] = np.rint(positions).clip(max=_MOST_LEVELS - 1)
+            knots, fractions = (x[: self._codes.shape[1]] for x in self._axes[at].places)
+            self._codes[at] = knots + (fractions > 0.5) if len(fractions) else knots
 
         list(threads.map(fill, range(len(axes))))
 

@@ -24,7 +24,7 @@ from talweg.arrays import Floats, Integers
 from talweg.compiling.barrier import break_barrier, new_barrier, wait
 from talweg.compiling.intrinsics import array_at
 from talweg.compiling.kernels import kernel
-from talweg.matrix.interpolation import Grid, add_products, add_values, copies_of, multiply
+from talweg.matrix.interpolation import Grid, Places, add_products, add_values, copies_of, multiply
 from talweg.runtime.threads import Threads
 
 _FIRST_SWEEPS = 2
@@ -97,8 +97,8 @@ def _extrapolate(
 def _addresses(effect: Effect) -> list[int]:
     """A kernel cannot take a list of arrays."""
     grid, block, sums = effect.grid, effect.block, effect.sums
-    arrays = grid.outer, grid.inner, block.lines, block.settings, block.factor, sums
-    sizes = len(grid.outer), *block.factor.shape, *sums.shape
+    arrays = *grid.outer, *grid.inner, block.lines, block.settings, block.factor, sums
+    sizes = len(grid.outer.knots), *block.factor.shape, *sums.shape
     others = grid.width, grid.corners, block.band, copies_of(effect.knots, effect.rows)
     return [*(x.__array_interface__["data"][0] for x in arrays), *sizes, *others]
 
@@ -118,13 +118,22 @@ def _sweep(
     for sweep in range(len(gains)):
         for effect in range(len(addresses)):
             at = addresses[effect]
-            outer_rows, knots, line, length, moments, width, corners, band, copies = at[6:]
-            outer = array_at(at[0], (outer_rows,), np.float32)[start:stop]
-            grid = Grid(outer, array_at(at[1], (rows,), np.float32)[start:stop], width, corners)
-            lines = array_at(at[2], (LINES, length), np.float64)
-            settings = array_at(at[3], (SETTINGS,), np.float64)
-            block = Block(lines, settings, array_at(at[4], (knots, line), np.float64), band, width)
-            sums = array_at(at[5], (length, moments), np.float64)
+            outer_rows, knots, line, length, moments, width, corners, band, copies = at[8:]
+            outer = Places(
+                array_at(at[0], (outer_rows,), np.uint32)[start:stop],
+                array_at(at[1], (outer_rows,), np.float32)[start:stop],
+            )
+            inner = Places(
+                array_at(at[2], (rows,), np.uint32)[start:stop],
+                array_at(at[3], (rows,), np.float32)[start:stop],
+            )
+            grid, sums = (
+                Grid(outer, inner, width, corners),
+                array_at(at[7], (length, moments), np.float64),
+            )
+            lines = array_at(at[4], (LINES, length), np.float64)
+            settings = array_at(at[5], (SETTINGS,), np.float64)
+            block = Block(lines, settings, array_at(at[6], (knots, line), np.float64), band, width)
             own = room[thread, : copies * length]
             for knot in range(len(own)):
                 own[knot] = 0.0

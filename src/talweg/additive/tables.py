@@ -8,7 +8,15 @@ import numpy as np
 from talweg.additive.axes import Axis, Source
 from talweg.additive.derivatives import Derivatives, derive
 from talweg.arrays import Floats
-from talweg.matrix.interpolation import MOMENTS, Grid, grid_of, interpolate, moments, padding
+from talweg.matrix.interpolation import (
+    MOMENTS,
+    Grid,
+    Places,
+    grid_of,
+    interpolate,
+    moments,
+    padding,
+)
 from talweg.matrix.rows import Shard
 from talweg.solvers.passes import PassSpec
 
@@ -97,10 +105,12 @@ class Tables:
         size = max(size, 1 << 14, sum(table.knots for table in self.tables) // len(self.tables))
         for start in range(shard.start, shard.stop, size):
             chunk = shard._replace(start=start, stop=min(start + size, shard.stop))
-            along = [source.positions(chunk) for source in self.sources]
+            along = [source.places(chunk) for source in self.sources]
             scores, grids = np.zeros((self.outputs, chunk.size)), []
             for table in self.tables:
-                own = [along[at] for at in table.axes] or [np.zeros(chunk.size, np.float32)]
+                own = [along[at] for at in table.axes] or [
+                    Places.of(np.zeros(chunk.size, np.int32))
+                ]
                 grids.append(grid_of(own, table.width, table.corners))
                 for output, line in zip(table.outputs, table.values, strict=False):
                     interpolate(grids[-1], line, scores[output])

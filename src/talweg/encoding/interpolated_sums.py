@@ -6,7 +6,7 @@ import numpy as np
 
 from talweg.arrays import Floats
 from talweg.encoding.encoder import Encoder
-from talweg.matrix.interpolation import corners_of, grid_of, interpolate, padding
+from talweg.matrix.interpolation import Places, corners_of, grid_of, interpolate, padding
 from talweg.runtime.threads import Threads
 from talweg.terms.base import Inputs, Term
 from talweg.terms.curve import Curve
@@ -34,7 +34,9 @@ class InterpolatedSums:
 
         def add_chunk(start: int) -> None:
             own: Inputs = {x: cells[start : start + size] for x, cells in inputs.items() if x}
-            along = {key: axis.positions(own) for key, axis in self._axes.items()}
+            along = {
+                key: Places.of(axis.positions(own), np.float64) for key, axis in self._axes.items()
+            }
             for keys, width, corners, table in self._tables:
                 grid = grid_of([along[key] for key in keys], width, corners)
                 for line, out in zip(table, scores, strict=True):

@@ -10,7 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from talweg.arrays import Floats, Integers
-from talweg.compiling.kernels import kernel
+from talweg.compiling.kernels import INGREDIENT, kernel, specialise
+from talweg.compiling.short_vectors import load, repeat, store
+
+LANES: int = INGREDIENT
 
 GRADIENT, EXCESS, DIAGONAL, INNER, OUTER, BOTH, ACROSS = range(7)
 """A knot's moments. From `DIAGONAL` on they are `XᵀDX`, with itself and with its neighbours."""
@@ -18,25 +21,63 @@ MOMENTS = {1: DIAGONAL + 1, 2: INNER + 1, 4: ACROSS + 1}
 """Their count, by the corners of a row."""
 
 _TILE = 512
-_ROWS_A_COPY = 8  # For each knot.
 _COPIES = 4
+_ROWS_A_COPY = 8  # For each knot.
+
+# What a row adds to a moment is a product of one polynomial in its fraction f along each axis.
+_NEAR, _FAR, _NONE = (1, -1, 0), (0, 1, 0), (0, 0, 0)  # 1 - f and f, by rising power.
+_NEAR2, _MIXED, _FAR2 = (1, -2, 1), (0, 1, -1), (0, 0, 1)
+_POLYNOMIALS = np.array(
+    [
+        [_NEAR, _NEAR2, _NEAR2, _MIXED, _NEAR2, _MIXED, _NONE, _NONE],  # At the inner axis's knot,
+        [_FAR, _FAR2, _FAR2, _NONE, _FAR2, _NONE, _MIXED, _NONE],  # and at its next.
+        [_NEAR, _NEAR2, _NEAR2, _NEAR2, _MIXED, _MIXED, _MIXED, _NONE],  # Likewise for the outer.
+        [_FAR, _FAR2, _FAR2, _FAR2, _NONE, _NONE, _NONE, _NONE],
+    ],
+    np.float64,
+).transpose(0, 2, 1).ravel()  # fmt: skip
+_LANES_OF = np.eye(3)[:, [0, 1, *[2] * 6]].ravel()  # The gradient, the excess and the curvature.
+
+
+class Places(NamedTuple):
+    """Positions, taken apart once for the many passes over them."""
+
+    knots: Integers
+    fractions: Floats
+    """Empty on an axis of levels."""
+
+    @classmethod
+    def of(cls, positions: np.ndarray, kind: type = np.float32) -> "Places":
+        """Fractions are of this `kind`, if the positions are."""
+        knots = positions.astype(np.int32).view(np.uint32)
+        if positions.dtype.kind != "f":
+            return cls(knots, np.empty(0, kind))
+        return cls(knots, positions - np.floor(positions))
 
 
 class Grid(NamedTuple):
-    """Some rows' positions in a table."""
+    """Some rows' places in a table."""
 
-    outer: Floats
+    outer: Places
     """Empty if the table has one axis."""
-    inner: Floats
+    inner: Places
     width: int
     """The size of the inner axis."""
     corners: int
     """The knots that a row reads: 4 if the outer axis has fractions, 2 if only the inner, or 1."""
 
 
-def grid_of(along: Sequence[Floats], width: int, corners: int) -> Grid:
-    """From the positions on its one or two axes."""
-    return Grid(along[0] if len(along) > 1 else along[0][:0], along[-1], width, corners)
+def grid_of(along: Sequence[Places], width: int, corners: int) -> Grid:
+    """From the places on its one or two axes."""
+    outer, inner = along[0], along[-1]
+    outer = outer if along[1:] else Places(outer.knots[:0], outer.fractions[:0])
+    outer = _with_fractions(outer) if corners == 4 else outer
+    return Grid(outer, _with_fractions(inner) if corners > 1 else inner, width, corners)
+
+
+def _with_fractions(places: Places) -> Places:
+    knots, fractions = places
+    return places if len(fractions) else Places(knots, np.zeros(len(knots), fractions.dtype))
 
 
 def corners_of(have_fractions: Sequence[bool]) -> int:
@@ -82,12 +123,9 @@ def _locate(
             found[row] = if_missing if np.isnan(own[row]) else position
 
 
-def _cell(grid: Grid, row: int) -> tuple[Any, float, float]:
-    """A row's first corner, and its fractions along the outer and the inner axis."""
-    outer, inner = grid.outer[row] if len(grid.outer) else np.float32(0), grid.inner[row]
-    first, second = np.floor(outer), np.floor(inner)
-    corner = np.int64(first) * grid.width + np.int64(second)
-    return corner, np.float64(outer - first), np.float64(inner - second)
+def _corner(grid: Grid, row: int) -> int:
+    outer = grid.outer.knots[row] if len(grid.outer.knots) else 0
+    return outer * grid.width + grid.inner.knots[row]
 
 
 def _read(table: Floats, at: int) -> float:
@@ -100,18 +138,18 @@ def _add(sums: Floats, at: int, amount: float) -> None:
 
 def add_values(grid: Grid, table: Floats, out: Floats) -> None:
     """`out += X·table`."""
+    outer, inner = grid.outer.fractions, grid.inner.fractions
     if grid.corners == 1:
         for row in range(len(out)):
-            out[row] += _read(table, _cell(grid, row)[0])
+            out[row] += _read(table, _corner(grid, row))
     elif grid.corners == 2:
         for row in range(len(out)):
-            at, _, v = _cell(grid, row)
-            out[row] += _between(table, at, v)
+            out[row] += _between(table, _corner(grid, row), inner[row])
     else:
         for row in range(len(out)):
-            at, u, v = _cell(grid, row)
-            near = _between(table, at, v)
-            out[row] += near + u * (_between(table, at + grid.width, v) - near)
+            at = _corner(grid, row)
+            near = _between(table, at, inner[row])
+            out[row] += near + outer[row] * (_between(table, at + grid.width, inner[row]) - near)
 
 
 def _between(table: Floats, at: int, fraction: float) -> float:
@@ -120,85 +158,76 @@ def _between(table: Floats, at: int, fraction: float) -> float:
 
 def add_products(grid: Grid, first: Floats, second: Floats, flat: Floats, length: int) -> None:
     """Add `Xᵀ·(first * second)`. Rows take turns over the tables of this `length` in `flat`."""
-    turn, width = len(flat) // length - 1, grid.width
+    turn, outer, inner = len(flat) // length - 1, grid.outer.fractions, grid.inner.fractions
     if grid.corners == 1:
         for row in range(len(first)):
-            _add(flat, _cell(grid, row)[0] + (row & turn) * length, first[row] * second[row])
+            _add(flat, _corner(grid, row) + (row & turn) * length, first[row] * second[row])
     elif grid.corners == 2:
         for row in range(len(first)):
-            at, _, v = _cell(grid, row)
-            _share(flat, at + (row & turn) * length, 1, first[row] * second[row], v)
+            at = _corner(grid, row) + (row & turn) * length
+            _share(flat, at, first[row] * second[row], inner[row])
     else:
         for row in range(len(first)):
-            at, u, v = _cell(grid, row)
-            at, amount = at + (row & turn) * length, first[row] * second[row]
-            _share(flat, at, 1, amount - amount * u, v)
-            _share(flat, at + width, 1, amount * u, v)
+            at, amount = _corner(grid, row) + (row & turn) * length, first[row] * second[row]
+            far, fraction = amount * outer[row], inner[row]
+            _share(flat, at, amount - far, fraction)
+            _share(flat, at + grid.width, far, fraction)
 
 
-def _share(sums: Floats, at: int, step: int, amount: float, fraction: float) -> None:
-    _add(sums, at, amount - amount * fraction)
-    _add(sums, at + step, amount * fraction)
+def _share(sums: Floats, at: int, amount: float, fraction: float) -> None:
+    far = amount * fraction
+    _add(sums, at, amount - far)
+    _add(sums, at + 1, far)
 
 
 def moments(
     grid: Grid, knots: int, gradients: Floats, curvatures: Floats, excesses: Floats
 ) -> Floats:
-    """A line for each knot, padding included. A row's excess goes to its nearest knot."""
-    length = knots + padding(grid.width, grid.corners)
-    sums = np.zeros((copies_of(knots, len(gradients)), length, MOMENTS[grid.corners]))
-    _add_moments(grid, gradients, curvatures, excesses, sums)
-    return sums[0]
+    """A line for each knot, padding included. Excesses add up as the diagonal does."""
+    length, lanes = knots + padding(grid.width, grid.corners), 8 if grid.corners == 4 else 4
+    size = copies_of(knots, len(gradients)) * length * lanes
+    room, sums = np.zeros(size + lanes), np.zeros((length, MOMENTS[grid.corners]))
+    aligned = room[-room.__array_interface__["data"][0] // 8 % lanes :][:size]
+    specialise(_add_moments, LANES=lanes)(grid, gradients, curvatures, excesses, aligned, sums)
+    return sums
 
 
-@kernel
 def _add_moments(
-    grid: Grid, gradients: Floats, curvatures: Floats, excesses: Floats, sums: Floats
+    grid: Grid, gradients: Floats, curvatures: Floats, excesses: Floats, room: Floats, sums: Floats
 ) -> None:
-    flat, turn, length = sums.reshape(sums.size), len(sums) - 1, sums.shape[1]
-    if grid.corners == 1:
-        for row in range(len(gradients)):
-            at = (_cell(grid, row)[0] + (row & turn) * length) * (DIAGONAL + 1)
-            _add(flat, at + GRADIENT, gradients[row])
-            _add(flat, at + EXCESS, excesses[row])
-            _add(flat, at + DIAGONAL, curvatures[row])
-    elif grid.corners == 2:
-        for row in range(len(gradients)):
-            at, _, v = _cell(grid, row)
-            at = (at + (row & turn) * length) * (INNER + 1)
-            _add_edge(flat, at, INNER + 1, gradients[row], curvatures[row], v)
-            _add(flat, at + (v > 0.5) * (INNER + 1) + EXCESS, excesses[row])
-    else:
-        step, line = ACROSS + 1, (ACROSS + 1) * grid.width
-        for row in range(len(gradients)):
-            at, u, v = _cell(grid, row)
-            at, gradient, curvature = (
-                (at + (row & turn) * length) * step,
-                gradients[row],
-                curvatures[row],
+    """All of a knot's moments are one vector."""
+    length, turn = len(sums), len(room) // (LANES * len(sums)) - 1
+    for row in range(len(gradients)):
+        at = _corner(grid, row) + (row & turn) * length
+        own = repeat(gradients[row], LANES) * load(_LANES_OF, 0, LANES)
+        own = own + repeat(excesses[row], LANES) * load(_LANES_OF, 8 // LANES, LANES)
+        own = own + repeat(curvatures[row], LANES) * load(_LANES_OF, 16 // LANES, LANES)
+        if LANES == 4 and grid.corners == 1:
+            store(room, at, load(room, at, LANES) + own)
+            continue
+        fraction = np.float64(grid.inner.fractions[row])
+        near, far = own * _polynomials(0, fraction), own * _polynomials(1, fraction)
+        for side in range(LANES // 4):
+            factors = (
+                _polynomials(2 + side, np.float64(grid.outer.fractions[row]))
+                if LANES == 8
+                else repeat(1.0, LANES)
             )
-            _add_edge(flat, at, step, gradient * (1 - u), curvature * (1 - u) * (1 - u), v)
-            _add_edge(flat, at + line, step, gradient * u, curvature * u * u, v)
-            mixed = curvature * u * (1 - u)
-            _add(flat, at + OUTER, mixed * (1 - v) * (1 - v))
-            _add(flat, at + step + OUTER, mixed * v * v)
-            _add(flat, at + BOTH, mixed * v * (1 - v))
-            _add(flat, at + step + ACROSS, mixed * v * (1 - v))
-            _add(flat, at + (u > 0.5) * line + (v > 0.5) * step + EXCESS, excesses[row])
-    size = length * sums.shape[2]
-    for start in range(size, len(flat), size):
-        other = flat[start:]
-        for at in range(size):
-            flat[at] += other[at]
+            cell = at + side * grid.width
+            store(room, cell, load(room, cell, LANES) + near * factors)
+            store(room, cell + 1, load(room, cell + 1, LANES) + far * factors)
+    for start in range(0, len(room), length * LANES):
+        for knot in range(length):
+            for moment in range(sums.shape[1]):
+                sums[knot, moment] += room[start + knot * LANES + moment]
 
 
-def _add_edge(
-    sums: Floats, at: int, step: int, gradient: float, curvature: float, v: float
-) -> None:
-    _share(sums, at + GRADIENT, step, gradient, v)
-    _add(sums, at + DIAGONAL, curvature * (1 - v) * (1 - v))
-    _add(sums, at + INNER, curvature * v * (1 - v))
-    _add(sums, at + step + DIAGONAL, curvature * v * v)
+def _polynomials(which: int, fraction: float) -> Any:
+    """By Horner's rule."""
+    step, at = 8 // LANES, repeat(fraction, LANES)
+    found = load(_POLYNOMIALS, (3 * which + 2) * step, LANES) * at
+    found = (found + load(_POLYNOMIALS, (3 * which + 1) * step, LANES)) * at
+    return found + load(_POLYNOMIALS, 3 * which * step, LANES)
 
 
 def neighbour(moment: int, width: int) -> int:

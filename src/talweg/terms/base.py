@@ -116,10 +116,10 @@ class Term(ABC):
     def labels(self) -> list[str]:
         return []
 
-    def positions(self, inputs: Inputs) -> Floats:
+    def positions(self, inputs: Inputs) -> np.ndarray:
         """Of some rows along it, as an axis."""
         codes, level_of = self.transform(inputs)
-        return level_of.astype(np.float64)[codes]
+        return level_of.astype(np.int32)[codes]
 
     def exported_axis(self) -> Axis:
         exported = self.export(np.arange(self.size + 1.0)[None])
