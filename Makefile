@@ -5,7 +5,7 @@ BIN := .venv/bin
 
 demo: .venv/reproduce.done
 	$(BIN)/talweg tpcds --scale 1 --out build/demo
-	$(BIN)/talweg fit build/demo/train.parquet --target net_profit --out build/demo/profit.talweg
+	$(BIN)/talweg fit build/demo/train.parquet --target net_profit --model additive --out build/demo/profit.talweg
 	$(BIN)/talweg evaluate build/demo/profit.talweg build/demo/test.parquet
 
 # pip and mypy use one core, so the wheel is tried on the other meanwhile.
@@ -25,6 +25,7 @@ wheel:
 bench: .venv/bench.done
 	$(BIN)/python benchmarks/everywhere.py
 	$(BIN)/python benchmarks/run.py $(if $(DATA),--data $(DATA))
+	$(if $(DATA),$(BIN)/python benchmarks/additive.py $(DATA))
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -22,6 +22,7 @@ import talweg
 from talweg.experiments.tpcds import write_tpcds
 
 SPLITS = (0, 1, 2)
+PEERS_TABLES = ["telco_churn", "california", "diamonds", "bike_sharing"]
 
 
 def ours(table, model="additive", **options):
@@ -206,7 +207,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of the public tables")
     parser.add_argument("--only", nargs="+", choices=JOBS, default=list(JOBS))
-    parser.add_argument("--tables", nargs="+", default=["telco_churn", "bike_sharing", "diamonds"])
+    parser.add_argument("--tables", nargs="+", default=PEERS_TABLES)
     parser.add_argument(
         "--work", type=Path, default=Path(__file__).parents[1] / "build" / "benchmarks"
     )

@@ -206,7 +206,7 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
 
 
 class Regressor(_Estimator, RegressorMixin, BaseEstimator):  # type: ignore[misc]
-    """A GLM or factorization machine of a raw table. The parameters are `talweg fit`'s flags.
+    """A linear, additive or factorization model of a raw table, with `talweg fit`'s flags.
 
     >>> import pyarrow as pa
     >>> flats = pa.table({"area": [30, 50, 70, 90], "price": [100, 160, 220, 280]})

@@ -26,7 +26,7 @@ from talweg.terms.evidence import TermOptions
 
 MAX_CELLS = 1 << 22
 MAX_WEIGHTS = 1 << 25
-_BYTES_A_CELL = 16
+_BYTES_A_CELL = 25
 
 
 @dataclass(frozen=True)
