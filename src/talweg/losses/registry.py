@@ -1,12 +1,14 @@
-"""The losses. Each is half a unit deviance, as a function of a row's score and target."""
+"""The losses. Each is half a unit deviance, as a function of a row's score and target.
 
-import math
+Their `derivatives` choose by `where`, as the rules do, so that they also run on tensors.
+"""
 
 import numpy as np
 
 from talweg.arrays import Floats
 from talweg.compiling.vector_math import exp, log, log1p_of_fraction
 from talweg.losses.loss import Loss, LossParams, Parameter
+from talweg.rules.operations import sqrt, where
 
 
 def _squared(score: float, target: float, params: LossParams) -> tuple[float, float, float]:
@@ -17,9 +19,9 @@ def _squared(score: float, target: float, params: LossParams) -> tuple[float, fl
 def _logistic(score: float, target: float, params: LossParams) -> tuple[float, float, float]:
     odds = exp(-abs(score))  # Of the less likely class, so that nothing overflows or cancels.
     unlikely = odds / (1.0 + odds)
-    likely_target = 1.0 if score > 0 else 0.0
+    likely_target = where(score > 0, 1.0, 0.0)
     surprise = likely_target - target
-    gradient = surprise - unlikely if score > 0 else surprise + unlikely
+    gradient = surprise + where(score > 0, -unlikely, unlikely)
     return log1p_of_fraction(odds) + surprise * score, gradient, unlikely * (1.0 - unlikely)
 
 
@@ -41,7 +43,8 @@ def _negative_binomial(
     mean, size = exp(score), 1.0 / params[0]
     total, share, excess = target + size, mean / (mean + size), (target - mean) / (mean + size)
     # Near the Poisson limit `total` is huge, and would magnify the rounding of `1 + excess`.
-    log_ratio = log1p_of_fraction(excess) if -0.5 < excess < 1.0 else log(total / (mean + size))
+    is_near = (excess > -0.5) & (excess < 1.0)
+    log_ratio = where(is_near, log1p_of_fraction(excess), log(total / (mean + size)))
     loss = target * (log(target) - score) - total * log_ratio
     return loss, -size * excess, total * share * size / (mean + size)
 
@@ -67,7 +70,7 @@ def _damped_gamma(score: float, target: float, params: LossParams) -> tuple[floa
 def _tweedie(score: float, target: float, params: LossParams) -> tuple[float, float, float]:
     low, high = params[0] - 1.0, 2.0 - params[0]
     falling, rising = target * exp(-low * score), exp(high * score)
-    own = exp(high * log(target)) if target > 0 else 0.0
+    own = where(target > 0, exp(high * log(target)), 0.0)
     loss = (high * falling + low * rising - own) * (1.0 / (low * high))
     return loss, rising - falling, low * falling + high * rising
 
@@ -78,8 +81,8 @@ def _tweedie_degree(power: float) -> float:
 
 def _huber(score: float, target: float, params: LossParams) -> tuple[float, float, float]:
     error, delta = score - target, params[0]
-    gradient = delta if error > delta else -delta if error < -delta else error
-    return gradient * (error - 0.5 * gradient), gradient, 1.0 if gradient == error else 0.0
+    gradient = where(error > delta, delta, where(error < -delta, -delta, error))
+    return gradient * (error - 0.5 * gradient), gradient, where(gradient == error, 1.0, 0.0)
 
 
 def _damped_huber(score: float, target: float, params: LossParams) -> tuple[float, float, float]:
@@ -90,7 +93,7 @@ def _damped_huber(score: float, target: float, params: LossParams) -> tuple[floa
 def _quantile(score: float, target: float, params: LossParams) -> tuple[float, float, float]:
     """The pinball loss, with its kink rounded off to a hyperbola."""
     error, tilt, rounding = score - target, 0.5 - params[0], params[1]
-    size = math.sqrt(error * error + rounding * rounding)
+    size = sqrt(error * error + rounding * rounding)
     inverse = 1.0 / (size + 1e-300)
     nearness = rounding * inverse
     information = 0.5 * inverse * nearness * nearness
@@ -100,7 +103,7 @@ def _quantile(score: float, target: float, params: LossParams) -> tuple[float, f
 def _damped_quantile(score: float, target: float, params: LossParams) -> tuple[float, float, float]:
     loss, gradient, information = _quantile(score, target, params)
     error, rounding = score - target, params[1]
-    inverse = 1.0 / (math.sqrt(error * error + rounding * rounding) + 1e-300)
+    inverse = 1.0 / (sqrt(error * error + rounding * rounding) + 1e-300)
     return loss, gradient, 0.9 * information + 0.05 * inverse
 
 
