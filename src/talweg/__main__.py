@@ -1,6 +1,7 @@
 """The `talweg` command."""
 
 import gc
+import sys
 
 
 def main() -> None:
@@ -11,7 +12,8 @@ def main() -> None:
     try:
         run()
     finally:
-        gc.freeze()  # Or the exit would walk through them all several times.
+        if "triton" not in sys.modules:  # It would report frozen objects as pages of leaks.
+            gc.freeze()  # Or the exit would walk through them all several times.
 
 
 if __name__ == "__main__":

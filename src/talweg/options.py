@@ -15,14 +15,16 @@ from talweg.sources.read_options import ReadOptions
 
 MAX_WORKERS = 1024
 MAX_RANK = 256
-MODELS = ("linear", "additive", "fm")
+MODELS = ("linear", "additive", "neural", "fm")
+WITH_CURVES = ("additive", "neural")
 OF_THE_LOSSES = {x.option: x.parameter for x in LOSSES.values() if x.option and x.parameter}
 _REPEATABLE = (
     *("ignore", "categorical", "numeric", "null"),
     *("spline", "cross", "increasing", "decreasing"),
 )
 _OF_THE_FILES = tuple(ReadOptions.__annotations__)
-_OF_THE_RUN = ("checkpoint", "memory", "warm_start", "validation", "spark", "exchange")
+_OF_THE_MACHINE = ("memory", "spark", "exchange", "device", "time_limit")
+_OF_THE_RUN = ("checkpoint", "warm_start", "validation", *_OF_THE_MACHINE)
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,9 @@ class Settings:
     model: str = "linear"
     rank: int | None = None
     pairs: int | None = None
+    device: str = "auto"
+    time_limit: float | None = None
+    """In seconds."""
     l2: float | str | None = "auto"
     l1: float = 0.0
     weight: str | None = None
@@ -115,6 +120,7 @@ class Options(Settings):
         self._choose("method", METHODS)
         self._choose("optimizer", RULES)
         self._choose("model", MODELS)
+        self._choose("device", ("auto", "cpu", "cuda"))
         self._choose("exchange", ("jobs", "server"))
         for name in _REPEATABLE:
             given = getattr(self, name)
@@ -134,6 +140,7 @@ class Options(Settings):
         for name, parameter in OF_THE_LOSSES.items():
             self._number(name, float, parameter.low, parameter.high)
         self._number("learning_rate", float, 1e-100, 1e100)
+        self._number("time_limit", float, 1e-3, 1e9)
         self._number("drift", float, 0, 1)
         self._number("batch_growth", float, 1, 1e6)
         self._number("tol", float, 1e-15, 1)
@@ -146,7 +153,7 @@ class Options(Settings):
         self.bands = _bands_from(self.bands) if self.bands else None
         self._check_together()
         self._settle_loss()
-        if self.model == "additive" and self.loss is None and self.offset is None:
+        if self.model in WITH_CURVES and self.loss is None and self.offset is None:
             self.chooses_link = True
 
     def _settle_loss(self) -> None:
@@ -166,7 +173,7 @@ class Options(Settings):
             raise TalwegError(f"sync-sgd merges after every step; for tau={self.tau} use local-sgd")
         if self.rank and self.model != "fm":
             raise TalwegError("a rank is for the model fm; pass that too")
-        if self.pairs is not None and self.model != "additive":
+        if self.pairs is not None and self.model not in WITH_CURVES:
             raise TalwegError("pairs are for the additive model; pass that too")
         if (self.increasing or self.decreasing) and self.model not in ("linear", "additive"):
             raise TalwegError("increasing and decreasing are for the linear and additive models")

@@ -52,7 +52,7 @@ def fit(
         ),
     ] = None,
     model: Annotated[
-        Text, _model("linear, additive (curves and pairs) or fm (a factorization machine).")
+        Text, _model("linear, additive (curves and pairs), neural or fm (a factorization machine).")
     ] = None,
     pairs: Annotated[
         Count, _model("The most that an additive model finds. Default: as many as help.")
@@ -88,6 +88,8 @@ def fit(
     checkpoint: Annotated[
         Text, _training("Keep the state here, and resume from it.", "DIR")
     ] = None,
+    time_limit: Annotated[Number, _training("End a network's training by then.", "SECONDS")] = None,
+    device: Annotated[str, _training("For a network: auto, cpu or cuda.")] = "auto",
     method: Annotated[str, _training("auto, casgd, local-sgd or sync-sgd.")] = "auto",
     optimizer: Annotated[Text, _training(f"The local rule: {', '.join(RULES)}.")] = None,
     learning_rate: Annotated[Number, _training("For standardised data.")] = None,

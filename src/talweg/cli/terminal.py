@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from talweg.targets.outcomes import Target
 
 _NAMES_SHOWN = 8
+_BESIDE_A_NETWORK = "These are the additive model's terms. The predictions also have a network."
 _HINT = "Try --model additive: it finds curves and pairs, and often predicts better."
 
 
@@ -70,12 +71,15 @@ def wrote(rows: int, path: str | Path) -> str:
 
 
 def fit_summary(model: "Model", out: str | Path) -> list[str]:
-    summary, is_additive = model.summary, model.family.name == "additive"
+    summary, has_terms = model.summary, "terms" in model.summary.others
     loss, held_out = model.target.loss, summary.held_out_loss
     described = f"{model.family.title}, {loss.name} loss"
     if loss.estimates:
         described += f" with {loss.estimates} {model.loss_params[0]:.4g}"
-    used, remark, how = (_of_additive if is_additive else _of_others)(model)
+    used, remark, how = (_of_additive if has_terms else _of_others)(model)
+    if model.family.name == "neural":
+        epochs, device = counted(summary.epochs, "epoch"), summary.others["device"]
+        how = f"{summary.method}: {epochs} of {summary.optimizer} ({device}) above those terms"
     reasons = [f"{name} ({reason})" for name, reason in summary.left_out.items()]
     if summary.rows_without_target:
         reasons.insert(0, f"{counted(summary.rows_without_target, 'row')} with no target")
@@ -89,7 +93,7 @@ def fit_summary(model: "Model", out: str | Path) -> list[str]:
         "Held-out loss": "" if held_out is None else f"{held_out:.6g}",
         "Written to": shown(out),
     }
-    size = (len(model.encoder.terms) - 1, "term") if is_additive else (summary.features, "feature")
+    size = (len(model.encoder.terms) - 1, "term") if has_terms else (summary.features, "feature")
     heading = (
         f"Fitted {summary.target} on {counted(summary.rows, 'row')} and "
         f"{counted(*size)} in {summary.seconds['total']:.2f} s"
@@ -133,7 +137,7 @@ def _of_additive(model: "Model") -> tuple[dict[str, str], str, str]:
     target, steps = model.target, counted(model.summary.newton_steps, "Newton step")
     is_chosen = target.loss.link == "log" and not (model.options["loss"] or target.exposure)
     remark = " (chosen for its log link: effects multiply)" * is_chosen
-    return used, remark, f"{model.summary.optimizer}: {steps}"
+    return used, remark, f"backfitting: {steps}"
 
 
 def metric_lines(metrics: Mapping[str, Any], target: "Target") -> list[str]:
@@ -181,6 +185,7 @@ def term_lines(model: "Model", terms: Sequence[Mapping[str, Any]]) -> list[str]:
     return [
         heading,
         *_aligned(table, "  "),
+        *[_BESIDE_A_NETWORK] * (model.family.name == "neural"),
         "Importance is the deviation of a term's effect over the training rows.",
         "talweg report draws the terms, and --json has every coefficient.",
     ]

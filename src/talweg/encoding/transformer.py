@@ -68,7 +68,7 @@ class Transformer:
     """All that can be worked out from an encoder before a table comes."""
 
     def __init__(self, encoder: Encoder, target: str) -> None:
-        self.encoder, self.layout, self._target = encoder, FeatureLayout(encoder), target
+        self.encoder, self.layout, self.target = encoder, FeatureLayout(encoder), target
         self.coded_at = {term: index for index, term in enumerate(encoder.coded)}
         self.inputs = {source for term in encoder.derived for source in term.sources}
         self.clips = bool(self.layout.is_clipped.any())
@@ -104,7 +104,7 @@ class Transformer:
     def _find(self, names: Names, label: str) -> Places:
         encoder, needed = self.encoder, (Reason.EXPOSURE, Reason.OFFSET)
         wanted = [*encoder.used_names, *(x for x, why in encoder.left_out.items() if why in needed)]
-        found = find_columns(names, wanted, [*encoder.names, self._target], label)
+        found = find_columns(names, wanted, [*encoder.names, self.target], label)
         used = np.fromiter(map(names.position, found[: len(encoder.used)]), int)
         line_at = np.full(len(names), -1)
         for line, number in enumerate(self.layout.numbers):
@@ -256,7 +256,8 @@ class TableReader:
         cells = read_levels(column)
         levels = known.levels_of(texts := cells.text_and_null)
         level_of, term = np.append(levels, 0)[cells.level_of], Categorical(known)
-        self.sink.put_codes(lane, self.transformer.coded_at[term], cells.codes, level_of)
+        if term in self.transformer.coded_at:  # Or else only a network reads it.
+            self.sink.put_codes(lane, self.transformer.coded_at[term], cells.codes, level_of)
         if known in self.kept:
             self.inputs[known] = level_of.astype(np.int32)[cells.codes]
         if len(others := (levels >= len(known.levels)).nonzero()[0]):

@@ -24,10 +24,13 @@ class DiskEngine:
     def __init__(
         self, blocks: Spill[Shard], sizes: Sequence[int], workers: int, threads: Threads
     ) -> None:
-        self._blocks, self._workers, self._threads = blocks, workers, threads
+        self._blocks, self._sizes, self._workers, self._threads = blocks, sizes, workers, threads
         shares = np.diff(np.outer(sizes, np.arange(workers + 1)) // workers)
         self._starts = np.append(0, np.cumsum(shares[:, -1]))  # The last share is the largest.
         self.shard_sizes: list[int] = shares.sum(axis=0).tolist()
+
+    def as_one(self) -> "DiskEngine":
+        return DiskEngine(self._blocks, self._sizes, 1, self._threads)
 
     def _engine(self, block: int) -> ThreadEngine:
         return ThreadEngine(self._blocks[block], self._workers, self._threads)
@@ -44,10 +47,12 @@ class DiskEngine:
         """Batches follow each other from the first one's place, so an epoch loads a block once."""
         taken = np.cumsum(steps.batch_sizes) - steps.batch_sizes
         places = (steps.offsets[0, 0] + taken) % self._starts[-1]
-        blocks = np.searchsorted(self._starts, places[:: steps.tau], "right") - 1
+        # A lone worker's merge changes nothing, so its round can end with a block.
+        tau = steps.tau if self._workers > 1 or steps.drift else 1
+        blocks = np.searchsorted(self._starts, places[::tau], "right") - 1
         changes = [0, *(np.flatnonzero(np.diff(blocks)) + 1).tolist(), len(blocks)]
         for first, stop in pairwise(changes):
-            block, own = blocks[first], slice(first * steps.tau, stop * steps.tau)
+            block, own = blocks[first], slice(first * tau, stop * tau)
             part = steps.part(own.start, own.stop)
             part.offsets[:] = (
                 places[own.start] - self._starts[block] + taken[own] - taken[own.start]

@@ -68,6 +68,9 @@ class Engine(Protocol):
     def shard_sizes(self) -> Sequence[int]:
         """Each worker's rows, which it may hold as several shards."""
 
+    def as_one(self) -> "Engine":
+        """The same rows with a single worker, if they are in one process."""
+
     def total(self, function: Callable[[Shard], Floats]) -> Floats:
         """The sum of `function` over the shards, always added in the same order.
 

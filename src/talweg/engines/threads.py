@@ -26,6 +26,9 @@ class ThreadEngine:
         self._shards = [whole._replace(start=a, stop=b) for a, b in pairwise(self._bounds.tolist())]
         self.shard_sizes: list[int] = np.diff(self._bounds).tolist()
 
+    def as_one(self) -> "ThreadEngine":
+        return ThreadEngine(self._whole, 1, self._threads)
+
     def total(self, function: Callable[[Shard], Floats]) -> Floats:
         # A few shards at a time, as each may return a Hessian.
         at_once = self._threads.count

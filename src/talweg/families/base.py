@@ -10,6 +10,7 @@ import numpy as np
 
 from talweg.arrays import Floats
 from talweg.diagnostics import Note
+from talweg.encoding.encoder import Encoder
 from talweg.encoding.transformer import Transformer
 from talweg.options import Options
 from talweg.runtime.threads import Threads
@@ -38,6 +39,8 @@ class Family(Predictor, ABC):
     name: ClassVar[str]
     clips_all: ClassVar[bool] = False
     """Whether it is flat beyond the training range of every number."""
+    sums_parts: ClassVar[bool] = True
+    """Whether `row_scores` can score a row from its terms' parts."""
 
     @classmethod
     def of(
@@ -59,6 +62,10 @@ class Family(Predictor, ABC):
         start = earlier.point.weights if earlier.objective.family == self else None
         monitor = replace(context.monitor, checkpoint=Checkpoint())
         return self.fit(linear, replace(context, monitor=monitor), start)
+
+    def check(self, encoder: Encoder) -> None:
+        """Raise a ValueError if its fields, as a file had them, do not suit the encoder."""
+        return
 
     def rescaled(self, flat: Floats, factor: float) -> Floats:
         """The parameters that give scores so many times as large."""

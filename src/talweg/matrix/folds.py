@@ -40,6 +40,13 @@ def fill_folds(shard: Shard, features: int) -> None:
         deal_folds(shard, hashed(projections(shard, place_salts(features))))
 
 
+def rows_in(shard: Shard, folds: tuple[int, int], features: int) -> Integers:
+    if folds == ALL_FOLDS:
+        return np.arange(shard.start, shard.stop)
+    fill_folds(shard, features)
+    return shard.start + np.flatnonzero((shard.own(shard.folds) - folds[0]) % FOLDS < folds[1])
+
+
 def deal_folds(shard: Shard, hashes: Integers) -> None:
     """By the `hashes` of the rows' features."""
     contents = mixed(hashes + hashed(shard.targets[shard.start : shard.stop]))

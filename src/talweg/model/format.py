@@ -145,6 +145,8 @@ class _Pools:
             return {"is": value.kind, **self.stored(value)}
         if isinstance(value, float) and math.isinf(value):
             return {"float": str(value)}
+        if isinstance(value, list):
+            return list(map(self.plain, value))
         if isinstance(value, dict):
             return {name: self.plain(each) for name, each in value.items()}
         return vars(value) if isinstance(value, ParseFormat) else value
@@ -162,6 +164,8 @@ def _model(description: Mapping[str, Any], arrays: Mapping[str, pa.Array]) -> Mo
                 return columns[name]
             case {"is": kind}:
                 return built(_known(TERM_KINDS, kind, "term"), value)
+            case [{"is": _}, *_]:
+                return list(map(restored, value))
             case {"float": text}:
                 return float(text)
         return value
@@ -196,6 +200,7 @@ def _model(description: Mapping[str, Any], arrays: Mapping[str, pa.Array]) -> Mo
         raise ValueError("its parameters or labels do not match its columns")
     if encoder.shares is not None and len(encoder.shares) != sum(x.size for x in encoder.coded):
         raise ValueError("its shares do not match its levels")
+    family.check(encoder)
     first, second = map(float, description["loss"]["params"])
     summary = FitSummary.from_json(description["summary"])
     return Model(

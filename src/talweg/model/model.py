@@ -62,9 +62,8 @@ class Model:
     def scores(self, table: Table, notes: list[Note]) -> Floats:
         """One line an output, without any offset."""
         add_notes(notes, table.notes)
-        cells = (
-            table.bulk.row() if table.rows == 1 and table.bulk and not self.encoder.matrix else None
-        )
+        is_lone = table.rows == 1 and self.family.sums_parts and not self.encoder.matrix
+        cells = table.bulk.row() if is_lone and table.bulk else None
         if cells and (scores := self._row_scorer.scores(table, cells, notes)) is not None:
             return scores[:, None]
         with Threads(for_rows=self.transformer.effort(table)) as threads:

@@ -12,7 +12,7 @@ from talweg.columns.stats import ColumnOptions
 from talweg.errors import TalwegError, listed, quoted
 from talweg.families.registry import FAMILIES
 from talweg.losses.registry import LOSSES
-from talweg.options import Options
+from talweg.options import WITH_CURVES, Options
 from talweg.tables.names import Names
 from talweg.tables.table import Column
 from talweg.targets.profile import TargetRequest
@@ -76,7 +76,7 @@ class Request:
             raise TalwegError(
                 f"{quoted(name)} is {unused[name]}, so it has no spline, cross, bands or direction"
             )
-        if options.model == "additive":
+        if options.model in WITH_CURVES:
             terms = replace(terms, splines=(), crosses=(), forced_pairs=terms.crosses)
         for name in sorted(terms.replaced & (terms.crossed | {*terms.splines})):
             raise TalwegError(f"{quoted(name)} is cut into bands, so it has no spline or cross")

@@ -41,6 +41,8 @@ def importances(model: Model, count: int) -> tuple[list[Bar], str]:
     caption = (
         f"How far each term typically moves the {score}: its deviation over the training rows."
     )
+    if model.family.name == "neural":
+        caption += " These terms are the additive model's; the predictions also have a network."
     if len(terms) > count:
         caption += f" These are the first {count} of {len(terms):,}."
     return [x._replace(label=term.kind) for x, term in zip(found, terms, strict=False)], caption

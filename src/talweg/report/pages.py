@@ -117,7 +117,7 @@ def _settings(model: Model) -> dict[str, str]:
     counts = {"consensus_rounds": "Consensus rounds", "newton_steps": steps}
     numbers = {"workers": "Workers", "l2": "L2 penalty", "l1": "L1 penalty"}
     shown = {
-        "Method": facts.optimizer if is_additive else facts.method,
+        "Method": facts.optimizer if is_additive and not facts.consensus_rounds else facts.method,
         **({"Optimizer": facts.optimizer} if facts.consensus_rounds else {}),
         **{
             name: figure(x)
@@ -141,7 +141,8 @@ def _curve(model: Model) -> Chart | None:
             series.append(Series(x, y, "marked" if len(x) < 40 else "line", name, colour))
     loss = model.target.loss.reported_as
     title = loss[0].upper() + loss[1:]
-    along = "Newton steps" if isinstance(model.family, Additive) else "Passes over the rows"
+    by_steps = isinstance(model.family, Additive) and not model.summary.consensus_rounds
+    along = "Newton steps" if by_steps else "Passes over the rows"
     return Chart("Loss curve", "", along, title, series) if series else None
 
 

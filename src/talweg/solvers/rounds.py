@@ -18,7 +18,7 @@ from talweg.solvers.plan import Plan, per_weight, planned_steps
 from talweg.solvers.worker import LocalSteps
 
 _DIVERGED = 3.0  # Times the objective of the intercept alone.
-_MOST_ROLLBACKS = 200
+MOST_ROLLBACKS = 200
 _CHECKED_ROWS = (
     100_000  # Unless the model is linear, a pass is only a check, and costs half an epoch.
 )
@@ -89,7 +89,7 @@ def run_consensus(
             if _smooth(checked, point) <= _DIVERGED * at_first():
                 break
             state, taken = replace(anchor, rounds=state.rounds, rollbacks=state.rollbacks + 1), 0
-            if state.rollbacks > _MOST_ROLLBACKS:
+            if state.rollbacks > MOST_ROLLBACKS:
                 raise TalwegError(f"{plan.optimizer} diverges on this table at any learning rate")
         monitor.record(point, passes=epochs - done)
         monitor.progress("Training", epochs, plan.epochs)

@@ -36,6 +36,9 @@ class JobsEngine:
         self._positions = {owner: at for at, owner in enumerate(rows)}
         self.shard_sizes = list(rows.values())
 
+    def as_one(self) -> "JobsEngine":
+        return self
+
     def total(self, function: Callable[[Shard], Floats]) -> Floats:
         return self._run(partial(_total, function), _added, "make a pass over the rows")
 

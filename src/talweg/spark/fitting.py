@@ -30,7 +30,9 @@ def fit_on_spark(
     data: Any, target: str, options: Options, progress: Progress = no_progress
 ) -> Model:
     """`data` is a Spark DataFrame, which has its own session, or else a path or a URI."""
-    options = replace(options, warm_start=earlier_model(options.warm_start))
+    if (options.model, options.device) == ("neural", "cuda"):
+        raise TalwegError("on Spark a network trains on the executors' processors, not on cuda")
+    options = replace(options, warm_start=earlier_model(options.warm_start), device="cpu")
     with ExitStack() as stack:
         spark = getattr(data, "sparkSession", None)
         spark = spark or stack.enter_context(open_session(options.spark or CONFIGURED))

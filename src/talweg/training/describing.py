@@ -13,6 +13,7 @@ from talweg.solvers.monitor import FitMonitor
 from talweg.solvers.objective import Objective, Traffic
 from talweg.solvers.scaling import Scaling
 
+DIVERGED = Topic("the steps diverged; after {count} the learning rate was {rate:.3g}", "roll-back")
 _COPY = Topic(
     "{terms:listed} alone gives the target exactly; "
     "if that is not known when predicting, leave it out with --ignore"
@@ -48,7 +49,6 @@ def summary_of(
     def reported(loss: float | None) -> float | None:
         return scaling.reported_loss(loss) if loss is not None and math.isfinite(loss) else None
 
-    categories = (x for x in encoder.used if isinstance(x, CategoryColumn))
     return FitSummary(
         rows=prepared.target.rows,
         rows_without_target=prepared.target.without_target,
@@ -65,13 +65,20 @@ def summary_of(
             for x in monitor.curve
         ],
         features=encoder.width - 1,
-        numbers=[x.name for x in encoder.numbers if x.kind == "number"],
-        dates=[x.name for x in encoder.numbers if x.kind == "date"],
-        categories={x.name: len(x.levels) for x in sorted(categories, key=lambda x: x.size)},
-        derived=[term.name for term in encoder.derived],
-        sparse_features=encoder.matrix.size if encoder.matrix else 0,
-        left_out={name: str(reason) for name, reason in encoder.left_out.items()},
+        **column_facts(encoder),
         notes=(),
         others=others | own.pop("others", {}),
         **_WITHOUT_ROUNDS | own,
     )
+
+
+def column_facts(encoder: Encoder) -> dict[str, Any]:
+    categories = (x for x in encoder.used if isinstance(x, CategoryColumn))
+    return {
+        "numbers": [x.name for x in encoder.numbers if x.kind == "number"],
+        "dates": [x.name for x in encoder.numbers if x.kind == "date"],
+        "categories": {x.name: len(x.levels) for x in sorted(categories, key=lambda x: x.size)},
+        "derived": [term.name for term in encoder.derived],
+        "sparse_features": encoder.matrix.size if encoder.matrix else 0,
+        "left_out": {name: str(reason) for name, reason in encoder.left_out.items()},
+    }

@@ -15,15 +15,15 @@ from talweg.model.warm_start import earlier_model
 from talweg.options import Options
 from talweg.preparing.encoding import Prepared
 from talweg.runtime.blas import serial_blas
+from talweg.runtime.extras import require
 from talweg.runtime.progress import Progress, no_progress
 from talweg.selection.holdout import Split
 from talweg.solvers.objective import Traffic
 from talweg.training.additive import additive_model
-from talweg.training.describing import note_copies, summary_of
+from talweg.training.describing import DIVERGED, note_copies, summary_of
 from talweg.training.train import Trained, train
 from talweg.training.unused_options import NO_EFFECT
 
-_DIVERGED = Topic("the steps diverged; after {count} the learning rate was {rate:.3g}", "roll-back")
 _UNSETTLED = Topic(
     "the loss has converged, but the data hardly determine some coefficients, "
     "and those had not settled; a larger l2 would pin them down"
@@ -35,10 +35,18 @@ def fit_prepared(
     preparing: AbstractContextManager[Prepared], options: Options, progress: Progress = no_progress
 ) -> Model:
     began, earlier = perf_counter(), earlier_model(options.warm_start)
+    if options.model == "neural":
+        require("the neural model", "torch")
+        from talweg.neural.fitting import chosen_device
+        from talweg.training.neural import neural_model
+
+        chosen_device(options.device)  # It may refuse, which is best known before reading.
     with serial_blas(), preparing as prepared:
         read, model = perf_counter(), None
         if options.model == "additive":
             model = additive_model(prepared, options, progress)
+        elif options.model == "neural":
+            model = neural_model(prepared, options, progress, began)
         model = model or _model(prepared, options, earlier, progress)
     if not np.isfinite(model.parameters).all():
         raise TalwegError("the fit overflowed; the table has numbers too extreme for this loss")
@@ -74,7 +82,7 @@ def _summary(prepared: Prepared, trained: Trained) -> FitSummary:
     objective, plan, state, point = fitted.objective, fitted.plan, fitted.state, fitted.point
     rate, held_out = plan.learning_rate * state.shrink, fitted.held_out
     if state.rollbacks and (context.options.learning_rate or not plan.tuned):
-        prepared.notes.append(_DIVERGED(state.rollbacks, rate=rate))
+        prepared.notes.append(DIVERGED(state.rollbacks, rate=rate))
     if fitted.is_unsettled:
         prepared.notes.append(_UNSETTLED())
     if context.validation:

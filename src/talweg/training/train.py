@@ -38,7 +38,7 @@ from talweg.solvers.stopping import StoppingRule
 
 MAX_WEIGHTS = 1 << 28
 _MOST_REFITS = 10
-_RESUMED = Topic("resumed from the checkpoint in {folder}")
+RESUMED = Topic("resumed from the checkpoint in {folder}")
 _USELESS_START = Topic(
     "the model to start from is worse on this table than a constant, so it was not used"
 )
@@ -77,7 +77,7 @@ def train(
     )
     checkpoint = _checkpoint(options, objective, scaling, validation, warm)
     if resumed := checkpoint.open():
-        notes.append(_RESUMED(folder=options.checkpoint))
+        notes.append(RESUMED(folder=options.checkpoint))
     monitor = FitMonitor(progress, notes, checkpoint, encoder)
     context = FitContext(options, monitor, validation, prepared.small)
     start = None if warm is None else _start(warm, family, objective, scaling, notes)

@@ -13,7 +13,7 @@ from talweg.tables.names import Names
 
 NO_EFFECT = Topic("{option} had no effect on the fit, as {reason}")
 _NO_CATEGORY = Topic("categorical had no effect on {column:quoted}, as that is {reason}")
-_OF_THE_ROUNDS = ("optimizer", "learning_rate", "tau", "drift", "batch_size", "batch_growth")
+OF_THE_ROUNDS = ("optimizer", "learning_rate", "tau", "drift", "batch_size", "batch_growth")
 
 
 def unused_options(options: Options, model: Model, others: Mapping[str, str]) -> Iterator[Note]:
@@ -26,18 +26,22 @@ def unused_options(options: Options, model: Model, others: Mapping[str, str]) ->
     }
     if (loss.name, options.tweedie_power) in (("poisson", 1), ("gamma", 2)):
         del unused["tweedie_power"]
-    if not summary.epochs:
+    if options.model != "neural":
+        unused |= dict.fromkeys(("device", "time_limit"), "it is for the neural model")
+    if not summary.consensus_rounds:
         reason = "this fit took no consensus rounds, which --epochs asks for"
-        unused |= dict.fromkeys(_OF_THE_ROUNDS, reason)
-    elif summary.epochs <= GROWTH_EVERY and model.family.is_linear:
+        unused |= dict.fromkeys(OF_THE_ROUNDS, reason)
+    elif summary.epochs <= GROWTH_EVERY and model.family.name == "linear":
         unused["batch_growth"] = f"batches first grow after {GROWTH_EVERY} epochs"
     if isinstance(model.family, Additive):
-        reason = "an additive model is fitted by backfitting"
-        unused |= dict.fromkeys((*_OF_THE_ROUNDS, "method", "epochs"), reason)
         unused["l2"] = "each term of an additive model has a penalty of its own"
         unused["spline"] = "an additive model gives every number a curve"
-        unused |= dict.fromkeys(("warm_start", "checkpoint"), "an additive fit starts afresh")
-    if summary.gap is None:
+        unused["warm_start"] = "an additive fit starts afresh"
+        if options.model == "additive":
+            reason = "an additive model is fitted by backfitting"
+            unused |= dict.fromkeys((*OF_THE_ROUNDS, "method", "epochs"), reason)
+            unused["checkpoint"] = unused["warm_start"]
+    elif summary.gap is None:
         unused["tol"] = f"the held-out loss stops a {model.family.title}"
     if not (summary.dates or Reason.NO_EFFECT in summary.left_out.values()):
         unused["time_zone"] = "no column holds dates"

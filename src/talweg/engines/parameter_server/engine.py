@@ -41,6 +41,9 @@ class ServerEngine:
     def bytes_exchanged(self) -> int:
         return self._coordinator.bytes_exchanged
 
+    def as_one(self) -> "ServerEngine":
+        return self
+
     def total(self, function: Callable[[Shard], Floats]) -> Floats:
         first, *others = self._ask(TotalPayload(self._table, function), is_ragged=False)
         return reduce(iadd, others, np.array(first))

@@ -36,6 +36,11 @@ class Momentum(NamedTuple):
         others = (min(ranks, _MOST_RANKS) - 1) * (1 - 1 / tau)
         return cls(1 - 1 / (1 + 1.5 * others), (1 + others) ** -0.5, _TRUST)
 
+    @property
+    def decay_factor(self) -> float:
+        """Decoupled decay has no noise, and in all it should shrink the weights as under DDP."""
+        return (1 - self.coefficient) / self.rate_factor
+
     def looked_ahead(self, weights: Tensor, velocity: Tensor) -> Tensor:
         if self.trust == math.inf:
             return weights - self.coefficient * velocity
@@ -47,13 +52,11 @@ class Momentum(NamedTuple):
     @contextmanager
     def slowing(self, optimizer: Optimizer) -> Iterator[None]:
         """Lower the rates for one step. Schedulers and loggers go on seeing the user's."""
-        # Decoupled decay has no noise, and in all it should shrink the weights as under DDP.
-        decay_factor = (1 - self.coefficient) / self.rate_factor
         originals = []
         for group in optimizer.param_groups if self.rate_factor < 1 else ():
             factors = {"lr": self.rate_factor}
             if group.get("decoupled_weight_decay"):
-                factors["weight_decay"] = decay_factor
+                factors["weight_decay"] = self.decay_factor
             for name, factor in factors.items():
                 if group.get(name) is not None:
                     originals.append((group, name, group[name]))

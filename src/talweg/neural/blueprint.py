@@ -1,0 +1,90 @@
+"""The network that a table gets: its weights as training has them, in one flat array."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from talweg.arrays import Floats
+from talweg.neural.embedding import Embedding
+from talweg.neural.network import Network
+from talweg.solvers.scaling import Scaling
+
+WIDTH, DEPTH = 128, 3
+_SLOPE, _RISE = 3.0, 0.4  # How fast they learn, against a level's vector.
+_HANDED_OVER = 0.3
+
+
+def share_below(factor: Any) -> Any:
+    """What is kept of the scores below a network whose outputs count by this `factor`.
+
+    The network learns a part of them again. On their residuals alone it starts at a saddle, with no
+    single column to learn from, and cannot undo their noise.
+    """
+    return 1 - _HANDED_OVER * factor
+
+
+@dataclass(frozen=True, eq=False)
+class Blueprint:
+    embedding: Embedding
+    scaling: Scaling
+
+    @cached_property
+    def _shapes(self) -> list[tuple[int, int]]:
+        widths = [WIDTH] * (DEPTH - 1) + [len(self.scaling.intercepts)]
+        return [(self.embedding.height, WIDTH), *((WIDTH + 1, x) for x in widths)]
+
+    @property
+    def size(self) -> int:
+        return sum(map(math.prod, self._shapes))
+
+    def split(self, flat: Any) -> list[Any]:
+        """Views of an array or a tensor: the table before its `basis`, then the layers."""
+        spans = pairwise(accumulate(map(math.prod, self._shapes), initial=0))
+        return [flat[a:b].reshape(x) for (a, b), x in zip(spans, self._shapes, strict=True)]
+
+    def curves(self, table: Any) -> Any:
+        """A view of the numbers' part, with a matrix for each."""
+        return table[: self.embedding.first_level].reshape(*self.basis.shape[:2], WIDTH)
+
+    @cached_property
+    def basis(self) -> Floats:
+        """For each number, from its weights to its vectors.
+
+        The weights are a slope, the rise at each knot, and the missing cell's vector. So a step
+        moves a curve smoothly, and a knot learns from the rows beyond its neighbours too.
+        """
+        knots = self.embedding.knots
+        basis = np.zeros((len(knots), knots.shape[1] + 1, knots.shape[1] + 1))
+        for own, line in zip(basis, knots, strict=True):
+            rises = np.tri(used := line.argmax() + 1)
+            own[:used, :used] = _RISE * (rises - rises.mean(axis=0))
+            own[:used, 0] = _SLOPE * line[:used] / np.hypot(1, line[:used] / 3)  # Short tails.
+            own[-1, -1] = 1.0
+        return basis
+
+    def first_weights(self, seed: int) -> Floats:
+        """The network starts as a constant."""
+        flat = np.random.default_rng([seed, 3]).standard_normal(self.size)
+        table, *layers = self.split(flat)
+        table *= 0.6 / math.sqrt(self.embedding.columns)
+        for layer in layers:
+            layer /= math.sqrt(WIDTH)
+            layer[-1] = 0.0
+        layers[-1][:-1], layers[-1][-1] = 0.0, _HANDED_OVER * self.scaling.intercepts
+        return flat
+
+    def network(self, flat: Floats, factor: float, counts: Sequence[Floats]) -> Network:
+        """In the target's own unit. An unseen level gets the mean vector, by the `counts`."""
+        table, *layers = self.split(flat.copy())
+        self.curves(table)[:] = self.basis @ self.curves(table)
+        for places, rows in zip(self.embedding.by_category, counts, strict=True):
+            table[places[-1]] = rows @ table[places[:-1]] / rows.sum()
+        table, *layers = (x.astype(np.float32) for x in (table, *layers))
+        share, scaling = share_below(factor), self.scaling
+        blend = share, factor * scaling.score_unit, (1 - share) * scaling.score_centre
+        return Network(self.embedding, table, layers, np.array(blend))

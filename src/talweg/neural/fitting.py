@@ -1,0 +1,122 @@
+"""From rows on any engine, and the scores that a model gives them, to a network that adds to it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from talweg.arrays import Floats
+from talweg.engines.protocol import Engine
+from talweg.errors import TalwegError
+from talweg.matrix.folds import ALL_FOLDS
+from talweg.matrix.rows import Shard
+from talweg.matrix.subsets import Arrays
+from talweg.neural.blueprint import Blueprint
+from talweg.neural.embedding import Embedding
+from talweg.neural.network import Network
+from talweg.neural.pages import Reading
+from talweg.neural.plan import NetworkPlan
+from talweg.neural.program import Made, NetworkSteps
+from talweg.neural.stages import Training
+from talweg.options import Options
+from talweg.runtime.threads import core_count
+from talweg.selection.holdout import Losses
+from talweg.solvers.monitor import FitMonitor
+from talweg.solvers.objective import FeatureStats
+from talweg.solvers.scaling import Scaling
+
+_SAMPLED_ROWS = 50_000
+_ROWS_A_THREAD = 256
+
+
+class Ground(NamedTuple):
+    """Some rows, and what the network adds to there."""
+
+    engine: Engine
+    scores: Callable[[Shard], Floats]
+    folds: tuple[int, int] = ALL_FOLDS
+    share: float = 1.0
+
+
+@dataclass(frozen=True)
+class Task:
+    kept: Ground
+    held_out: Ground
+    """With the scores of a model that has seen none of these rows, as the `kept` have."""
+    whole: Ground
+    features: FeatureStats
+    scaling: Scaling
+
+
+class FittedNetwork(NamedTuple):
+    network: Network | None
+    """None if it does not help."""
+    mean_loss: float | None
+    device: str
+    plan: NetworkPlan
+    training: Training
+
+
+def chosen_device(wanted: str) -> str:
+    has_card = wanted != "cpu" and torch.cuda.is_available()
+    if wanted == "cuda" and not has_card:
+        raise TalwegError("the device is cuda, and PyTorch finds no GPU")
+    return "cuda" if has_card else "cpu"
+
+
+def fit_network(
+    task: Task, options: Options, monitor: FitMonitor, deadline: float
+) -> FittedNetwork:
+    def engine_of(ground: Ground) -> Engine:
+        """One worker needs the fewest epochs, and its products use all cores."""
+        return ground.engine if options.workers else ground.engine.as_one()
+
+    def program_for(ground: Ground) -> NetworkSteps:
+        transform = scaling.transform._replace(folds=ground.folds)
+        reading = Reading(ground.scores, transform, len(task.features.squares), ground.share)
+        return NetworkSteps(blueprint, plan, device, reading, made)
+
+    def losses(ground: Ground, factors: Sequence[float], weights: Floats) -> list[Losses]:
+        of_a_shard = partial(program_for(ground).grouped_losses, factors, weights)
+        sums = engine_of(ground).total(of_a_shard).reshape(len(factors), -1)
+        return [Losses(line[:-1], float(line[-1])) for line in sums]
+
+    engine, scaling, device = engine_of(task.whole), task.scaling, chosen_device(options.device)
+    counts = [task.features.squares[a:b] for a, b in pairwise(task.features.level_bounds)]
+    blueprint = Blueprint(Embedding.of(_sampled_numbers(engine), counts), scaling)
+    plan, made = NetworkPlan.of(options, engine), Made()
+    threads = min(core_count() // len(plan.shard_sizes), plan.batch_size // _ROWS_A_THREAD)
+    with _torch_threads(threads):
+        weights = blueprint.first_weights(options.seed)
+        training = Training(engine, plan, partial(losses, task.held_out), weights)
+        if not training.run(program_for(task.kept), options.epochs, deadline, monitor):
+            return FittedNetwork(None, None, device, plan, training)
+        weights, factor = training.finish(program_for(task.whole)), training.chosen.factor
+        [own] = losses(task.whole, [factor], weights)
+    return FittedNetwork(
+        blueprint.network(weights, factor, counts), own.mean, device, plan, training
+    )
+
+
+@contextmanager
+def _torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(max(1, min(count, before)))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def _sampled_numbers(engine: Engine) -> list[Floats]:
+    parts = engine.collect(partial(_numbers, _SAMPLED_ROWS / sum(engine.shard_sizes)))
+    return [np.concatenate(x) for x in zip(*parts, strict=True)]
+
+
+def _numbers(share: float, shard: Shard) -> Arrays:
+    return [shard.own(x)[: round(share * shard.size)].copy() for x in shard.rows.numbers()]

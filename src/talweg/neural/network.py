@@ -1,0 +1,30 @@
+"""A trained network, and its scores. This needs no torch."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from talweg.arrays import Floats
+from talweg.neural.embedding import Embedding, embed
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """`x` starts as the sum of a row's vectors, and each layer makes `silu(x) @ matrix + bias`."""
+
+    embedding: Embedding
+    table: Floats
+    layers: list[Floats]
+    """Each is its matrix, with its bias as a last line."""
+    blend: Floats
+    """A score is the first times the score below, the second times the last `x`, and the third."""
+
+    def scores(self, positions: Floats, below: Floats) -> Floats:
+        """From a line for each column to a line for each output."""
+        sums = np.empty((positions.shape[1], self.table.shape[1]), np.float32)
+        embed(np.ascontiguousarray(positions.T), len(positions), self.table, sums)
+        for layer in self.layers:
+            sums *= 0.5
+            sums += sums * np.tanh(sums)
+            sums = sums @ layer[:-1] + layer[-1]
+        return self.blend[0] * below + self.blend[1] * sums.T + self.blend[2]

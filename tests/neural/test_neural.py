@@ -1,0 +1,168 @@
+import itertools
+import pickle
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from triples import error, fitted, planted
+
+import talweg
+from talweg.model.format import model_bytes, model_from
+from talweg.neural import stages
+from talweg.neural.learner import Learner
+from talweg.neural.pages import Pages
+
+FRAME, SCORE = planted()
+
+
+@pytest.fixture(scope="module")
+def model():
+    return fitted(FRAME)
+
+
+def test_it_learns_what_pairs_cannot_and_reports_its_own_loss(model):
+    summary = model.summary_
+    assert error(model) < 0.02 and summary["model"] == "neural" and summary["converged"]
+    assert summary["loss"] == pytest.approx(np.mean((model.predict(FRAME) - FRAME.y) ** 2), 0.01)
+    assert summary["held_out_loss"] == pytest.approx(0.1, rel=0.2)
+
+
+def test_with_nothing_more_to_learn_it_is_the_additive_model(random):
+    frame = FRAME.assign(y=FRAME.c + random.normal(size=len(FRAME)))
+    model, below = fitted(frame), fitted(frame, model="additive")
+    assert model.summary_["model"] == "additive"
+    assert any("did not lower" in note for note in model.summary_["notes"])
+    assert model.predict(frame) == pytest.approx(below.predict(frame))
+
+
+@pytest.mark.parametrize(
+    "loss", ["poisson", "negative-binomial", "gamma", "tweedie", "huber", "quantile"]
+)
+def test_every_loss_finds_the_score_with_weights_and_exposures(random, loss):
+    """Every fifth row is wrong, and weighs next to nothing."""
+    is_wrong, years = np.arange(len(FRAME)) % 5 == 0, random.uniform(1, 9, len(FRAME))
+    score, is_log = np.where(is_wrong, -SCORE, SCORE), loss not in ("huber", "quantile")
+    y = random.poisson(9 * years * np.exp(score / 3)) + 0.01 * (loss == "gamma")
+    frame = FRAME.assign(y=y if is_log else 50 * (score + FRAME.y - SCORE), years=years)
+    settings = {"exposure": "years"} if is_log else {}
+    frame = frame.assign(w=np.where(is_wrong, 1e-3, 1))
+    model = fitted(frame, loss=loss, weight="w", epochs=20, **settings)
+    means = model.predict(frame)
+    assert (
+        np.mean(np.square((3 * np.log(means / years / 9) if is_log else means / 50) - SCORE)) < 0.1
+    )
+
+
+@pytest.mark.parametrize("edges", [[0], [-0.7, 0, 0.7]])
+def test_it_classifies(edges):
+    model = fitted(FRAME.assign(y=np.digitize(FRAME.y, edges)), talweg.Classifier, epochs=20)
+    frame, score = planted(2_000, seed=1)
+    assert np.mean(model.predict(frame) == np.digitize(score, edges)) > 0.85
+
+
+def test_an_offset_and_a_far_target_keep_their_digits(random):
+    shift = random.normal(0, 5, len(FRAME))
+    frame = FRAME.assign(y=1e9 + FRAME.y + shift, shift=shift)
+    means = fitted(frame, offset="shift", epochs=20).predict(frame)
+    assert np.mean(np.square(means - 1e9 - shift - SCORE)) < 0.03
+
+
+@pytest.mark.parametrize("frame", [FRAME[:30], FRAME.assign(y=2.0), FRAME[["y"]].assign(x=1)])
+def test_a_table_that_allows_no_network_gets_a_model_below(frame):
+    model = fitted(frame)
+    assert model.summary_["model"] != "neural" and np.isfinite(model.predict(frame)).all()
+
+
+def test_a_saved_model_scores_alike_without_torch(model, tmp_path):
+    rows = FRAME[:50].assign(shop=["new", None, *FRAME.shop[2:50]])
+    rows.to_parquet(tmp_path / "rows.parquet")
+    model.save(tmp_path / "model")
+    with pytest.warns(talweg.TalwegWarning, match="unseen"):
+        expected = pickle.loads(pickle.dumps(model)).predict(rows)
+    program = (
+        "import sys, numpy, talweg; "
+        "numpy.save('found', talweg.load('model').predict('rows.parquet')); "
+        "assert 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True, capture_output=True)
+    assert np.load(tmp_path / "found.npy") == pytest.approx(expected, abs=1e-5)
+    assert model.predict(rows[5:6]) == pytest.approx(expected[5:6], abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    "field", ["knots", "places", "sizes", "table", "hidden", "last", "blend", "inputs"]
+)
+def test_a_network_that_does_not_suit_its_file_is_refused(model, field):
+    family = model.model_.family
+    array = getattr(family, field)
+    family = replace(family, **{field: array[:, 1:] if field == "hidden" else array[:-1]})
+    with pytest.raises(talweg.TalwegError, match="not a valid"):
+        model_from(model_bytes(replace(model.model_, family=family)), "it")
+
+
+def test_steps_that_diverge_are_rolled_back(monkeypatch):
+    wild = fitted(FRAME, optimizer="sgd", learning_rate=1e3, epochs=5)
+    assert wild.summary_["rollbacks"] > 2 and error(wild) < 1.1
+    step, count = Learner.step, itertools.count()
+    monkeypatch.setattr(
+        Learner, "step", lambda *x: step(*x[:2], 1e4 if next(count) == 170 else x[2])
+    )
+    model = fitted(FRAME)
+    assert model.summary_["rollbacks"] == 1 and error(model) < 0.03
+
+
+def test_a_fit_that_runs_out_of_time_resumes_to_the_same_model(model, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        clock = iter([stages.perf_counter()] * 8 + [np.inf])
+        patch.setattr(stages, "perf_counter", clock.__next__)
+        first = fitted(FRAME, time_limit=600, checkpoint=tmp_path)
+    assert not first.converged_ and first.summary_["epochs"] < model.summary_["epochs"]
+    with pytest.raises(talweg.TalwegError, match="other data"):
+        fitted(FRAME[1:], checkpoint=tmp_path)
+    resumed = fitted(FRAME, checkpoint=tmp_path)
+    assert resumed.summary_["resumed"] and not list(tmp_path.iterdir())
+    assert resumed.predict(FRAME) == pytest.approx(model.predict(FRAME), abs=0.02)
+
+
+def test_validation_rows_decide():
+    rows, _ = planted(1_000, seed=2)
+    assert error(fitted(FRAME, validation=rows, epochs=20)) < 0.03
+    assert (
+        fitted(FRAME, validation=rows.assign(a=-rows.a), epochs=5).summary_["model"] == "additive"
+    )
+
+
+@pytest.mark.parametrize("method", ["auto", "casgd", "local-sgd"])
+def test_workers_agree_on_a_sorted_table(method):
+    model = fitted(FRAME.sort_values("y"), workers=4, method=method, epochs=30)
+    assert model.summary_["workers"] == 4 and error(model) < (0.03 if method == "auto" else 0.3)
+
+
+def test_it_trains_beyond_memory(tmp_path, monkeypatch):
+    planted(100_000)[0].sort_values("y").to_parquet(
+        path := tmp_path / "t.parquet", row_group_size=5_000
+    )
+    made, pages = [], Pages.__init__
+    monkeypatch.setattr(Pages, "__init__", lambda *x: made.append(x[1].size) or pages(*x))
+    assert error(fitted(path, memory="8MB", epochs=3)) < 0.02 and max(made) < 50_000
+
+
+def test_a_lone_worker_takes_each_block_once_an_epoch(tmp_path, monkeypatch):
+    planted(100_000)[0].to_parquet(path := tmp_path / "t.parquet", row_group_size=5_000)
+    targets, step = [], Learner.step
+    monkeypatch.setattr(Learner, "step", lambda *x: targets.append(x[1][:, -2].cpu()) or step(*x))
+    fitted(path, memory="8MB", epochs=1)
+    seen = np.concatenate(targets[:60])
+    assert len(np.unique(seen)) > 0.85 * len(seen)
+
+
+def test_the_commands(talweg, tmp_path):
+    FRAME.to_csv(tmp_path / "t.csv", index=False)
+    fit = "fit t.csv --target y --out m --model neural --device cpu --time-limit 900 --epochs 20"
+    assert "neural model" in talweg(*fit.split()).stdout
+    assert talweg("evaluate", "m", "t.csv", "--json")["r2"] > 0.9
+    assert "network" in talweg("show", "m").stdout
+    talweg("report", "m", "t.csv", "--out", "m.html")
+    assert "also have a network" in (tmp_path / "m.html").read_text()
