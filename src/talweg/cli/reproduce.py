@@ -1,7 +1,5 @@
 """`talweg reproduce`. Each command imports what it needs when it runs."""
 
-import atexit
-import gc
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -50,6 +48,7 @@ def consensus(
     ] = None,
     scale: Annotated[float, Option(help="Of the TPC-DS table that is generated.")] = 1.0,
     epochs: Annotated[int, Option(min=1, help="Of each of the paper's methods.")] = 20,
+    model: Annotated[str, Option(help="linear or neural.")] = "linear",
     spark: Annotated[
         str | None, Option(metavar="MASTER", help="With 8 task slots. Default: threads.")
     ] = None,
@@ -61,7 +60,7 @@ def consensus(
     require("this command", "matplotlib")
     from talweg.experiments.consensus_report import Choices, reproduce_consensus
 
-    choices = Choices(out, data, scale, epochs, spark, rates_from)
+    choices = Choices(out, data, scale, epochs, spark, rates_from, model)
     lines = reproduce_consensus(choices, say=lambda line: print(line, file=sys.stderr, flush=True))
     _print([*lines, "", f"Wrote Table 1 and Figure 2 to {out}"])
 
@@ -105,8 +104,6 @@ def cifar(
         raise TalwegError(f"--seeds must be 1 or more, not {seeds}")
     from talweg.experiments.cifar.experiment import Choices, reproduce_cifar
 
-    # The program ends with its objects frozen, which Triton would report as pages of leaks.
-    atexit.register(gc.unfreeze)
     choices = Choices(
         out=out,
         data=data,

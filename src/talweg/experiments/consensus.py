@@ -1,5 +1,6 @@
 """The CASGD paper's comparison: four methods on the same shards, each timed and metered."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
@@ -25,7 +26,7 @@ class Moment(NamedTuple):
     seconds: float
     bytes: int
     loss: float
-    """The mean squared error of the training rows."""
+    """The mean squared error of the training rows, or for a network of those held out."""
 
 
 @dataclass(frozen=True)
@@ -43,12 +44,15 @@ class _Metered:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self.costly_rounds, self.shard_sizes = engine.costly_rounds, engine.shard_sizes
-        self.round_seconds, self.round_bytes = 0.0, 0
+        self.round_seconds, self.round_bytes, self.computed_bytes = 0.0, 0, 0
 
     @property
     def wire_bytes(self) -> int:
         """Threads have no wire."""
         return getattr(self._engine, "bytes_exchanged", 0)
+
+    def as_one(self) -> Engine:
+        return self
 
     def total(self, function: Callable[[Shard], Floats]) -> Floats:
         return self._engine.total(function)
@@ -63,12 +67,15 @@ class _Metered:
         self._engine.run_rounds(program, steps, server, workers)
         self.round_seconds += perf_counter() - began
         self.round_bytes += self.wire_bytes - before
+        rounds = math.ceil(len(steps.rates) / steps.tau)
+        self.computed_bytes += 2 * rounds * len(workers) * server.nbytes
 
 
-def run_method(prepared: Prepared, method: str, epochs: int | None, rate: float | None) -> Run:
+def run_method(prepared: Prepared, options: Options) -> Run:
     """Our default pays for all that it does. The paper's methods pay only for their rounds."""
-    engine, is_ours = _Metered(prepared.engine), method == "auto"
-    options = Options(method=method, epochs=epochs, learning_rate=rate, l2=_l2(prepared))
+    if options.model == "neural":
+        return _run_network(prepared, options)
+    engine, is_ours = _Metered(prepared.engine), options.method == "auto"
     began, before = perf_counter(), engine.wire_bytes
     costs: dict[int, tuple[float, int]] = {}
 
@@ -88,16 +95,32 @@ def run_method(prepared: Prepared, method: str, epochs: int | None, rate: float 
         share = 1.0 if is_ours else mark["passes"] / marks[-1]["passes"]
         computed = round(share * model.summary.bytes_exchanged)
         curve.append(Moment(seconds, counted or computed, mark["loss"]))
-    return Run(method, model.summary.learning_rate, curve, model)
+    return Run(options.method, model.summary.learning_rate, curve, model)
 
 
-def tuned_run(prepared: Prepared, method: str, epochs: int) -> Run:
+def _run_network(prepared: Prepared, options: Options) -> Run:
+    """Every method pays only for its rounds, and is judged on the held-out rows of each stage."""
+    engine, costs = _Metered(prepared.engine), []
+
+    def stamp(phase: str, *_: object) -> None:
+        if phase == "Training the network":
+            costs.append((engine.round_seconds, engine.round_bytes or engine.computed_bytes))
+        else:
+            engine.round_seconds = engine.round_bytes = engine.computed_bytes = 0
+
+    model = fit_prepared(nullcontext(replace(prepared, engine=engine, notes=[])), options, stamp)
+    marks = zip(costs, model.summary.curve[1:], strict=True)
+    curve = [Moment(*cost, mark["held_out"]) for cost, mark in marks]
+    return Run(options.method, model.summary.learning_rate, curve, model)
+
+
+def tuned_run(prepared: Prepared, options: Options) -> Run:
     """From the default rate, go down or else up by a fixed factor while the final loss falls."""
-    best = first = run_method(prepared, method, epochs, None)
+    best = first = run_method(prepared, options)
     rate = first.learning_rate or 0.0
     for factor in (1 / _RATE_FACTOR, _RATE_FACTOR):
         for _ in range(_MOST_TRIALS):
-            trial = run_method(prepared, method, epochs, rate * factor)
+            trial = run_method(prepared, replace(options, learning_rate=rate * factor))
             if trial.model.summary.rollbacks or trial.curve[-1].loss >= best.curve[-1].loss:
                 break
             best, rate = trial, rate * factor
@@ -111,21 +134,22 @@ def least_loss(prepared: Prepared) -> float:
     return fit_prepared(nullcontext(replace(prepared, notes=[])), options).summary.loss
 
 
-def compare(prepared: Prepared, epochs: int, rates: Mapping[str, float] | None) -> Iterator[Run]:
+def compare(
+    prepared: Prepared, model: str, epochs: int, rates: Mapping[str, float] | None
+) -> Iterator[Run]:
     """The paper's methods at the given `rates`, or else tuned; then our default, untuned."""
+    is_linear = model == "linear"
+    default = Options(l2=_l2(prepared)) if is_linear else Options(model=model, device="cpu")
     for method in PAPER_METHODS:
-        _load_kernels(prepared, method)
+        options = replace(default, method=method, epochs=epochs)
+        # One epoch, if it can in a single step, so that no timed run compiles.
+        brief = replace(options, epochs=1, batch_size=2**40 if is_linear else None)
+        fit_prepared(nullcontext(replace(prepared, notes=[])), brief)
         if rates:
-            yield run_method(prepared, method, epochs, rates[method])
+            yield run_method(prepared, replace(options, learning_rate=rates[method]))
         else:
-            yield tuned_run(prepared, method, epochs)
-    yield run_method(prepared, "auto", None, None)
-
-
-def _load_kernels(prepared: Prepared, method: str) -> None:
-    """One epoch in a single step, so that no timed run compiles."""
-    options = Options(method=method, epochs=1, batch_size=2**40, l2=_l2(prepared))
-    fit_prepared(nullcontext(replace(prepared, notes=[])), options)
+            yield tuned_run(prepared, options)
+    yield run_method(prepared, default if is_linear else replace(default, epochs=epochs))
 
 
 def _l2(prepared: Prepared) -> float:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from talweg.errors import TalwegError, counted
+from talweg.errors import TalwegError, counted, quoted
 from talweg.experiments.consensus import PAPER_METHODS, WORKERS, Moment, Run, compare, least_loss
 from talweg.experiments.consensus_shards import on_spark, on_threads
 from talweg.experiments.exhibits import markdown_table, new_figure, save_figure, save_lines
@@ -34,10 +34,13 @@ class Choices:
     epochs: int
     spark: str | None
     rates_from: Path | None
+    model: str = "linear"
 
 
 def reproduce_consensus(choices: Choices, say: Callable[[str], None]) -> list[str]:
     """Write the tables, the figure and the tuned rates to `choices.out`, and return the tables."""
+    if choices.model not in ("linear", "neural"):
+        raise TalwegError(f"the model must be linear or neural, not {quoted(choices.model)}")
     rates = _read_rates(choices.rates_from) if choices.rates_from else {}
     choices.out.mkdir(parents=True, exist_ok=True)
     data = choices.data or choices.out / f"tpcds-{choices.scale:g}"
@@ -52,13 +55,17 @@ def reproduce_consensus(choices: Choices, say: Callable[[str], None]) -> list[st
     runs: dict[str, list[Run]] = {layout: [] for layout in _LAYOUTS}
     for layout in _LAYOUTS:
         with shards(train, layout == "skewed") as prepared:
-            least = least_loss(prepared)
-            for run in compare(prepared, choices.epochs, rates.get(layout)):
+            least = least_loss(prepared) if choices.model == "linear" else None
+            for run in compare(prepared, choices.model, choices.epochs, rates.get(layout)):
                 say(f"{layout} shards: {_METHODS[run.method][0]} done")
                 runs[layout].append(run)
 
+    if least is None:  # A network has no known optimum.
+        least = min(x.loss for own in runs.values() for run in own for x in run.curve)
     wire = "counted at the parameter server" if choices.spark else "what the threads would send"
     lines = [f"{WORKERS} workers, {counted(choices.epochs, 'epoch')}. Traffic is {wire}."]
+    if choices.model != "linear":
+        lines += ["Losses are held out, and the least of any run stands for the optimum."]
     for layout in _LAYOUTS:
         lines += ["", f"{layout.capitalize()} shards", "", *_table(runs[layout], least, test)]
     save_lines(lines, choices.out / "table-1.md")
@@ -109,7 +116,7 @@ def _table(runs: Sequence[Run], least: float, test: Path) -> list[str]:
 
 
 def _draw(runs: Mapping[str, Sequence[Run]], least: float, path: Path) -> None:
-    figure = new_figure("Training loss over time", width=9)
+    figure = new_figure("Loss over time", width=9)
     panels = figure.subplots(1, len(runs), sharey=True)
     for axes, (layout, own) in zip(panels, runs.items(), strict=True):
         for run in own:
