@@ -75,6 +75,9 @@ def test_a_regressors_metrics(profits):
             "rows": 400,
             "rows_without_target": 0,
             "loss": metrics.mean_squared_error(*pair),
+            "constant_loss": profits.profit.var(ddof=0),
+            "explained": metrics.r2_score(*pair),
+            "beats_constant": True,
             "rmse": metrics.root_mean_squared_error(*pair),
             "mae": metrics.mean_absolute_error(*pair),
             "r2": metrics.r2_score(*pair),
@@ -96,6 +99,11 @@ def test_a_classifiers_metrics_with_ties(churn):
             "precision": metrics.precision_score(y, labels),
             "recall": metrics.recall_score(y, labels),
             "auc": metrics.roc_auc_score(y, chances),
+            "gini": 2 * metrics.roc_auc_score(y, chances) - 1,
+            "actual_over_expected": y.sum() / chances.sum(),
+            "constant_loss": metrics.log_loss(y, np.full(400, y.mean())),
+            "explained": metrics.d2_log_loss_score(y, chances),
+            "beats_constant": True,
         }
     )
     assert model.summary_["loss"] == pytest.approx(metrics.log_loss(y, chances), rel=1e-10)

@@ -6,6 +6,9 @@ a weight is the name of one of its columns, or on this machine a value for each 
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from datetime import UTC, datetime
+from functools import cache
+from importlib import metadata
 from typing import Any, TypeVar
 
 import numpy as np
@@ -101,8 +104,14 @@ def fit(data: Any, target: Any, options: Options, caller: Caller, weight: Any = 
     else:
         model, named = _fit_here(data, target, options, caller, weight)
     notes = [*caller.notes, *model.summary.notes, *unused_options(options, model, unused)]
-    encoder, summary = replace(model.encoder, named=named), replace(model.summary, notes=notes)
-    return replace(model, encoder=encoder, summary=summary)
+    now = datetime.now(UTC).isoformat(timespec="seconds")
+    summary = replace(model.summary, notes=notes, version=_version(), fitted_at=now)
+    return replace(model, encoder=replace(model.encoder, named=named), summary=summary)
+
+
+@cache
+def _version() -> str:
+    return metadata.version("talweg")
 
 
 def _fit_here(

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Self
+from typing import IO, Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -21,9 +21,10 @@ from talweg.inputs import (
 )
 from talweg.losses.registry import LOSSES
 from talweg.model.format import load_model, model_bytes, model_from, save_model
-from talweg.model.metrics import likeliest
+from talweg.model.metrics import likeliest, log_odds
 from talweg.model.model import Model
 from talweg.model.scoring import Scored
+from talweg.model.warm_start import with_earlier_options
 from talweg.options import Options, Settings
 from talweg.pickling import MAY_HOLD_ROWS, Withheld, withheld
 from talweg.runtime.uris import PathLike
@@ -94,6 +95,9 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
                 raise TalwegError(
                     "the estimator to start from is not fitted; a clone of one never is"
                 )
+        if given["warm_start"] is not None and self.warm_start is not True:
+            chosen = {x: own for x, own in given.items() if not _is_default(x, own)}
+            given = with_earlier_options(chosen, ["weight"] * (sample_weight is not None))
         classifies = isinstance(self, Classifier)
         options = Options(**given, labelled=classifies)
         if not (options.loss or classifies or options.exposure is not None):
@@ -102,9 +106,12 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
             raise TalwegError(f"a {type(self).__name__} cannot use the {options.loss} loss")
         return options
 
-    def evaluate(self, X: Any, y: Any = None, sample_weight: Any = None) -> dict[str, Any]:
+    def evaluate(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, threshold: float | None = None
+    ) -> dict[str, Any]:
         """The loss and the usual metrics. `y` defaults to the column that was the target."""
-        metrics = api.evaluate(self._fitted, X, caller := self._caller(), y, sample_weight)
+        model, caller = self._fitted.asked(threshold), self._caller()
+        metrics = api.evaluate(model, X, caller, y, sample_weight)
         _warn(caller.notes)
         return metrics
 
@@ -113,7 +120,7 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
         score = self.evaluate(X, y, sample_weight)[self._headline]
         return np.nan if score is None else score
 
-    def save(self, path: PathLike) -> None:
+    def save(self, path: PathLike | IO[bytes]) -> None:
         """Write the model file, which `talweg.load` and the command line read."""
         save_model(self._fitted, path)
 
@@ -216,8 +223,11 @@ class Regressor(_Estimator, RegressorMixin, BaseEstimator):  # type: ignore[misc
 
     _headline = "r2"
 
-    def predict(self, X: Any) -> Floats:
-        return self._lines(lambda part: part.means, X)[0]
+    def predict(self, X: Any, *, interval: float | None = None) -> Any:
+        """With an `interval` such as 0.9, also the lower and upper bounds that hold that share."""
+        self._fitted.asked(interval=interval)
+        means = self._lines(lambda part: part.means, X)[0]
+        return means if interval is None else (means, *self.model_.bounds(means, interval))
 
     @property
     def coef_(self) -> Floats:
@@ -237,12 +247,12 @@ class Classifier(_Estimator, ClassifierMixin, BaseEstimator):  # type: ignore[mi
     def decision_function(self, X: Any) -> Floats:
         """The log odds of `classes_[1]`, or with more classes a score for each."""
         scores = self._lines(lambda part: part.scores, X)
-        if len(self.classes_) > 2:
-            return scores.T
-        return scores[0] if len(scores) == 1 else scores[1] - scores[0]
+        return scores.T if len(self.classes_) > 2 else log_odds(scores)
 
-    def predict(self, X: Any) -> np.ndarray:
-        positions = self._lines(lambda part: likeliest(part.scores), X)
+    def predict(self, X: Any, *, threshold: float | None = None) -> np.ndarray:
+        """Of two classes, the later is given where its probability is above the `threshold`."""
+        self._fitted.asked(threshold)
+        positions = self._lines(lambda part: likeliest(part.scores, threshold), X)
         return self.classes_[positions]
 
     def predict_proba(self, X: Any) -> Floats:
@@ -270,13 +280,18 @@ class Classifier(_Estimator, ClassifierMixin, BaseEstimator):  # type: ignore[mi
         return self._intercepts
 
 
-def load(path: PathLike) -> Regressor | Classifier:
+def load(path: PathLike | IO[bytes]) -> Regressor | Classifier:
     """Open a model file from `save` or from `talweg fit`."""
     model = load_model(path)
     estimator = Classifier() if model.target.loss.classifies else Regressor()
     estimator.set_params(**{k: v for k, v in model.options.items() if k in vars(estimator)})
     estimator.model_ = model
     return estimator
+
+
+def _is_default(name: str, value: Any) -> bool:
+    default = getattr(Settings, name)
+    return value is default or (isinstance(value, type(default)) and value == default)
 
 
 def _warn(notes: Iterable[Note], stacklevel: int = 3) -> None:

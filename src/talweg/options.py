@@ -15,12 +15,14 @@ from talweg.sources.read_options import ReadOptions
 
 MAX_WORKERS = 1024
 MAX_RANK = 256
+MAX_FOLDS = 100
 MODELS = ("linear", "additive", "neural", "fm")
 WITH_CURVES = ("additive", "neural")
 OF_THE_LOSSES = {x.option: x.parameter for x in LOSSES.values() if x.option and x.parameter}
 _REPEATABLE = (
     *("ignore", "categorical", "numeric", "null"),
     *("spline", "cross", "increasing", "decreasing"),
+    *("cluster", "base"),
 )
 _OF_THE_FILES = tuple(ReadOptions.__annotations__)
 _OF_THE_MACHINE = ("memory", "spark", "exchange", "device", "time_limit")
@@ -75,6 +77,13 @@ class Settings:
     increasing: Collection[str] = ()
     decreasing: Collection[str] = ()
     time_zone: str | None = None
+    holdout: float | None = None
+    cv: int | None = None
+    split_by: str | None = None
+    errors: str | None = None
+    cluster: Collection[str] = ()
+    base: Any = ()
+    """From a category to its base level, or `region=north` once for each."""
     separator: str | None = None
     header_row: int | None = None
     encoding: str | None = None
@@ -114,6 +123,10 @@ class Options(Settings):
     """Whether the target holds labels, even if no loss says so."""
     chooses_link: bool = False
     """Whether the fit may take a log link for the squared loss, which the user did not name."""
+    has_splits: bool = False
+    """Whether `cv` listed rows, as scikit-learn's tools do for any parameter of that name."""
+    inherited: Collection[str] = ()
+    """The options that came with the model to start from."""
 
     def __post_init__(self) -> None:
         self._choose("loss", LOSSES)
@@ -122,10 +135,11 @@ class Options(Settings):
         self._choose("model", MODELS)
         self._choose("device", ("auto", "cpu", "cuda"))
         self._choose("exchange", ("jobs", "server"))
+        self._choose("errors", ("classical", "robust"))
+        if isinstance(self.base, Mapping):
+            self.base = [f"{name}={level}" for name, level in self.base.items()]
         for name in _REPEATABLE:
-            given = getattr(self, name)
-            several = isinstance(given, Iterable) and not isinstance(given, str)
-            setattr(self, name, list(map(str, given if several else {given} - {None})))
+            setattr(self, name, as_texts(getattr(self, name)))
         if self.drift == 1:
             raise TalwegError(
                 "drift must be below 1: workers send (1 - drift) of their change, "
@@ -141,6 +155,10 @@ class Options(Settings):
             self._number(name, float, parameter.low, parameter.high)
         self._number("learning_rate", float, 1e-100, 1e100)
         self._number("time_limit", float, 1e-3, 1e9)
+        self._number("holdout", float, 0.001, 0.999)
+        self.has_splits = self.has_splits or isinstance(self.cv, list)
+        self.cv = None if self.has_splits else self.cv
+        self._number("cv", int, 2, MAX_FOLDS)
         self._number("drift", float, 0, 1)
         self._number("batch_growth", float, 1, 1e6)
         self._number("tol", float, 1e-15, 1)
@@ -152,9 +170,39 @@ class Options(Settings):
         self.class_weight = _class_weight_from_text(self.class_weight)
         self.bands = _bands_from(self.bands) if self.bands else None
         self._check_together()
+        self._settle_judging()
         self._settle_loss()
         if self.model in WITH_CURVES and self.loss is None and self.offset is None:
             self.chooses_link = True
+
+    def _settle_judging(self) -> None:
+        if self.split_by is not None:
+            self.split_by = str(self.split_by)
+            self.holdout = self.holdout or (None if self.cv else 0.2)
+        if sum(x is not None for x in (self.holdout, self.cv, self.validation)) > 1:
+            raise TalwegError(
+                "holdout, cv and validation each name the rows to judge by; give one"
+                + " (split_by alone means a holdout)" * (self.split_by is not None)
+            )
+        if len(self.cluster) > 2:
+            raise TalwegError(
+                f"errors are clustered one or two ways, not by {listed(self.cluster)}"
+            )
+        if self.cluster and self.errors == "classical":
+            raise TalwegError("clustered errors are robust ones; leave out errors=classical")
+        if self.class_weight is not None and self.errors == "classical":
+            raise TalwegError("class weights bend the likelihood, so only robust errors hold")
+        self.errors = "robust" if self.cluster else self.errors
+        if self.errors and self.model not in ("linear", "additive"):
+            raise TalwegError("standard errors are for the linear and additive models")
+        if self.base and self.model != "linear":
+            raise TalwegError("base levels are for the linear model; the others centre their terms")
+        if self.errors and self.model == "linear" and self.l2 == "auto" and not self.l1:
+            self.l2 = 0.0
+
+    @property
+    def holds_out(self) -> bool:
+        return bool(self.holdout or self.cv)
 
     def _settle_loss(self) -> None:
         """Without a loss, a loss's own option names it."""
@@ -221,6 +269,12 @@ class Options(Settings):
                 f"{name} must be {noun} from {low:g} to {high:g}, not {quoted(value)}"
             )
         setattr(self, name, kind(value))
+
+
+def as_texts(given: Any) -> list[str]:
+    """An option that may be repeated."""
+    several = isinstance(given, Iterable) and not isinstance(given, str)
+    return list(map(str, given if several else {given} - {None}))
 
 
 def _l2_from_text(given: Any) -> Any:

@@ -47,7 +47,7 @@ def test_from_a_table_to_predictions(talweg, churn, tmp_path):
     shown = talweg("show", "model", "--json")
     assert (shown["intercept"], shown["coefficients"]) == (model.intercept_[0], model.coefficients_)
     lines = talweg("evaluate", "model", "churn.parquet").stdout.splitlines()
-    assert lines[-1].startswith("ROC AUC") and lines[-2].endswith("for churned=yes")
+    assert lines[-3].startswith("ROC AUC") and lines[-4].endswith("for churned=yes")
     assert "log odds of churned=yes" in talweg("show", "model").stdout
 
 

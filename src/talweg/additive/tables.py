@@ -38,6 +38,14 @@ class Table(NamedTuple):
         return self.knots + padding(self.width, self.corners)
 
 
+class Along(NamedTuple):
+    """An axis, as far as rows need to know it."""
+
+    place: int
+    size: int
+    source: Source
+
+
 class Totals(NamedTuple):
     """Of a pass."""
 
@@ -55,13 +63,12 @@ class Tables:
         self._places: dict[tuple[int, int], int] = {}
 
     def add(
-        self, axes: Sequence[Axis], values: Floats, corners: int, outputs: Sequence[int]
+        self, axes: Sequence[Axis | Along], values: Floats, corners: int, outputs: Sequence[int]
     ) -> Self:
         """`values` is by output, and then by the axes."""
         for axis in axes:
-            if self._places.setdefault((axis.place, axis.size), len(self.sources)) == len(
-                self.sources
-            ):
+            if (axis.place, axis.size) not in self._places:
+                self._places[axis.place, axis.size] = len(self.sources)
                 self.sources.append(axis.source)
         places = tuple(self._places[axis.place, axis.size] for axis in axes)
         width, flat = values.shape[-1] if axes else 1, values.reshape(len(values), -1)

@@ -27,6 +27,9 @@ Spark = Annotated[
     str | None,
     Option(metavar="MASTER", help="Run on Spark: a master, an sc:// address, or auto."),
 ]
+Threshold = Annotated[
+    float | None, Option(metavar="P", help="Of two classes, give the later above this probability.")
+]
 Text = str | None
 Texts = list[str] | None
 Number = float | None

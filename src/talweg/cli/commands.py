@@ -19,10 +19,12 @@ from talweg.cli.arguments import (
     HeaderRow,
     Memory,
     ModelFile,
+    Number,
     Separator,
     Sheet,
     Spark,
     Texts,
+    Threshold,
     called_by,
     check_output,
 )
@@ -66,6 +68,10 @@ def predict(
     data: Data,
     out: Annotated[str, Option(metavar="FILE", help="A .parquet, .csv or .xlsx file to write.")],
     keep: Annotated[Texts, Option(metavar="COL", help="Copy a key column. Repeatable.")] = None,
+    interval: Annotated[
+        Number, Option(metavar="P", help="Add lower and upper, which hold this share of targets.")
+    ] = None,
+    threshold: Threshold = None,
     separator: Separator = None,
     header_row: HeaderRow = None,
     encoding: Encoding = None,
@@ -79,7 +85,7 @@ def predict(
     from talweg.model.format import load_model
     from talweg.writing.output import check_room, writer_for
 
-    output, model = writer_for(out), load_model(model_file)
+    output, model = writer_for(out), load_model(model_file).asked(threshold, interval)
     check_output(out, data, model_file)
     with called_by(context) as caller:
         if spark is None:
@@ -95,6 +101,7 @@ def evaluate(
     context: typer.Context,
     model_file: ModelFile,
     data: Data,
+    threshold: Threshold = None,
     separator: Separator = None,
     header_row: HeaderRow = None,
     encoding: Encoding = None,
@@ -109,7 +116,7 @@ def evaluate(
     from talweg.diagnostics import notes_as_json
     from talweg.model.format import load_model
 
-    model = load_model(model_file)
+    model = load_model(model_file).asked(threshold)
     with called_by(context) as caller:
         metrics = api.evaluate(model, data, caller)
     terminal.print_notes(caller.notes)

@@ -35,6 +35,10 @@ def _columns(help: str, metavar: str = "COL") -> Any:
     return Option(help=help, metavar=metavar, rich_help_panel="Columns")
 
 
+def _judging(help: str, metavar: str | None = None) -> Any:
+    return Option(help=help, metavar=metavar, rich_help_panel="Judging and standard errors")
+
+
 def _training(help: str, metavar: str | None = None) -> Any:
     return Option(help=help, metavar=metavar, rich_help_panel="Training (needs no tuning)")
 
@@ -83,8 +87,18 @@ def fit(
     increasing: Annotated[Texts, _columns("The score never falls as it rises. Repeatable.")] = None,
     decreasing: Annotated[Texts, _columns("The score never rises as it rises. Repeatable.")] = None,
     time_zone: Annotated[Text, _columns("For weekdays and hours: Europe/Oslo.", "ZONE")] = None,
-    validation: Annotated[Text, _training("Your own held-out rows.", "DATA")] = None,
-    warm_start: Annotated[Text, _training("Start from an earlier model.", "MODEL")] = None,
+    holdout: Annotated[Number, _judging("Also judge on this share of the rows.", "SHARE")] = None,
+    cv: Annotated[Count, _judging("Also judge by cross-validation.", "FOLDS")] = None,
+    split_by: Annotated[
+        Text, _judging("Hold out the latest dates, or whole groups.", "COL")
+    ] = None,
+    validation: Annotated[Text, _judging("Your own held-out rows.", "DATA")] = None,
+    errors: Annotated[Text, _judging("Standard errors: classical or robust.", "KIND")] = None,
+    cluster: Annotated[Texts, _judging("Cluster the errors. Once or twice.", "COL")] = None,
+    base: Annotated[Texts, _judging("A category's base level. Repeatable.", "COL=LEVEL")] = None,
+    warm_start: Annotated[
+        Text, _training("Start from an earlier model, with its options.", "MODEL")
+    ] = None,
     checkpoint: Annotated[
         Text, _training("Keep the state here, and resume from it.", "DIR")
     ] = None,
@@ -114,9 +128,11 @@ def fit(
     """Fit a model to a table."""
     from talweg import api
     from talweg.model.format import save_model
+    from talweg.model.warm_start import with_earlier_options
     from talweg.options import Options, Settings
 
-    options = Options(**{k: v for k, v in context.params.items() if k in Settings.__annotations__})
+    given = {k: v for k, v in context.params.items() if k in Settings.__annotations__ and v != ()}
+    options = Options(**with_earlier_options(given))
     check_output(out, [data, *filter(None, [validation])])
     with called_by(context) as caller:
         fitted = api.fit(data, target, options, caller)

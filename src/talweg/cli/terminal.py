@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from talweg.model.model import Model
     from talweg.targets.outcomes import Target
 
+_NO_BETTER = "NO BETTER than a constant, beyond what chance would give"
 _NAMES_SHOWN = 8
+_HELD_OUT = ("rmse", "mae", "coverage", "accuracy", "auc", "f1", "gini", "actual_over_expected")
 _BESIDE_A_NETWORK = "These are the additive model's terms. The predictions also have a network."
 _HINT = "Try --model additive: it finds curves and pairs, and often predicts better."
 
@@ -72,7 +74,7 @@ def wrote(rows: int, path: str | Path) -> str:
 
 def fit_summary(model: "Model", out: str | Path) -> list[str]:
     summary, has_terms = model.summary, "terms" in model.summary.others
-    loss, held_out = model.target.loss, summary.held_out_loss
+    loss = model.target.loss
     described = f"{model.family.title}, {loss.name} loss"
     if loss.estimates:
         described += f" with {loss.estimates} {model.loss_params[0]:.4g}"
@@ -89,8 +91,7 @@ def fit_summary(model: "Model", out: str | Path) -> list[str]:
         "Model": described + remark,
         "Method": f"{how}, on {counted(summary.workers, 'worker')}",
         "Converged": summary.verdict,
-        "Training loss": f"{summary.loss:.6g} ({loss.reported_as})",
-        "Held-out loss": "" if held_out is None else f"{held_out:.6g}",
+        **_accuracy(model),
         "Written to": shown(out),
     }
     size = (len(model.encoder.terms) - 1, "term") if has_terms else (summary.features, "feature")
@@ -102,6 +103,29 @@ def fit_summary(model: "Model", out: str | Path) -> list[str]:
     if model.options["model"] == "linear" and not summary.sparse_features:
         printed.append(_HINT)
     return printed
+
+
+def _accuracy(model: "Model") -> dict[str, str]:
+    from talweg.model.metrics import named_metrics
+
+    summary, loss = model.summary, model.target.loss
+
+    def beside(own: float, constant: float | None) -> str:
+        share = f", so {1 - own / constant:.1%} is explained" if constant and own < constant else ""
+        return f"{own:.6g} ({loss.reported_as}); a constant has {_figure(constant)}{share}"
+
+    lines = {"Training loss": beside(summary.loss, summary.constant_loss)}
+    if loss.quadratic:
+        lines["Training RMSE"] = f"{summary.loss**0.5:.6g}"
+    if held_out := summary.held_out:
+        wanted = {key: held_out[key] for key in _HELD_OUT if held_out.get(key) is not None}
+        figures = (f"{name} {value:.4g}" for name, value in named_metrics(wanted, loss).items())
+        lines["Held out"] = f"{counted(held_out['rows'], 'row')}: {held_out['split']}"
+        lines["Held-out loss"] = beside(held_out["loss"], held_out["constant_loss"])
+        lines["Held-out metrics"] = ", ".join(figures)
+    elif summary.held_out_loss is not None:
+        lines["Held-out loss"] = f"{summary.held_out_loss:.6g}"
+    return lines | {"Verdict": _NO_BETTER * (summary.beats_constant is False)}
 
 
 def _of_others(model: "Model") -> tuple[dict[str, str], str, str]:
@@ -148,6 +172,8 @@ def metric_lines(metrics: Mapping[str, Any], target: "Target") -> list[str]:
     if target.labels is not None:
         for name in {"precision", "recall"} & lines.keys():
             lines[name] += f" for {target.name}={target.labels[1]}"
+    if metrics.get("beats_constant") is False:
+        lines["verdict"] = _NO_BETTER
     return _aligned(list(lines.items()))
 
 

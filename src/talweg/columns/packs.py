@@ -67,6 +67,7 @@ class Pack:
     columns: dict[str, Packed]
     matrix: Any
     """The sparse features, or None."""
+    tags: Sequence[Floats]
 
     @property
     def rows(self) -> int:
@@ -98,7 +99,8 @@ class Pack:
         )
         columns = {name: cells and cells.picked(pick) for name, cells in self.columns.items()}
         matrix = None if self.matrix is None else self.matrix[pick(np.arange(self.rows))]
-        return Pack(self.targets.picked(pick), weights, offsets, columns, matrix)
+        tags = list(map(pick, self.tags))
+        return Pack(self.targets.picked(pick), weights, offsets, columns, matrix, tags)
 
 
 def pack_cells(cells: Numbers | Levels | None) -> Packed:

@@ -84,10 +84,10 @@ def needs_float64(rows: Rows, count: int, threads: Threads) -> bool:
 
 
 def in_order(values: Floats, order: Order) -> Floats:
-    """One value a row, or none at all, as the rows are stored."""
-    out = np.empty(len(values))
-    if len(values):
-        _standardise(values, order, 0.0, 1.0, True, out, out.view(np.float32))
+    """Lines of one value a row, or none at all, as the rows are stored."""
+    out = np.empty(values.shape)
+    for line, own in zip(*np.atleast_2d(values, out), strict=True) if values.size else ():
+        _standardise(line, order, 0.0, 1.0, True, own, own.view(np.float32))
     return out
 
 

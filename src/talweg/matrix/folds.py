@@ -49,12 +49,18 @@ def rows_in(shard: Shard, folds: tuple[int, int], features: int) -> Integers:
 
 def deal_folds(shard: Shard, hashes: Integers) -> None:
     """By the `hashes` of the rows' features."""
+    dealt = observations(shard, hashes) % np.uint64(DEALT_FOLDS)
+    folds = np.where(_outliers(shard), DEALT_FOLDS, dealt)
+    shard.folds[shard.start : shard.stop] = folds.astype(np.uint8) | _FILLED
+
+
+def observations(shard: Shard, hashes: Integers) -> Integers:
+    """From the `hashes` of the rows' features to those that only copies of a row share."""
     contents = mixed(hashes + hashed(shard.targets[shard.start : shard.stop]))
     # Separate observations must be spread over the folds, or no held-out level would be known.
     if are_separate(hashes[:_PROBED], contents[:_PROBED]):
-        hashes = mixed(contents + _earlier_copies(contents))
-    folds = np.where(_outliers(shard), DEALT_FOLDS, hashes % np.uint64(DEALT_FOLDS))
-    shard.folds[shard.start : shard.stop] = folds.astype(np.uint8) | _FILLED
+        return mixed(contents + _earlier_copies(contents))
+    return hashes
 
 
 def are_separate(features: Integers, contents: Integers) -> bool:

@@ -8,6 +8,8 @@ import numpy as np
 from talweg.arrays import Floats, Integers
 
 BYTE_LEVELS = 256
+SPLIT, EXPOSURE = range(2)
+NO_TAGS = np.empty((0, 0))
 
 
 class Sparse(NamedTuple):
@@ -115,14 +117,18 @@ class Shard(NamedTuple):
     """float64: what is added to each row's score. Empty if nothing is."""
     folds: Integers
     """uint8, one a row, and all zero at first. Training fills them in if it holds rows out."""
+    tags: Floats
+    """float64, a line for each. If rows are to be judged, their `SPLIT` keys and any `EXPOSURE`.
+    Last, the keys of any clusters."""
     start: int
     stop: int
 
     @classmethod
-    def of(cls, rows: Rows, targets: Floats, weights: Floats, offsets: Floats) -> "Shard":
-        return cls(
-            rows, targets, weights, offsets, np.zeros(len(targets), np.uint8), 0, len(targets)
-        )
+    def of(
+        cls, rows: Rows, targets: Floats, weights: Floats, offsets: Floats, tags: Floats = NO_TAGS
+    ) -> "Shard":
+        folds = np.zeros(len(targets), np.uint8)
+        return cls(rows, targets, weights, offsets, folds, tags, 0, len(targets))
 
     @property
     def size(self) -> int:

@@ -1,12 +1,14 @@
 """The model file: a version, a checksum and an Arrow file. docs/model-format.md defines it."""
 
 import hashlib
+import io
 import json
 import math
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import fields, replace
-from typing import Any, TypeVar
+from typing import IO, Any, TypeGuard, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +20,7 @@ from talweg.encoding.encoder import Encoder
 from talweg.errors import TalwegError, quoted
 from talweg.families.registry import FAMILIES
 from talweg.losses.registry import LOSSES
+from talweg.model.calibration import Calibration
 from talweg.model.migration import migrated
 from talweg.model.model import Model
 from talweg.model.summary import FitSummary
@@ -37,17 +40,27 @@ _POOL_OF = {"f": "floats", "i": "integers", "u": "keys"}
 Known = TypeVar("Known")
 
 
-def save_model(model: Model, path: PathLike) -> None:
+def save_model(model: Model, path: PathLike | IO[bytes]) -> None:
     content = model_bytes(model)
-    with replacing(path) as file:
+    with replacing(path) if _is_path(path) else nullcontext(_binary(path)) as file:
         file.write(content)
 
 
-def load_model(path: PathLike) -> Model:
-    source = File(path)
-    with source.open() as file:
-        start = file.read(len(_MAGIC))
-        return model_from(start + file.read() if start == _MAGIC else start, source.label)
+def load_model(path: PathLike | IO[bytes]) -> Model:
+    source = File(path) if _is_path(path) else None
+    with source.open() if source else nullcontext(_binary(path)) as file:
+        start, label = file.read(len(_MAGIC)), source.label if source else "the file object"
+        return model_from(start + file.read() if start == _MAGIC else start, label)
+
+
+def _is_path(given: object) -> TypeGuard[PathLike]:
+    return not hasattr(given, "read") and not hasattr(given, "write")
+
+
+def _binary(file: Any) -> IO[bytes]:
+    if isinstance(file, io.TextIOBase):
+        raise TalwegError("a model file is binary; open it with 'rb' or 'wb'")
+    return file
 
 
 def model_bytes(model: Model) -> bytes:
@@ -63,6 +76,7 @@ def model_bytes(model: Model) -> bytes:
         "columns": [{"is": _COLUMN_NAMES[type(x)], **pools.stored(x)} for x in encoder.columns],
         "terms": list(map(pools.plain, encoder.terms)),
         **{name: pools.plain(getattr(encoder, name)) for name in _OF_THE_ENCODER},
+        **{x: pools.stored(own) for x in _OPTIONAL if (own := getattr(model, x))},
         "options": model.options,
         "summary": replace(model.summary, notes=notes).as_json(),
     }
@@ -108,6 +122,7 @@ def model_from(content: bytes, label: str) -> Model:
 _COLUMN_NAMES = {NumberColumn: "number", CategoryColumn: "category", LeftOut: "left out"}
 _COLUMN_KINDS = {name: kind for kind, name in _COLUMN_NAMES.items()}
 _CHECKED = (NumberColumn, CategoryColumn, Term, int)
+_OPTIONAL = {"calibration": Calibration}
 _OF_THE_ENCODER = ("nulls", "shares", "clips_all", "named")
 
 
@@ -203,6 +218,6 @@ def _model(description: Mapping[str, Any], arrays: Mapping[str, pa.Array]) -> Mo
     family.check(encoder)
     first, second = map(float, description["loss"]["params"])
     summary = FitSummary.from_json(description["summary"])
-    return Model(
-        target, encoder, family, parameters, (first, second), description["options"], summary
-    )
+    more = {x: built(kind, description[x]) for x, kind in _OPTIONAL.items() if x in description}
+    facts = (first, second), description["options"], summary
+    return Model(target, encoder, family, parameters, *facts, **more)

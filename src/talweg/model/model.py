@@ -1,10 +1,12 @@
 """A fitted model: its encoder, its parameters, and what it says about a table."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from talweg.arrays import Floats
@@ -13,14 +15,18 @@ from talweg.diagnostics import Note, add_notes
 from talweg.encoding.coefficients import coefficients, fallbacks
 from talweg.encoding.encoder import Encoder
 from talweg.encoding.transformer import Transformer
+from talweg.errors import TalwegError, quoted
 from talweg.families.base import Family, Scorer
 from talweg.losses.loss import LossParams
-from talweg.model.metrics import likeliest
+from talweg.model.calibration import Calibration
+from talweg.model.metrics import Tally, likeliest
 from talweg.model.one_row import RowScorer
 from talweg.model.summary import FitSummary
 from talweg.runtime.threads import Threads
 from talweg.tables.table import Table
 from talweg.targets.outcomes import Target
+
+_QUANTITIES = ("prediction", "lower", "upper")
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,10 @@ class Model:
     loss_params: LossParams
     options: Mapping[str, Any]
     summary: FitSummary
+    calibration: Calibration | None = None
+    threshold: float | None = None
+    interval: float | None = None
+    """These two are what is `asked` of its predictions, and are not stored."""
 
     def __getstate__(self) -> dict[str, Any]:
         """Without what scoring has cached, which is several times as large."""
@@ -69,11 +79,47 @@ class Model:
         with Threads(for_rows=self.transformer.effort(table)) as threads:
             return self._scorer(table, threads, notes)
 
+    def asked(self, threshold: Any = None, interval: Any = None) -> "Model":
+        """For predictions with another cut between two classes, or with an interval."""
+        for name, share in (("threshold", threshold), ("interval", interval)):
+            if share is not None and not (isinstance(share, Real) and 0 < float(share) < 1):
+                raise TalwegError(f"{name} must be between 0 and 1, not {quoted(share)}")
+        classes = len(self.target.labels or ())
+        if threshold is not None and classes != 2:
+            raise TalwegError(
+                f"a threshold is for two classes, and the model has {classes or 'none'}"
+            )
+        if interval is not None:
+            self.bounds(np.empty(0), interval)
+        is_same = (threshold, interval) == (self.threshold, self.interval)
+        return self if is_same else replace(self, threshold=threshold, interval=interval)
+
+    def bounds(self, means: Floats, interval: float) -> tuple[Floats, Floats]:
+        if self.target.labels is not None:
+            raise TalwegError("an interval is for quantities; a classifier gives probabilities")
+        if self.calibration is None:
+            raise TalwegError(
+                "intervals are calibrated on held-out rows; fit with holdout, cv or validation"
+            )
+        return self.calibration.bounds(means, interval)
+
+    def tally(self, scores: Floats, offsets: Floats, targets: Floats, weights: Floats) -> Tally:
+        """The `scores` have any `offsets` in them."""
+        constant = None
+        if self.summary.constant is not None:
+            shifts = offsets if len(offsets) else 0.0
+            constant = np.broadcast_to(
+                np.array(self.summary.constant)[:, None] + shifts, scores.shape
+            )
+        rows = scores, targets, weights, constant, self.threshold
+        return Tally.of(self.target.loss, self.loss_params, *rows)
+
     def predictions(self, scores: Floats, means: Floats) -> pa.Table:
         labels = self.target.labels
         if labels is None:
-            return pa.table({"prediction": means[0]})
-        columns = {"prediction": labels.take(likeliest(scores))}
+            bounds = () if self.interval is None else self.bounds(means[0], self.interval)
+            return pa.table(dict(zip(_QUANTITIES, (means[0], *bounds), strict=False)))
+        columns = {"prediction": labels.take(likeliest(scores, self.threshold))}
         if len(labels) == 2:
             return pa.table(columns | {"probability": means[-1]})
         names = [f"probability_{label}" for label in as_text(labels).to_pylist()]

@@ -41,6 +41,8 @@ class Scored:
     """Likewise, and also empty if the rows are not weighted."""
     rows_without_target: int
     """They are not in `part`, if targets were asked for."""
+    offsets: Floats
+    """Empty if the model has none."""
 
     @property
     def means(self) -> Floats:
@@ -58,10 +60,7 @@ class Scored:
 
     @property
     def tally(self) -> Tally:
-        model = self.model
-        tally = Tally.of(
-            model.target.loss, model.loss_params, self.scores, self.targets, self.weights
-        )
+        tally = self.model.tally(self.scores, self.offsets, self.targets, self.weights)
         return replace(tally, rows_without_target=self.rows_without_target)
 
 
@@ -85,7 +84,7 @@ def score_part(
         scores += outcomes.offsets
     exposures = outcomes.exposures if len(outcomes.exposures) else None
     _check_finite(scores, part)
-    return Scored(model, part, scores, exposures, targets, weights, missing)
+    return Scored(model, part, scores, exposures, targets, weights, missing, outcomes.offsets)
 
 
 def scored_parts(

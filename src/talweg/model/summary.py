@@ -19,7 +19,13 @@ class FitSummary:
     model: str = "linear"
     rank: int = 0
     loss: float
+    constant: Sequence[float] | None = None
+    """The scores of the best model without features."""
+    constant_loss: float | None = None
+    beats_constant: bool | None = None
+    """Whether it is clearly better on new rows. None if nothing tells."""
     held_out_loss: float | None = None
+    held_out: Mapping[str, Any] | None = None
     objective: float
     consensus_objective: float
     converged: bool
@@ -51,6 +57,8 @@ class FitSummary:
     left_out: Mapping[str, str]
     notes: Sequence[Note]
     seconds: Mapping[str, float]
+    version: str | None = None
+    fitted_at: str | None = None
     others: Mapping[str, Any] = field(default_factory=dict)
     """The keys that only some losses and families have."""
 

@@ -1,6 +1,7 @@
 """Yesterday's model as the start of today's fit."""
 
 import os
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,17 @@ from talweg.model.model import Model
 from talweg.targets.outcomes import Target
 
 _RARITY_OF_A_NEW_CLASS = 2.0
+_INHERITED = (
+    *("loss", "quantile", "huber_delta", "tweedie_power", "model", "rank", "pairs", "l2", "l1"),
+    *("weight", "class_weight", "exposure", "offset", "ignore", "categorical", "numeric", "null"),
+    *("spline", "cross", "bands", "increasing", "decreasing", "time_zone"),
+    *("errors", "cluster", "base"),
+)
+_DEPENDENT = {
+    "model": ("rank", "pairs", "l1", "increasing", "decreasing", "errors", "cluster", "base"),
+    "loss": ("quantile", "huber_delta", "tweedie_power"),
+    "errors": ("cluster",),
+}
 
 
 def earlier_model(given: Any) -> Model | None:
@@ -26,13 +38,29 @@ def earlier_model(given: Any) -> Model | None:
     return given or None
 
 
+def with_earlier_options(given: dict[str, Any], others: Collection[str] = ()) -> dict[str, Any]:
+    """Settings that are not `given`, or are None, as the model to start from had them.
+
+    Those that only make sense with another one stay behind if that is given anew, and so do
+    the `others`.
+    """
+    if (earlier := earlier_model(given.get("warm_start"))) is None:
+        return given
+    given, stored = {k: v for k, v in given.items() if v is not None}, earlier.options
+    changed = (name for name in _DEPENDENT if given.get(name, stored.get(name)) != stored.get(name))
+    stale = {x for name in changed for x in _DEPENDENT[name]}.union(others)
+    wanted = (name for name in _INHERITED if name not in given and name not in stale)
+    brought = {x: stored[x] for x in wanted if stored.get(x) not in (None, [])}
+    return given | brought | {"warm_start": earlier, "inherited": list(brought)}
+
+
 def starting_lines(earlier: Model, encoder: Encoder, new: Target) -> Floats:
     """The earlier model's lines for the new table's features and classes."""
     old, outputs = earlier.target, earlier.family.outputs
     if old.loss.link != new.loss.link and not (old.loss.classifies and new.loss.classifies):
         raise TalwegError(
             f"the model to start from has the {old.loss.name} loss, but this fit has the "
-            f"{new.loss.name} loss; give the options that it was fitted with"
+            f"{new.loss.name} loss; leave the loss to it"
         )
     lines = earlier.family.lines(earlier.parameters)
     linear = transferred(earlier.encoder, encoder, lines[:outputs])

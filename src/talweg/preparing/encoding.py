@@ -18,6 +18,7 @@ from talweg.families.registry import FAMILIES
 from talweg.matrix.products import feature_totals, sparse_counts
 from talweg.options import Options
 from talweg.preparing.request import Request
+from talweg.preparing.tags import Tags
 from talweg.runtime.cost_model import Workload, sizes
 from talweg.solvers.objective import FeatureStats
 from talweg.targets.profile import SettledTarget
@@ -30,21 +31,6 @@ _ROW_KEYS = Topic(
 
 
 @dataclass(frozen=True)
-class Prepared:
-    """A table that is ready to be trained on, wherever its shards are."""
-
-    engine: Engine
-    encoder: Encoder
-    features: FeatureStats
-    target: SettledTarget
-    terms: TermOptions
-    small: bool
-    notes: list[Note]
-    validation: Engine | None = None
-    """The user's held-out rows, encoded as for scoring: with spare levels."""
-
-
-@dataclass(frozen=True)
 class Encoding:
     """What it takes to turn a table's packs into shards."""
 
@@ -53,6 +39,7 @@ class Encoding:
     """Exact only once it is `prepared`."""
     target: SettledTarget
     terms: TermOptions
+    tags: Tags
     spellings: Mapping[str, Spellings]
     sparse_entries: int
     small: bool
@@ -67,7 +54,7 @@ class Encoding:
         work = encoder.workload(self.target.rows, self.sparse_entries)
         return work._replace(rows=rows or work.rows, outputs=outputs, depth=depth)
 
-    def prepared(self, engine: Engine, validation: Engine | None = None) -> Prepared:
+    def prepared(self, engine: Engine, validation: Engine | None = None) -> "Prepared":
         """`engine` holds the shards of all the table's rows."""
         encoder, (bounds, squares, reach, _) = self.encoder, self.features
         levels, totals = slice(bounds[0], bounds[-1]), partial(feature_totals, len(squares))
@@ -82,8 +69,17 @@ class Encoding:
             occurrences = engine.total(partial(sparse_counts, len(squares)))
             occurrences[: bounds[-1]] = squares[: bounds[-1]]
         features = FeatureStats(bounds, squares, reach, occurrences)
-        facts = self.target, self.terms, self.small, list(self.notes)
-        return Prepared(engine, encoder, features, *facts, validation)
+        exact = replace(self, encoder=encoder, features=features, notes=list(self.notes))
+        return Prepared(**vars(exact), engine=engine, validation=validation)
+
+
+@dataclass(frozen=True)
+class Prepared(Encoding):
+    """A table that is ready to be trained on, wherever its shards are."""
+
+    engine: Engine
+    validation: Engine | None
+    """The user's held-out rows, encoded as for scoring: with spare levels."""
 
 
 def is_small(rows: int, request: Request, sparse: SparseStats | None) -> bool:
@@ -102,7 +98,8 @@ def encoding_of(
         raise TalwegError(
             "increasing and decreasing need a single score, and softmax has one for each class"
         )
-    by_name = {each.column.name: each for each in fitted}
+    by_name = {x.column.name: x for x in fitted if x.column.name not in request.unused}
+    dates = {x.column.name for x in fitted if getattr(x.column, "kind", None) == "date"}
     columns = [
         by_name[name].column if name in by_name else LeftOut(name, request.unused[name])
         for name in request.inputs
@@ -123,6 +120,7 @@ def encoding_of(
         FeatureStats(encoder.level_bounds, squares, reach, squares),
         target,
         request.terms,
+        replace(request.tags, is_in_time=request.tags.split_by in dates),
         spellings,
         sparse.entries if sparse else 0,
         is_small(target.rows, request, sparse),

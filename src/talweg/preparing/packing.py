@@ -62,6 +62,7 @@ def read_part(
     """Read each column of `part` once. It may have no rows."""
     targets, table = read_targets(part, request.target, outside, tentative=True)
     crossed: dict[str, Levels | None] = {}
+    split_cells: list[Numbers | Levels | None] = [None]
 
     def read(column: Column, _: list[Note]) -> tuple[Packed, ColumnStats]:
         try:
@@ -72,13 +73,16 @@ def read_part(
             cells, stats = None, ColumnStats(Storage.of(column), table.rows, fault=str(error))
         if not isinstance(cells, Numbers) and column.name in request.terms.crossed:
             crossed[column.name] = cells
+        if column.name == request.tags.split_by:
+            split_cells[0] = cells
         return pack_cells(cells), stats
 
-    names = [] if request.target.awaits_classes else request.features
+    names = [] if request.target.awaits_classes else request.interpreted
     with Threads(table.rows, most_threads) as threads:
         found = dict(zip(names, each_column(table, names, read, threads, []), strict=True))
     columns = {name: packed for name, (packed, _) in found.items()}
-    pack = Pack(targets.cells, targets.weights, targets.offsets, columns, table.sparse)
+    tags = list(request.tags.read(table, *split_cells))
+    pack = Pack(targets.cells, targets.weights, targets.offsets, columns, table.sparse, tags)
     all_stats = {name: stats for name, (_, stats) in found.items()}
     pairs = count_pairs(request.terms.crosses, crossed, table.rows)
     return pack, Profile(targets.profile, all_stats, pairs, SparseStats.of(table), part.notes)
@@ -153,4 +157,6 @@ def assemble(
 
     targets = in_order(encoding.target.values([pack.targets for pack in packs], sizes), order)
     weights, offsets = per_row([p.weights for p in packs]), per_row([p.offsets for p in packs])
-    return Shard.of(rows, targets, weights, offsets)
+    lines = [per_row([p.tags[at] for p in packs]) for at in range(encoding.tags.lines)]
+    shard = Shard.of(rows, targets, weights, offsets, np.reshape(lines, (len(lines), count)))
+    return encoding.tags.completed(shard, encoder.width)

@@ -13,6 +13,7 @@ from talweg.errors import TalwegError, listed, quoted
 from talweg.families.registry import FAMILIES
 from talweg.losses.registry import LOSSES
 from talweg.options import WITH_CURVES, Options
+from talweg.preparing.tags import Tags
 from talweg.tables.names import Names
 from talweg.tables.table import Column
 from talweg.targets.profile import TargetRequest
@@ -35,6 +36,7 @@ class Request:
     terms: TermOptions
     time_zone: str | None
     nulls: list[str]
+    tags: Tags
     column_types: Mapping[str, ColumnType] = field(default_factory=dict)
     """The declared numbers, and the types of columns that the parts have read in different ways."""
     sentinels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
@@ -47,10 +49,15 @@ class Request:
         def resolve(name: str) -> str:
             return names.require(name, label)
 
+        def declared(option: str) -> list[str]:
+            """An earlier model's table may have had columns that this one lacks."""
+            listing, is_needed = getattr(options, option), option not in options.inherited
+            return [resolve(name) for name in listing if is_needed or names.find(name)]
+
         own_target = resolve(target) if isinstance(target, str) else None
         given = {"target": own_target, **{role: getattr(options, role) for role in _ROLES}}
         roles = {role: None if name is None else resolve(str(name)) for role, name in given.items()}
-        unused = dict.fromkeys(map(resolve, options.ignore), Reason.IGNORED)
+        unused = dict.fromkeys(declared("ignore"), Reason.IGNORED)
         if own_target in unused:
             raise TalwegError(f"{quoted(own_target)} is the target, so it cannot be ignored")
         taken: dict[str, Reason] = {}
@@ -81,8 +88,8 @@ class Request:
         for name in sorted(terms.replaced & (terms.crossed | {*terms.splines})):
             raise TalwegError(f"{quoted(name)} is cut into bands, so it has no spline or cross")
         check_zone(options.time_zone)
-        categorical = frozenset(map(resolve, options.categorical))
-        numeric = dict.fromkeys(map(resolve, options.numeric), DECLARED_NUMBER)
+        categorical = frozenset(declared("categorical"))
+        numeric = dict.fromkeys(declared("numeric"), DECLARED_NUMBER)
         if both := sorted(categorical.intersection(numeric)):
             raise TalwegError(f"{quoted(both[0])} cannot be both categorical and numeric")
         classify = options.labelled or own_target in categorical
@@ -102,11 +109,19 @@ class Request:
         )
         inputs = [name for name in names if name != own_target]
         zone, nulls = options.time_zone, list(options.null)
-        return cls(wanted, inputs, unused, categorical, terms, zone, nulls, numeric)
+        tags = Tags.of(options, names, label, roles["exposure"])
+        if own_target is not None and own_target in (tags.split_by, *tags.clusters):
+            raise TalwegError(f"{quoted(own_target)} is the target, so it cannot group the rows")
+        return cls(wanted, inputs, unused, categorical, terms, zone, nulls, tags, numeric)
 
     @cached_property
     def features(self) -> list[str]:
         return [name for name in self.inputs if name not in self.unused]
+
+    @cached_property
+    def interpreted(self) -> list[str]:
+        """Those, and the column to split by, which may hold dates."""
+        return [x for x in self.inputs if x not in self.unused or x == self.tags.split_by]
 
     def column_options(self, name: str) -> ColumnOptions:
         declared = name in self.categorical, name in self.terms.quantities

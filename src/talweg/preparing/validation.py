@@ -28,7 +28,8 @@ def held_out_shard(
     targets, weights = outcomes.for_loss()
     if (class_weights := encoding.target.class_weights) is not None:
         weights = class_weights[targets.astype(np.int64)] * (weights if len(weights) else 1.0)
-    return Shard.of(transformer.rows(table, threads, notes), targets, weights, outcomes.offsets)
+    rows, tags = transformer.rows(table, threads, notes), encoding.tags.unsplit(table)
+    return Shard.of(rows, targets, weights, outcomes.offsets, tags)
 
 
 def conclude_held_out(encoding: Encoding, label: str, rows: int, notes: Iterable[Note]) -> None:

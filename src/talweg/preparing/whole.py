@@ -45,6 +45,7 @@ def encode_whole(
     per_row = [in_order(x, order) for x in (target.values([read.cells], [table.rows]), *read[1:3])]
     del read
     matrix = SparseStats.of(table)
+    split_cells: list[Numbers | Levels | None] = [None]
 
     def encode(precise: bool) -> tuple[Encoding, Rows]:
         room = room_for_any(request.terms, len(request.features))
@@ -58,6 +59,10 @@ def encode_whole(
             learnt = learn_column(
                 stats, infer_type(stats, request.column_options(name), notes), notes
             )
+            if name == request.tags.split_by:
+                split_cells[0] = cells
+            if name in request.unused:
+                return learnt
             if isinstance(learnt.column, NumberColumn) and isinstance(cells, Numbers):
                 writer.put_numbers(learnt.column, cells.values)
             elif isinstance(learnt.column, CategoryColumn) and isinstance(cells, Levels):
@@ -78,7 +83,9 @@ def encode_whole(
     if needs_float64(rows, table.rows, threads):
         del rows
         encoding, rows = encode(precise=True)
-    return encoding, Shard.of(rows, *per_row)
+    shard = Shard.of(rows, *per_row)
+    shard = shard._replace(tags=in_order(request.tags.read(table, *split_cells), order))
+    return encoding, request.tags.completed(shard, encoding.encoder.width)
 
 
 def _each_feature(
@@ -103,11 +110,11 @@ def _each_feature(
         return learn(*summarise_column(column, options, weights, tentative=False), notes)
 
     learnt: dict[str, FittedColumn] = {}
-    undeclared = [name for name in request.features if name not in request.categorical]
+    undeclared = [name for name in request.interpreted if name not in request.categorical]
     if (bulk := table.bulk) and undeclared:
         blocks = bulk.blocks(np.array(list(map(table.names.position, undeclared))), whole=True)
         learnt = {x.column.name: x for some in threads.map(of_block, blocks) for x in some}
-    if left := [name for name in request.features if name not in learnt]:
+    if left := [name for name in request.interpreted if name not in learnt]:
         found = each_column(table, left, of_column, threads, notes, progress)
         learnt |= zip(left, found, strict=True)
-    return [learnt[name] for name in request.features]
+    return [learnt[name] for name in request.interpreted]

@@ -36,6 +36,8 @@ class Sizes:
     """A column's commonest levels, up to this many, have a feature each."""
     most_ranked: int = 1 << 21
     """The scores that ROC AUC keeps exactly."""
+    judged_scores: int = 1 << 22
+    """Of held-out rows. Beyond that a sample of them is judged."""
     rows_a_task: int = 10_000
     """With fewer, a Spark task costs more than its work."""
     one_task_products: float = 5e7

@@ -11,8 +11,18 @@ from pyspark.sql import DataFrame
 import talweg
 from talweg.diagnostics import Note, notes_as_json
 from talweg.errors import TalwegError, listed, quoted
+from talweg.options import as_texts
 from talweg.spark.frames import FrameInput, as_spark_compares, named
-from talweg.spark.params import CLASS_OUTPUTS, FITTED, INPUTS, OUTPUTS, SPARK_NAMES, TRAINING, Stage
+from talweg.spark.params import (
+    CLASS_OUTPUTS,
+    CUT,
+    FITTED,
+    INPUTS,
+    OUTPUTS,
+    SPARK_NAMES,
+    TRAINING,
+    Stage,
+)
 from talweg.spark.persistence import ModelReader, ModelWriter, StageWriter
 from talweg.spark.scoring import evaluate, frame_to_score
 from talweg.spark.transforming import with_predictions
@@ -52,7 +62,7 @@ class _Model(
 
     def evaluate(self, dataset: DataFrame) -> dict[str, Any]:
         """What `talweg evaluate --json` prints, with the count of unseen levels."""
-        model, notes = self._local.model_, list[Note]()
+        model, notes = self._asked, list[Note]()
         metrics = evaluate(model, self._table(dataset), notes, model.target.name)
         return metrics | notes_as_json(notes)
 
@@ -65,7 +75,12 @@ class _Model(
             raise TalwegError(
                 f"the DataFrame already has {listed(taken)}; name other output columns"
             )
-        return with_predictions(self._local.model_, self._table(dataset), outputs)
+        return with_predictions(self._asked, self._table(dataset), outputs)
+
+    @property
+    def _asked(self) -> Any:
+        threshold = self._value("threshold") if self.hasParam("threshold") else None
+        return self._local.model_.asked(threshold)
 
     def _table(self, dataset: DataFrame) -> FrameInput:
         vector = the_vector(dataset, [self._value("featuresCol") or _USUAL_VECTOR])
@@ -83,7 +98,7 @@ class RegressorModel(_Model):
     """A fitted `Regressor`."""
 
 
-class ClassifierModel(_Model, declares=CLASS_OUTPUTS):
+class ClassifierModel(_Model, declares=CLASS_OUTPUTS | CUT):
     """A fitted `Classifier`. A label that is a number is predicted as a double, as in MLlib."""
 
     @property
@@ -107,11 +122,17 @@ class _Estimator(
             dataset = dataset.drop(name)
         names = Names(dataset.columns)
         label = names.require(self._value("labelCol"), "the DataFrame")
-        if features := self._features(dataset, names):
-            roles = filter(None, map(self._value, SPARK_NAMES.values()))
-            kept = [*features, label, *(names.require(name, "the DataFrame") for name in roles)]
-            dataset = dataset.select([named(name) for name in dict.fromkeys(kept)])
         settings = self._settings()
+        if features := self._features(dataset, names):
+            groups = [settings["split_by"], *as_texts(settings["cluster"])]
+            roles, grouping = (
+                [names.require(name, "the DataFrame") for name in filter(None, own)]
+                for own in (map(self._value, SPARK_NAMES.values()), groups)
+            )
+            kept = dict.fromkeys([*features, label, *roles])
+            if others := [name for name in grouping if name not in kept]:
+                settings["ignore"] = [*as_texts(settings["ignore"]), *others]
+            dataset = dataset.select([named(name) for name in kept | dict.fromkeys(others)])
         if isinstance(settings["warm_start"], _Model):
             settings["warm_start"] = settings["warm_start"].toLocal()
         local = self._local_class(**settings).fit(dataset, label)
@@ -146,7 +167,7 @@ class Regressor(_Estimator):
     _local_class, _model_class = talweg.Regressor, RegressorModel
 
 
-class Classifier(_Estimator, declares=CLASS_OUTPUTS):
+class Classifier(_Estimator, declares=CLASS_OUTPUTS | CUT):
     """As `Regressor`, for labels of any type, with the parameters of `talweg.Classifier`."""
 
     _local_class, _model_class = talweg.Classifier, ClassifierModel

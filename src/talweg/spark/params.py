@@ -31,6 +31,9 @@ CLASS_OUTPUTS: Declared = {
     "probabilityCol": ("probability", "a vector of each class's probability, in sorted order"),
     "rawPredictionCol": ("rawPrediction", "a vector of each class's score"),
 }
+CUT: Declared = {
+    "threshold": (None, "of two classes, the probability above which the later is given")
+}
 TRAINING: Declared = {
     "featuresCols": (None, "the raw columns to learn from; default: all that have no other role"),
     **{

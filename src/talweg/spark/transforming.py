@@ -73,7 +73,7 @@ def _outputs(model: Model, reader: Reader, structs: Iterator[pa.StructArray]) ->
 
 def _classes(scored: Scored, labels: pa.Array) -> pa.StructArray:
     scores, means = scored.scores, scored.means
-    predictions = labels.take(likeliest(scores))
+    predictions = labels.take(likeliest(scores, scored.model.threshold))
     if len(scores) == 1:
         scores, means = np.vstack([-scores, scores]), np.vstack([1 - means, means])
     arrays = [predictions, _per_row(means), _per_row(scores)]

@@ -42,6 +42,10 @@ class Target:
     def outputs(self) -> int:
         return self.loss.outputs(len(self.labels or ()))
 
+    @property
+    def has_offsets(self) -> bool:
+        return self.offset is not None or not (self.exposure is None or self.loss.takes_rates)
+
 
 class Outcomes(NamedTuple):
     """Each array has one value for each row of a table, or none if the table has no such thing."""

@@ -20,6 +20,7 @@ from talweg.options import Options
 from talweg.preparing.encoding import Prepared
 from talweg.runtime.progress import Progress
 from talweg.solvers.checkpoint import Checkpoint
+from talweg.solvers.constant import best_constant
 from talweg.solvers.monitor import FitMonitor
 from talweg.training.describing import note_copies, summary_of
 from talweg.training.train import linear_objective
@@ -75,14 +76,18 @@ def model_of(fit: AdditiveFit, prepared: Prepared, options: Options, monitor: Fi
     ranked = sorted(list(fitted)[1:], key=lambda term: -fitted[term].importance)
     objective, held_out = fit.mean_loss + fit.mean_penalty, _held_out(fit, prepared)
     monitor.points[-1].held_out = held_out
+    target, linear = replace(prepared.target.target, loss=scaling.loss), fit.link.objective
+    linear = linear.on(params=(fit.parameter, 0.0)) if scaling.loss.estimates else linear
     summary = summary_of(
         prepared,
         encoder,
+        best_constant(linear, target.has_offsets),
         scaling,
         monitor,
         (fit.mean_loss, objective, held_out),
         fit.link.objective.traffic,
         model=family.name,
+        beats_constant=bool(ranked),
         consensus_objective=scaling.reported_objective(objective),
         converged=bool(fit.gap <= options.tol),
         gap=fit.gap,
@@ -93,7 +98,6 @@ def model_of(fit: AdditiveFit, prepared: Prepared, options: Options, monitor: Fi
         seconds={"search": monitor.search_seconds, "consensus": 0.0},
         others={"terms": [term.name for term in ranked]},
     )
-    target = replace(prepared.target.target, loss=scaling.loss)
     return Model(
         target, encoder, family, weights.ravel(), scaling.params, options.stored(), summary
     )

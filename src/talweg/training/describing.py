@@ -34,6 +34,7 @@ def note_copies(
 def summary_of(
     prepared: Prepared,
     encoder: Encoder,
+    constant: Objective,
     scaling: Scaling,
     monitor: FitMonitor,
     figures: tuple[float, float, float | None],
@@ -42,6 +43,7 @@ def summary_of(
 ) -> FitSummary:
     """`figures` are the mean loss, the objective and any held-out loss, in the scaled unit."""
     loss, (mean_loss, objective, held_out) = scaling.loss, figures
+    scores = constant.intercepts * scaling.score_unit + scaling.score_centre
     others = {"target_spread": scaling.unit} if loss.robust else {}
     if loss.estimates:
         others[loss.estimates] = scaling.parameter
@@ -55,6 +57,8 @@ def summary_of(
         target=prepared.target.target.name,
         loss_function=loss.name,
         loss=scaling.reported_loss(mean_loss),
+        constant=scores.tolist(),
+        constant_loss=reported(constant.baseline),
         held_out_loss=reported(held_out),
         objective=scaling.reported_objective(objective),
         workers=len(prepared.engine.shard_sizes),

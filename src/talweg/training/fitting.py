@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from talweg.diagnostics import Topic
+from talweg.diagnostics import Topic, merge_notes
 from talweg.errors import TalwegError
 from talweg.model.model import Model
 from talweg.model.summary import FitSummary
@@ -18,9 +18,11 @@ from talweg.runtime.blas import serial_blas
 from talweg.runtime.extras import require
 from talweg.runtime.progress import Progress, no_progress
 from talweg.selection.holdout import Split
+from talweg.solvers.constant import beats_constant, best_constant
 from talweg.solvers.objective import Traffic
 from talweg.training.additive import additive_model
 from talweg.training.describing import DIVERGED, note_copies, summary_of
+from talweg.training.judging import judged
 from talweg.training.train import Trained, train
 from talweg.training.unused_options import NO_EFFECT
 
@@ -38,22 +40,41 @@ def fit_prepared(
     if options.model == "neural":
         require("the neural model", "torch")
         from talweg.neural.fitting import chosen_device
-        from talweg.training.neural import neural_model
 
         chosen_device(options.device)  # It may refuse, which is best known before reading.
+        if options.time_limit and options.holds_out:
+            options = replace(options, time_limit=options.time_limit / (1 + (options.cv or 1)))
     with serial_blas(), preparing as prepared:
-        read, model = perf_counter(), None
-        if options.model == "additive":
-            model = additive_model(prepared, options, progress)
-        elif options.model == "neural":
-            model = neural_model(prepared, options, progress, began)
-        model = model or _model(prepared, options, earlier, progress)
+        read = perf_counter()
+        model = _fit(prepared, options, earlier, progress, began)
+        stages = {**model.summary.seconds}
+        stages["finish"] = (fitted := perf_counter()) - read - sum(stages.values())
+        if options.holds_out or prepared.validation:
+            model = judged(model, prepared, options, _fit, progress)
+            stages["judge"] = perf_counter() - fitted
+    ended, notes = perf_counter(), merge_notes([prepared.notes])
+    seconds = {"read": read - began, "train": ended - read, **stages, "total": ended - began}
+    return replace(model, summary=replace(model.summary, notes=notes, seconds=seconds))
+
+
+def _fit(
+    prepared: Prepared,
+    options: Options,
+    earlier: Model | None,
+    progress: Progress = no_progress,
+    began: float | None = None,
+) -> Model:
+    model = None
+    if options.model == "additive":
+        model = additive_model(prepared, options, progress)
+    elif options.model == "neural":
+        from talweg.training.neural import neural_model
+
+        model = neural_model(prepared, options, progress, began or perf_counter())
+    model = model or _model(prepared, options, earlier, progress)
     if not np.isfinite(model.parameters).all():
         raise TalwegError("the fit overflowed; the table has numbers too extreme for this loss")
-    ended, stages = perf_counter(), model.summary.seconds
-    stages = {**stages, "finish": ended - read - sum(stages.values())}
-    seconds = {"read": read - began, "train": ended - read, **stages, "total": ended - began}
-    return replace(model, summary=replace(model.summary, notes=prepared.notes, seconds=seconds))
+    return model
 
 
 def _model(
@@ -85,6 +106,7 @@ def _summary(prepared: Prepared, trained: Trained) -> FitSummary:
         prepared.notes.append(DIVERGED(state.rollbacks, rate=rate))
     if fitted.is_unsettled:
         prepared.notes.append(_UNSETTLED())
+    constant = best_constant(objective, prepared.target.target.has_offsets)
     if context.validation:
         held_out = Split(context.validation).judge(objective, point.weights).mean
         context.monitor.points[-1].held_out = held_out
@@ -95,11 +117,13 @@ def _summary(prepared: Prepared, trained: Trained) -> FitSummary:
     return summary_of(
         prepared,
         prepared.encoder,
+        constant,
         scaling,
         context.monitor,
         (point.mean_loss, point.value, held_out),
         traffic,
         model=trained.family.name,
+        beats_constant=beats_constant(constant, point) if trained.family.is_linear else True,
         rank=getattr(trained.family, "rank", 0),
         consensus_objective=scaling.reported_objective(fitted.consensus_value),
         converged=fitted.converged,

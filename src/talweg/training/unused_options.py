@@ -48,6 +48,8 @@ def unused_options(options: Options, model: Model, others: Mapping[str, str]) ->
     for name, reason in (unused | dict(others)).items():
         if getattr(options, name) not in (None, [], getattr(Options, name)):
             yield NO_EFFECT(option=name, reason=reason)
+    if options.has_splits:
+        yield NO_EFFECT(option="cv", reason="it takes a number of folds, and no list of rows")
     yield from _unused_categories(options, model)
 
 
