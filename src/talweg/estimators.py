@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import IO, Any, Self
 
 import numpy as np
+import pyarrow as pa
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
@@ -158,6 +159,23 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
         Under softmax each is a mapping from the labels.
         """
         return self.model_.named_coefficients()[1]
+
+    @property
+    def standard_errors_(self) -> dict[str, Any]:
+        """With the keys of `coefficients_`, and None where an error would mean nothing."""
+        if self.model_.inference is None:
+            raise AttributeError("the model has no standard errors; fit with errors or cluster")
+        return self.model_.of_coefficients("standard_error")[1]
+
+    def coefficient_table(self) -> pa.Table:
+        """Each coefficient with its standard error, statistic, p-value and 95% interval."""
+        return self._fitted.coefficient_table()
+
+    def term_tests(self) -> pa.Table:
+        """For each term, Wald's test that it has no effect."""
+        self.coefficient_table()
+        assert self.model_.inference
+        return pa.Table.from_pylist(self.model_.inference.term_tests())
 
     @property
     def fallbacks_(self) -> dict[str, Any]:

@@ -1,18 +1,14 @@
-"""The exact Gram product, and the information that it gives, against dense algebra."""
+"""The exact Gram product against dense algebra."""
 
-from functools import partial
 
 import numpy as np
 import pytest
-import statsmodels.api as sm
 
-from talweg.losses.registry import LOSSES
-from talweg.matrix.gram import gram
+from talweg.matrix.gram import add_gram
 from talweg.matrix.rows import Shard
 from talweg.options import Options
 from talweg.preparing.local import prepare
 from talweg.runtime.progress import no_progress
-from talweg.solvers.passes import PassSpec, TargetTransform
 from talweg.solvers.predictor import Predictor
 from talweg.sources.frames import as_frame, frame_source
 from talweg.sources.parts import Dataset
@@ -34,24 +30,12 @@ def shard(profits, random):
     return shard, columns.T
 
 
-def test_gram(shard, random):
-    (shard, X), factors = shard, random.random(350)
-    found = gram(X.shape[1], shard._replace(start=50), factors)
-    np.testing.assert_allclose(found, X[50:].T * factors @ X[50:], atol=1e-10)
-
-
-@pytest.mark.parametrize(
-    ("loss", "parameter", "family"),
-    [
-        ("poisson", 0.0, sm.families.Poisson),
-        ("gamma", 0.0, partial(sm.families.Gamma, sm.families.links.Log())),
-        ("tweedie", 1.4, partial(sm.families.Tweedie, var_power=1.4)),
-        ("negative-binomial", 0.7, partial(sm.families.NegativeBinomial, alpha=0.7)),
-    ],
-)
-def test_the_information_is_statsmodels_observed_one(loss, parameter, family, shard, random):
-    shard, X = shard
-    spec = PassSpec(LOSSES[loss], Predictor(X.shape[1]), TargetTransform((parameter, 0.0)))
-    weights = random.normal(0, 0.1, X.shape[1])
-    expected = -sm.GLM(shard.targets, X, family()).hessian(weights, scale=1.0, observed=True)
-    np.testing.assert_allclose(spec.information(weights, shard), expected.ravel(), atol=1e-8)
+@pytest.mark.parametrize("first", [0, 5, 200])
+def test_gram(first, shard, random):
+    (shard, X), factors, numbers = shard, random.random(350), shard[0].rows.number_columns
+    diagonal, block = np.zeros((1, 100)), np.zeros((1, 100, first + 100))
+    dense = 1 + len(numbers) + np.count_nonzero(numbers[:, 1])
+    add_gram(shard.rows, np.arange(50, 400), factors[None], dense, float, diagonal, block, first)
+    expected = (X[50:].T * factors @ X[50:])[first : first + 100, : first + 100]
+    np.testing.assert_allclose(*(np.tril(x, first - 1) for x in (block[0], expected)), atol=1e-10)
+    np.testing.assert_allclose(diagonal[0], expected.diagonal(first))

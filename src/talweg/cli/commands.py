@@ -10,7 +10,7 @@ import typer
 from typer import Argument, Option
 
 import talweg
-from talweg.cli import reproduce, terminal
+from talweg.cli import inference, reproduce, terminal
 from talweg.cli.arguments import (
     AsJson,
     Data,
@@ -136,6 +136,9 @@ def show(model_file: ModelFile, as_json: AsJson = False) -> None:
     if terms and not as_json:
         terminal.show(terminal.term_lines(model, terms))
         return
+    if model.inference and not as_json:
+        terminal.show(inference.table_lines(model))
+        return
     intercept, coefficients = model.named_coefficients()
     report = {
         "target": model.target.name,
@@ -144,6 +147,7 @@ def show(model_file: ModelFile, as_json: AsJson = False) -> None:
         "rank": model.summary.rank,
         "intercept": intercept,
         "coefficients": coefficients,
+        **inference.as_json(model),
         "fallbacks": model.fallbacks(),
         "left_out": model.summary.left_out,
         "terms": terms,

@@ -92,6 +92,9 @@ def fit_summary(model: "Model", out: str | Path) -> list[str]:
         "Method": f"{how}, on {counted(summary.workers, 'worker')}",
         "Converged": summary.verdict,
         **_accuracy(model),
+        "Standard errors": f"{model.inference.title}; talweg show has them"
+        if model.inference
+        else "",
         "Written to": shown(out),
     }
     size = (len(model.encoder.terms) - 1, "term") if has_terms else (summary.features, "feature")
@@ -99,7 +102,7 @@ def fit_summary(model: "Model", out: str | Path) -> list[str]:
         f"Fitted {summary.target} on {counted(summary.rows, 'row')} and "
         f"{counted(*size)} in {summary.seconds['total']:.2f} s"
     )
-    printed = [heading, *_aligned([(name, text) for name, text in lines.items() if text], "  ")]
+    printed = [heading, *aligned([(name, text) for name, text in lines.items() if text], "  ")]
     if model.options["model"] == "linear" and not summary.sparse_features:
         printed.append(_HINT)
     return printed
@@ -174,7 +177,7 @@ def metric_lines(metrics: Mapping[str, Any], target: "Target") -> list[str]:
             lines[name] += f" for {target.name}={target.labels[1]}"
     if metrics.get("beats_constant") is False:
         lines["verdict"] = _NO_BETTER
-    return _aligned(list(lines.items()))
+    return aligned(list(lines.items()))
 
 
 def coefficient_lines(report: Mapping[str, Any], link: str) -> list[str]:
@@ -188,7 +191,7 @@ def coefficient_lines(report: Mapping[str, Any], link: str) -> list[str]:
     else:
         rows = [(name, f"{value: .6g}") for name, value in values]
     remark = f", beside interactions of rank {report['rank']}" if report["rank"] else ""
-    return [f"Effects on {_subject(target, labels, link)}{remark}", *_aligned(rows, "  ")]
+    return [f"Effects on {subject(target, labels, link)}{remark}", *aligned(rows, "  ")]
 
 
 def term_lines(model: "Model", terms: Sequence[Mapping[str, Any]]) -> list[str]:
@@ -205,19 +208,19 @@ def term_lines(model: "Model", terms: Sequence[Mapping[str, Any]]) -> list[str]:
         (name, "  ".join([kind.ljust(first), *map(str.rjust, cells, others), shape]))
         for (name, shape), (kind, *cells) in zip(ends, rows, strict=True)
     ]
-    heading = f"Effects on {_subject(target.name, target.labels, target.loss.link)}"
+    heading = f"Effects on {subject(target.name, target.labels, target.loss.link)}"
     if model.family.outputs == 1:
         heading += f", around an intercept of {model.weights[0, 0]:.6g}"
     return [
         heading,
-        *_aligned(table, "  "),
+        *aligned(table, "  "),
         *[_BESIDE_A_NETWORK] * (model.family.name == "neural"),
         "Importance is the deviation of a term's effect over the training rows.",
         "talweg report draws the terms, and --json has every coefficient.",
     ]
 
 
-def _subject(target: str, labels: Any, link: str) -> str:
+def subject(target: str, labels: Any, link: str) -> str:
     if link == "softmax":
         return f"the score of each {target}"
     if labels:
@@ -236,6 +239,6 @@ def _some(names: Sequence[str]) -> str:
     return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
 
 
-def _aligned(pairs: Sequence[tuple[str, str]], indent: str = "") -> list[str]:
+def aligned(pairs: Sequence[tuple[str, str]], indent: str = "") -> list[str]:
     width = min(60, max(len(name) for name, _ in pairs))
     return [f"{indent}{name:<{width}}  {text}" for name, text in pairs]

@@ -1,7 +1,7 @@
 """Weights in other terms: in the data's own units, or in the features of another encoder."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -15,9 +15,13 @@ from talweg.terms.intercept import Intercept
 
 def in_own_units(encoder: Encoder, weights: Floats) -> dict[Term, Floats]:
     """Each term's coefficients. The features run along the last axis of `weights`."""
+    return own_units({term: weights[..., at] for term, at in encoder.features_of.items()})
+
+
+def own_units(weights: Mapping[Term, Floats]) -> dict[Term, Floats]:
     found: dict[Term, Floats] = {}
-    for term, at in encoder.features_of.items():
-        for owner, part in term.in_own_units(weights[..., at]):
+    for term, own in weights.items():
+        for owner, part in term.in_own_units(own):
             found[owner] = found.get(owner, 0.0) + part
     return found
 
@@ -28,13 +32,20 @@ def coefficients(encoder: Encoder, weights: Floats) -> tuple[float, dict[str, fl
     A row's score is the intercept, plus each number times its coefficient, plus the
     coefficient of each `column=level` that it has, `column=(missing)` among them.
     """
-    effects, terms = in_own_units(encoder, weights), defaultdict(list)
+    return by_name(encoder, in_own_units(encoder, weights))
+
+
+def by_name(
+    encoder: Encoder, effects: Mapping[Term, Floats], if_constant: float = 0.0
+) -> tuple[float, dict[str, float]]:
+    """A figure for each of those coefficients."""
+    terms = defaultdict(list)
     for term in encoder.terms[1:]:
         terms[term.sources[0].name if term.sources else None].append(term)
     pairs: list[tuple[str, float]] = []
     for name in (*encoder.names, None):
         if name is not None and encoder.left_out.get(name) == Reason.CONSTANT:
-            pairs.append((name, 0.0))
+            pairs.append((name, if_constant))
         for term in terms[name]:
             pairs += zip(term.coefficient_names(), effects[term].tolist(), strict=True)
     if len(named := dict(pairs)) < len(pairs):

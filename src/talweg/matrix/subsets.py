@@ -35,6 +35,20 @@ def shard_of(part: Arrays) -> Shard:
     return Shard.of(Rows.of(part[3:6], part[:3], Sparse(*part[9:])), *part[6:9])
 
 
+def without_categories(places: Sequence[int], sizes: Integers, shard: Shard) -> Shard:
+    """The features after them close the gaps. `sizes` are those of all categories."""
+    if not places:
+        return shard
+    if shard.rows.has_sparse:
+        shard = shard_of(taken_rows(shard, np.arange(shard.start, shard.stop)))
+    rows, is_gone = shard.rows, np.isin(np.arange(len(sizes)), places)
+    columns, gaps = np.vstack([rows.columns8, rows.columns32]), np.cumsum(sizes * is_gone)
+    columns[:, 1] -= gaps
+    few, many = np.split(columns[~is_gone], [np.count_nonzero(~is_gone[: len(rows.columns8)])])
+    sparse = rows.sparse._replace(features=rows.sparse.features - np.uint32(gaps[-1]))
+    return shard._replace(rows=rows._replace(columns8=few, columns32=many, sparse=sparse))
+
+
 def joined_rows(parts: Sequence[Arrays], order: Integers, threads: Threads) -> Shard:
     """With the rows of all `parts` in this `order`."""
     places, by_kind = np.empty_like(order), list(zip(*parts, strict=True))

@@ -21,6 +21,7 @@ from talweg.errors import TalwegError, quoted
 from talweg.families.registry import FAMILIES
 from talweg.losses.registry import LOSSES
 from talweg.model.calibration import Calibration
+from talweg.model.inference import Inference
 from talweg.model.migration import migrated
 from talweg.model.model import Model
 from talweg.model.summary import FitSummary
@@ -122,7 +123,7 @@ def model_from(content: bytes, label: str) -> Model:
 _COLUMN_NAMES = {NumberColumn: "number", CategoryColumn: "category", LeftOut: "left out"}
 _COLUMN_KINDS = {name: kind for kind, name in _COLUMN_NAMES.items()}
 _CHECKED = (NumberColumn, CategoryColumn, Term, int)
-_OPTIONAL = {"calibration": Calibration}
+_OPTIONAL = {"calibration": Calibration, "inference": Inference}
 _OF_THE_ENCODER = ("nulls", "shares", "clips_all", "named")
 
 

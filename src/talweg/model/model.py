@@ -19,12 +19,14 @@ from talweg.errors import TalwegError, quoted
 from talweg.families.base import Family, Scorer
 from talweg.losses.loss import LossParams
 from talweg.model.calibration import Calibration
+from talweg.model.inference import Inference
 from talweg.model.metrics import Tally, likeliest
 from talweg.model.one_row import RowScorer
 from talweg.model.summary import FitSummary
 from talweg.runtime.threads import Threads
 from talweg.tables.table import Table
 from talweg.targets.outcomes import Target
+from talweg.terms.intercept import Intercept
 
 _QUANTITIES = ("prediction", "lower", "upper")
 
@@ -40,6 +42,7 @@ class Model:
     options: Mapping[str, Any]
     summary: FitSummary
     calibration: Calibration | None = None
+    inference: Inference | None = None
     threshold: float | None = None
     interval: float | None = None
     """These two are what is `asked` of its predictions, and are not stored."""
@@ -133,6 +136,29 @@ class Model:
         """Likewise, but under softmax each value is a mapping from the labels."""
         intercepts, lines = zip(*map(self.coefficients, range(self.family.outputs)), strict=True)
         return self._by_label([{"": x} for x in intercepts])[""], self._by_label(lines)
+
+    def coefficient_table(self) -> pa.Table:
+        """The intercept and each coefficient, with its error, test and interval, if it has any."""
+        if self.inference is None:
+            raise TalwegError("the model has no standard errors; fit with errors or cluster")
+        lines = [self.coefficients(output) for output in range(self.family.outputs)]
+        figures = self.inference.figures(np.array([[x, *own.values()] for x, own in lines]))
+        names = [Intercept.name, *lines[0][1]]
+        columns = {"name": pa.array(names * len(lines))}
+        if self.target.labels is not None and len(lines) > 1:
+            columns["label"] = self.target.labels.take(np.arange(len(lines)).repeat(len(names)))
+        return pa.table(
+            columns | {k: pa.array(x.ravel(), mask=np.isnan(x.ravel())) for k, x in figures.items()}
+        )
+
+    def of_coefficients(self, figure: str) -> tuple[Any, dict[str, Any]]:
+        """A column of that table, in the form of the `named_coefficients`."""
+        table = self.coefficient_table()
+        names, values = table["name"].to_pylist(), table[figure].to_pylist()
+        size = len(table) // self.family.outputs
+        starts = range(0, len(table), size)
+        lines = [dict(zip(names[1:size], values[at + 1 : at + size], strict=True)) for at in starts]
+        return self._by_label([{"": values[at]} for at in starts])[""], self._by_label(lines)
 
     def fallbacks(self) -> dict[str, Any]:
         """From each column or cross that has levels to the coefficient of an unseen one."""

@@ -38,6 +38,10 @@ class Sizes:
     """The scores that ROC AUC keeps exactly."""
     judged_scores: int = 1 << 22
     """Of held-out rows. Beyond that a sample of them is judged."""
+    sent_sums: int = 1 << 23
+    """What one pass for standard errors brings back from a worker, or of the clusters."""
+    most_listed: int = 1_000
+    """A category with more levels is absorbed, and they get no standard errors."""
     rows_a_task: int = 10_000
     """With fewer, a Spark task costs more than its work."""
     one_task_products: float = 5e7

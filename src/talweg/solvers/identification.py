@@ -15,14 +15,15 @@ import numpy as np
 from talweg.arrays import Floats, Integers
 from talweg.losses.kernel import CURVATURE, WEIGHT
 from talweg.matrix.products import feature_totals
+from talweg.solvers.hessian.rank import UNEXPLAINED, pivoted
 from talweg.solvers.hessian.sampling import hessian_sums
 from talweg.solvers.hessian.schwarz import crossings, tied_pairs
 from talweg.solvers.hessian.sparsity import Sparsities
 from talweg.solvers.objective import Objective, Point
 from talweg.solvers.predictor import Predictor
 
-_SATURATED = 1e-8  # A row's curvature.
-_UNEXPLAINED = 1e-11  # The share of a variance that rounding may leave of a dependent feature.
+SATURATED = 1e-8
+"""A row's curvature."""
 _ENDLESS_SCORE = 5.0
 
 
@@ -72,7 +73,7 @@ def _all_rows(cells: Floats) -> Floats:
 
 
 def _open_rows(cells: Floats) -> Floats:
-    return cells[WEIGHT] * (cells[CURVATURE:] > _SATURATED * cells[WEIGHT])
+    return cells[WEIGHT] * (cells[CURVATURE:] > SATURATED * cells[WEIGHT])
 
 
 def _null_spaces(objective: Objective, point: Point, rows: Callable[[Floats], Floats]) -> list[Any]:
@@ -111,21 +112,14 @@ def _null_space(diagonal: Floats, kept: Floats) -> Any:
 
 
 def _dependencies(gram: Floats) -> Floats:
-    """A column for each feature that others add up to, by a pivoted Cholesky factor."""
-    from scipy.linalg.lapack import dpstrf, dtrtri
-
-    factor, pivots, rank, _ = dpstrf(gram, _UNEXPLAINED, lower=True)
-    kept, dependent = np.split(pivots - 1, [rank])
-    null = np.zeros((len(gram), len(dependent)))
-    null[dependent] = np.eye(len(dependent))
-    if not (rank and len(dependent)):
+    """A column for each feature that others add up to."""
+    kept, inverse, null = pivoted(gram, UNEXPLAINED)
+    if not (len(kept) and len(dependent := np.setdiff1d(np.arange(len(gram)), kept))):
         return null
-    inverse = dtrtri(np.tril(factor[:rank, :rank]), lower=True)[0]
-    null[kept] = -(factor[rank:, :rank] @ inverse).T
     # Rounding gives nearly collinear features large shares that explain nothing, so start again
     # without them. A feature's own part of the variance is 1 over the inverse's diagonal.
     explained = np.square(null[kept]).max(axis=1) / np.square(inverse).sum(axis=0)
-    if len(needed := np.union1d(kept[explained > _UNEXPLAINED], dependent)) < len(gram):
+    if len(needed := np.union1d(kept[explained > UNEXPLAINED], dependent)) < len(gram):
         found = _dependencies(gram[np.ix_(needed, needed)])
         null = np.zeros((len(gram), found.shape[1]))
         null[needed] = found

@@ -42,11 +42,11 @@ def _log_likelihoods(spec: PassSpec, weights: Floats, values: Floats, shard: Sha
     """Their weighted sum under each of the `values`, and then the total weight."""
     log_likelihood = spec.loss.log_likelihood
     assert log_likelihood
-    scores, sums = np.empty((1, shard.stop)), np.zeros(len(values) + 1)
-    spec.family.score(shard.rows, shard.start, shard.stop, weights, scores)
+    sums = np.zeros(len(values) + 1)
     for start in range(shard.start, shard.stop, _CHUNK):
-        own = shard._replace(start=start, stop=min(start + _CHUNK, shard.stop)).own
-        means = spec.loss.mean(own(scores[0]) + (own(shard.offsets) if len(shard.offsets) else 0))
+        chunk = shard._replace(start=start, stop=min(start + _CHUNK, shard.stop))
+        own, [scores] = chunk.own, spec.family.scores(weights, chunk)
+        means = spec.loss.mean(scores + (own(shard.offsets) if len(shard.offsets) else 0))
         counts = own(shard.weights) if len(shard.weights) else np.ones(len(means))
         sums[:-1] += [counts @ log_likelihood(means, own(shard.targets), x) for x in values]
         sums[-1] += counts.sum()

@@ -1,7 +1,7 @@
 """A pass over some of a shard's rows: their loss, and their gradient or their own cells."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,6 @@ from talweg.compiling.kernels import INGREDIENT, reorders_sums, specialise
 from talweg.losses.kernel import CURVATURE, LOSS, TARGET, WEIGHT, loss_derivatives, loss_ingredients
 from talweg.losses.loss import Loss, LossParams
 from talweg.matrix.folds import ALL_FOLDS, fill_folds
-from talweg.matrix.gram import gram
 from talweg.matrix.rows import Rows, Shard
 from talweg.solvers.predictor import Predictor, Tile
 
@@ -54,12 +53,10 @@ class PassSpec:
     transform: TargetTransform
     share: float = 1.0
     """Of each shard's shuffled rows, those that are used."""
-    exact: bool = False
-    """Whether the curvatures are the rows' information, and not what suits the solver."""
 
     @property
     def ingredients(self) -> dict[str, Any]:
-        return loss_ingredients(self.loss, self.exact) | self.family.ingredients
+        return loss_ingredients(self.loss) | self.family.ingredients
 
     def scratch(self, rows: Rows) -> Scratch:
         tile = self.family.tile(rows)
@@ -94,14 +91,6 @@ class PassSpec:
             chunk = shard._replace(start=start, stop=min(start + size, shard.stop))
             self._run(chunk, weights, _NO_GRADIENT, cells)
             yield start, cells[:, : chunk.stop - start]
-
-    def information(self, weights: Floats, shard: Shard) -> Floats:
-        """For each output, the exact Hessian of the summed loss by its linear weights."""
-        found = np.zeros((self.family.outputs, self.family.features, self.family.features))
-        for start, cells in replace(self, exact=True).chunks(weights, shard):
-            chunk = shard._replace(start=start, stop=start + cells.shape[1])
-            found += [gram(self.family.features, chunk, line) for line in cells[CURVATURE:]]
-        return found.ravel()
 
     def _run(self, shard: Shard, weights: Floats, gradient: Floats, kept: Floats) -> Floats:
         run, scratch = specialise(add_rows, **self.ingredients), self.scratch(shard.rows)

@@ -9,7 +9,7 @@ import numpy as np
 from talweg.arrays import Floats, Integers
 from talweg.compiling.kernels import INGREDIENT, specialise
 from talweg.matrix.products import add_transposed_matvec, matvec, tile_rows
-from talweg.matrix.rows import NO_SPARSE, Rows, Sparse
+from talweg.matrix.rows import NO_SPARSE, Rows, Shard, Sparse
 
 score_outputs: Callable[..., None] = INGREDIENT
 DEPTH: int = INGREDIENT
@@ -84,10 +84,18 @@ class Predictor:
         other = replace(self, features=lines.shape[1])
         return other, other.flat(lines)
 
-    def score(self, rows: Rows, start: int, stop: int, flat: Floats, scores: Floats) -> None:
-        """Fill those columns of `scores`."""
+    def scores(self, flat: Floats, shard: Shard) -> Floats:
+        """A line for each output, without any offset."""
+        scores = np.empty((self.outputs, shard.size))
+        self.score(shard.rows, shard.start, shard.stop, flat, scores, shard.start)
+        return scores
+
+    def score(
+        self, rows: Rows, start: int, stop: int, flat: Floats, scores: Floats, first: int = 0
+    ) -> None:
+        """Fill those columns of `scores`, which begins with the row `first`."""
         run = specialise(_score_rows, **self.ingredients)
-        run(rows, start, stop, flat, self.tile(rows), scores)
+        run(rows, start, stop, flat, self.tile(rows), scores, first)
 
 
 def score_linear(rows: Rows, start: int, count: int, weights: Floats, tile: Tile) -> None:
@@ -108,12 +116,12 @@ def add_linear_gradient(
 
 
 def _score_rows(
-    rows: Rows, start: int, stop: int, weights: Floats, tile: Tile, scores: Floats
+    rows: Rows, start: int, stop: int, weights: Floats, tile: Tile, scores: Floats, first: int
 ) -> None:
     for at in range(start, stop, tile.scores.shape[1]):
         count = min(tile.scores.shape[1], stop - at)
         score_outputs(rows, at, count, weights, tile)
         for output in range(len(scores)):
-            source, out = tile.scores[output], scores[output, at:]
+            source, out = tile.scores[output], scores[output, at - first :]
             for row in range(count):
                 out[row] = source[row]

@@ -52,6 +52,11 @@ class Scaling:
         degree = self.loss.degree
         return degree(self.parameter) if callable(degree) else degree or 0.0
 
+    @property
+    def unit_noise(self) -> float:
+        """A dispersion of 1, for scaled targets and weights."""
+        return 1 / (self.mean_weight * self.unit**self._degree)
+
     def reported_loss(self, mean_loss: float) -> float:
         return max(mean_loss, 0.0) * self.loss.reported_factor * self.unit**self._degree
 

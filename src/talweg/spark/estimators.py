@@ -57,6 +57,11 @@ class _Model(
         return self._local.coefficients_
 
     @property
+    def standardErrors(self) -> dict[str, Any]:
+        """With the keys of `coefficients`, after a fit with `errors` or `cluster`."""
+        return self._local.standard_errors_
+
+    @property
     def intercept(self) -> Any:
         return self._local.intercept_
 

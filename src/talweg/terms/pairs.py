@@ -64,7 +64,7 @@ class Pairs(Term):
         return 1 + self.first.size + self.second.size
 
     @cached_property
-    def _halves(self) -> tuple[Integers, Integers]:
+    def halves(self) -> tuple[Integers, Integers]:
         return (self.pairs >> np.uint64(32)).astype(np.int64), self.pairs.astype(np.uint32)
 
     @cached_property
@@ -84,7 +84,7 @@ class Pairs(Term):
 
     def labels(self) -> list[str]:
         firsts, seconds = self.first.labels(), self.second.labels()
-        pairs = zip(*(half.tolist() for half in self._halves), strict=True)
+        pairs = zip(*(half.tolist() for half in self.halves), strict=True)
         return [f"{firsts[a]}:{seconds[b]}" for a, b in pairs] + [_OTHER] * self.has_other
 
     def transform(self, inputs: Inputs) -> tuple[Integers, Integers]:
@@ -99,7 +99,7 @@ class Pairs(Term):
 
     def with_spares(self, weights: Floats, shares: Floats) -> Floats:
         """A penalty spreads a level's effect over its pairs, and an unseen partner must keep it."""
-        first, second = self._halves
+        first, second = self.halves
         levels, count = np.append(first, self.first.size + second), len(self.pairs)
 
         def totals(values: Floats) -> np.ndarray:
@@ -109,7 +109,7 @@ class Pairs(Term):
         return np.hstack([super().with_spares(weights, shares), means])
 
     def transfer(self, old: Self, weights: Floats) -> WeightParts:
-        first, second = self._halves
+        first, second = self.halves
         codes, level_of = old.transform(
             {
                 old.first: self.first.places_in(old.first)[first],
@@ -122,7 +122,7 @@ class Pairs(Term):
     def change(self, feature: int) -> tuple[str, str]:
         if feature == len(self.pairs):
             return short(self.name), f"= {_OTHER}"
-        first, second = (int(half[feature]) for half in self._halves)
+        first, second = (int(half[feature]) for half in self.halves)
         return short(self.name), f"= {self.first.text(first)}:{self.second.text(second)}"
 
 

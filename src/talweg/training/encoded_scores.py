@@ -15,7 +15,6 @@ from talweg.matrix.interpolation import corners_of
 from talweg.matrix.rows import Shard
 from talweg.model.model import Model
 from talweg.neural.network import Network
-from talweg.solvers.predictor import Predictor
 from talweg.terms.base import Term
 from talweg.terms.curve import Curve
 
@@ -38,7 +37,8 @@ def encoded_scores(model: Model, encoder: Encoder, has_spares: bool = False) -> 
             own = lines[:, encoder.features_of[term]]
             own[:, shares == 0] = (own @ shares)[:, None]
     lines = encoder.with_spares(lines) if has_spares else lines
-    return partial(_of_family, *model.family.with_lines(lines))
+    family, parameters = model.family.with_lines(lines)
+    return partial(family.scores, parameters)
 
 
 def source_of(axis: Term, encoder: Encoder) -> Source:
@@ -65,12 +65,6 @@ def tables_of_model(model: Model, encoder: Encoder) -> Tables:
             along.append(Along(places.setdefault(key, len(places)), size, source_of(axis, encoder)))
         tables.add(along, values, corners_of([isinstance(x, Curve) for x in axes]), range(outputs))
     return tables
-
-
-def _of_family(family: Predictor, parameters: Floats, shard: Shard) -> Floats:
-    scores = np.empty((family.outputs, shard.stop))
-    family.score(shard.rows, shard.start, shard.stop, parameters, scores)
-    return scores[:, shard.start :]
 
 
 def _of_network(network: Network, below: Scores, shard: Shard) -> Floats:

@@ -9,6 +9,8 @@ import numpy as np
 
 from talweg.diagnostics import Topic, merge_notes
 from talweg.errors import TalwegError
+from talweg.inference.contrasts import chosen_bases, rebased, split
+from talweg.inference.linear import inferred
 from talweg.model.model import Model
 from talweg.model.summary import FitSummary
 from talweg.model.warm_start import earlier_model
@@ -81,20 +83,31 @@ def _model(
     prepared: Prepared, options: Options, earlier: Model | None, progress: Progress
 ) -> Model:
     """Of a family that has parameters for each feature of the encoded rows."""
+    target, bases = prepared.target.target, None
+    if options.errors or options.base:
+        bases = chosen_bases(options.base, prepared.encoder, prepared.features.squares, target)
     trained = train(prepared, options, earlier, progress)
     fitted, family = trained.fitted, trained.family
     scaling, encoder = trained.scaling, prepared.encoder
     note_copies(prepared, fitted.objective, fitted.point.mean_loss, fitted.objective.baseline)
     summary = _summary(prepared, trained)
     trained.context.monitor.checkpoint.clear()
-    parameters = family.rescaled(fitted.point.weights, scaling.score_unit)
+    weights, inference = fitted.point.weights, None
+    if bases is not None and options.errors:
+        progress("Standard errors", 0, None)
+        facts = scaling, fitted.point, encoder, bases, options, prepared.notes
+        weights, inference = inferred(fitted.objective, *facts)
+    if bases is not None:
+        effects = rebased(split(family.linear(weights), list(encoder.features_of)), bases)
+        weights = np.hstack(list(effects.values())).ravel()
+    parameters = family.rescaled(weights, scaling.score_unit)
     family.linear(parameters)[:, 0] += scaling.score_centre
     if earlier and earlier.family.depth < family.depth:
         prepared.notes.append(NO_EFFECT(option="warm_start", reason="its model has no factors"))
     if not (family.clips_all or prepared.validation):  # Validation has judged it with the clipping.
         encoder = replace(encoder, clips_all=False)
-    target = prepared.target.target
-    return Model(target, encoder, family, parameters, scaling.params, options.stored(), summary)
+    own = parameters, scaling.params, options.stored(), summary
+    return Model(target, encoder, family, *own, inference=inference)
 
 
 def _summary(prepared: Prepared, trained: Trained) -> FitSummary:

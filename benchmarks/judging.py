@@ -1,0 +1,129 @@
+"""Cross-validation, standard errors and intervals: `judging.py DATA [--only JOB]`."""
+
+import argparse
+import warnings
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import tasks
+from additive import timed
+from contenders import read
+from real_tables import real_table
+
+import talweg
+
+QUANTITIES = ["california", "diamonds", "bike_sharing", "bemtpl97", "flights"]
+
+
+def medians(*jobs, repeats=5):
+    """Of their seconds. They take turns, after a run that loads their kernels."""
+    return np.median([[timed(job)[1] for job in jobs] for _ in range(repeats + 1)][1:], axis=0)
+
+
+def on_tpcds(given):
+    for task in tasks.tpcds(given.work):
+        kind = talweg.Classifier if task.loss == "logistic" else talweg.Regressor
+        cases = {}, {"holdout": 0.2}, {"cv": 5}, {"errors": "robust"}
+        fits = (partial(kind(ignore=task.ignore, **x).fit, task.train, task.target) for x in cases)
+        plain, *others = medians(*fits)
+        cells = (f"{case}: {own / plain:.2f}x" for case, own in zip(cases[1:], others, strict=True))
+        print(f"TPC-DS, {task.loss}: {plain:.2f} s;", ", ".join(cells), flush=True)
+
+
+def beside_glum(given):
+    from glum import GeneralizedLinearRegressor
+
+    task = tasks.tpcds(given.work)[0]
+
+    def glum():
+        X, y = read(task.train, task.target)
+        X = X.to_pandas()
+        X = X.fillna(X.select_dtypes("number").mean())
+        options = {"alpha": 0, "drop_first": True, "cat_missing_method": "convert"}
+        return GeneralizedLinearRegressor(**options).fit(X, y).covariance_matrix(X, y, robust=True)
+
+    ours = partial(talweg.Regressor(errors="robust").fit, task.train, task.target)
+    own, other = medians(ours, glum, repeats=1)
+    print(f"Robust errors on TPC-DS: {own:.2f} s, and glum {other:.1f} s: {other / own:.1f}x")
+
+
+def beside_pyfixest(_, rows=10_000_000):
+    import pyfixest
+
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(random.normal(size=(rows, 10))).add_prefix("x")
+    table["y"] = table.sum(axis=1) + random.normal(size=rows)
+    for name, levels in (("person", rows // 100), ("firm", rows // 1_000)):
+        table[name], effects = random.integers(levels, size=rows), random.normal(size=levels)
+        table[["y", "x0"]] += effects[table[name], None]
+    formula = f"y ~ {' + '.join(table.columns[:10])} | person + firm"
+    ours = talweg.Regressor(categorical=["person", "firm"], cluster="firm")
+    options = {"vcov": {"CRV1": "firm"}, "copy_data": False, "store_data": False, "lean": True}
+    jobs = partial(ours.fit, table, "y"), partial(pyfixest.feols, formula, table, **options)
+    ours.fit(table[: rows // 10], "y"), pyfixest.feols(formula, table[:50_000], **options)
+    (model, own), (peer, other) = map(timed, jobs)
+    apart = max(abs(model.standard_errors_[name] / x - 1) for name, x in peer.se().items())
+    print(
+        f"Fixed effects: {own:.1f} s, and pyfixest {other:.1f} s: {other / own:.1f}x; {apart:.0e}"
+    )
+
+
+def prediction_intervals(given):
+    for name in QUANTITIES:
+        table, shares = real_table(given.data, name), []
+        for model in ("linear", "additive"):
+            loss = "poisson" if table.loss == "poisson" else None
+            fitted = talweg.Regressor(model=model, loss=loss, exposure=table.exposure, holdout=0.2)
+            _, lower, upper = fitted.fit(table.train, "y").predict(table.test, interval=0.95)
+            shares.append(f"{table.test.y.between(lower, upper).mean():.1%}")
+        print(f"| {name} |", " | ".join(shares), "|")
+
+
+def confidence_intervals(_, rows=2_000, runs=500):
+    """Of two slopes and a level. The noise is uneven under robust errors, and shared in clusters."""
+    cases = [(x, {"errors": "classical"}) for x in ("squared", "logistic", "poisson", "gamma")]
+    cases += [(x, {"errors": "robust"}) for x in ("squared", "tweedie", "huber", "quantile")]
+    for loss, options in [*cases, ("squared", {"cluster": "group"})]:
+        random, covered, truth = np.random.default_rng(0), [], np.array([0.4, -0.2, 0.3])
+        for _ in range(runs):
+            X, group = random.normal(size=(rows, 3)), np.arange(rows) % 100
+            noise, X[:, 2] = random.normal(size=rows), X[:, 2] > 0.5
+            if "cluster" in options:
+                noise, X[:, 0] = (x + random.normal(size=100)[group] for x in (noise, X[:, 0]))
+            noise *= 1 + np.abs(X[:, 1]) * (options.get("errors") != "classical")
+            means = np.exp(X @ truth)
+            y = {
+                "logistic": random.random(rows) < means / (1 + means),
+                "poisson": random.poisson(means),
+                "gamma": random.gamma(2, means),
+                "tweedie": random.gamma(random.poisson(means), 1.0),
+            }.get(loss, X @ truth + noise)
+            table = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "c": X[:, 2] > 0, "group": group})
+            kind = talweg.Classifier if loss == "logistic" else talweg.Regressor
+            found = kind(loss=loss, ignore="group", **options).fit(table, y).coefficient_table()
+            found = found.to_pandas().query("standard_error > 0")[1:]
+            covered.append((found.lower <= truth) & (truth <= found.upper))
+        print(f"{loss}, {options}: {np.mean(covered):.1%}", flush=True)
+
+
+JOBS = {
+    "tpcds": on_tpcds,
+    "glum": beside_glum,
+    "pyfixest": beside_pyfixest,
+    "prediction": prediction_intervals,
+    "confidence": confidence_intervals,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder of the public tables")
+    parser.add_argument("--only", nargs="+", choices=JOBS, default=list(JOBS))
+    parser.add_argument(
+        "--work", type=Path, default=Path(__file__).parents[1] / "build" / "benchmarks"
+    )
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore")
+    for job in arguments.only:
+        JOBS[job](arguments)

@@ -1,0 +1,1 @@
+"""Standard errors and tests, from the exact information of all rows."""
