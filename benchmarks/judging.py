@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import tasks
 from additive import timed
-from contenders import read
+from contenders import as_frames
 from real_tables import real_table
 
 import talweg
@@ -26,7 +26,7 @@ def on_tpcds(given):
     for task in tasks.tpcds(given.work):
         kind = talweg.Classifier if task.loss == "logistic" else talweg.Regressor
         cases = {}, {"holdout": 0.2}, {"cv": 5}, {"errors": "robust"}
-        fits = (partial(kind(ignore=task.ignore, **x).fit, task.train, task.target) for x in cases)
+        fits = (partial(kind(**x).fit, task.train, task.target) for x in cases)
         plain, *others = medians(*fits)
         cells = (f"{case}: {own / plain:.2f}x" for case, own in zip(cases[1:], others, strict=True))
         print(f"TPC-DS, {task.loss}: {plain:.2f} s;", ", ".join(cells), flush=True)
@@ -38,9 +38,7 @@ def beside_glum(given):
     task = tasks.tpcds(given.work)[0]
 
     def glum():
-        X, y = read(task.train, task.target)
-        X = X.to_pandas()
-        X = X.fillna(X.select_dtypes("number").mean())
+        X, y, _ = as_frames(task.train, task.target)
         options = {"alpha": 0, "drop_first": True, "cat_missing_method": "convert"}
         return GeneralizedLinearRegressor(**options).fit(X, y).covariance_matrix(X, y, robust=True)
 
@@ -82,7 +80,7 @@ def prediction_intervals(given):
 
 
 def confidence_intervals(_, rows=2_000, runs=500):
-    """Of two slopes and a level. The noise is uneven under robust errors, and shared in clusters."""
+    """Of two slopes and a level. For robust errors the noise is uneven, and clusters share it."""
     cases = [(x, {"errors": "classical"}) for x in ("squared", "logistic", "poisson", "gamma")]
     cases += [(x, {"errors": "robust"}) for x in ("squared", "tweedie", "huber", "quantile")]
     for loss, options in [*cases, ("squared", {"cluster": "group"})]:

@@ -1,6 +1,5 @@
 """The exact Gram product against dense algebra."""
 
-
 import numpy as np
 import pytest
 

@@ -17,15 +17,19 @@ _MOST_STEPS = 2_000
 _MOST_PRUNINGS = 50
 
 
-def pruned(design: Design, objective: Objective) -> Design:
-    """Without the levels that fit their rows perfectly, as one with a single row does."""
+def pruned(design: Design, objective: Objective) -> tuple[Design, bool]:
+    """Without the levels that fit their rows perfectly, as one with a single row does.
+
+    Also says whether any does so by a weight that grows without end.
+    """
+    is_separated = False
     for _ in range(_MOST_PRUNINGS):
         rows, information = objective.total(design.counts).reshape(2, -1)
-        alive = (rows > 1) & (information > 0)
-        design = replace(design, alive=alive)
+        is_separated |= bool(rows[information == 0].any())
+        design = replace(design, alive=(alive := (rows > 1) & (information > 0)))
         if not rows[~alive].any():
             break
-    return design
+    return design, is_separated
 
 
 @dataclass(frozen=True)

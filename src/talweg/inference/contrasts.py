@@ -80,7 +80,8 @@ def _moved(term: Term, weights: Floats, bases: Bases) -> WeightParts:
         of_first = taken(weights, along)
         of_second = taken(weights, across) - of_first[..., [first]]
         if not term.has_other:
-            yield term, -of_first[..., firsts] - of_second[..., seconds]
+            moved = of_first[..., firsts] + of_second[..., seconds]
+            yield term, -np.where((firsts == first) | (seconds == second), weights, moved)
             yield Categorical(term.first), of_first
             yield Categorical(term.second), of_second
     elif term.levels_from in bases and term.levels_from is not None:

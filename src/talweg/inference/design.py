@@ -98,14 +98,14 @@ class Design:
         return entries_of(own.rows, own.start + (np.arange(own.size) if picked is None else picked))
 
     def totals(self, shard: Shard) -> Floats:
-        """The rows that count, and their sums of weights, information, squared gradients and
-        Pearson's statistic."""
+        """The rows that count, those of them with no information, and their sums of information,
+        squared gradients and Pearson's statistic."""
         found = np.zeros(5)
         for gradients, information, _, weights, *_ in replace(self, is_expected=True).chunks(shard):
             squares = np.square(gradients[0])
             pearson = np.divide(squares, information[0], 0 * squares, where=information[0] > 0)
-            sums = weights.sum(), information.sum(), squares.sum(), pearson.sum()
-            found += np.count_nonzero(weights), *sums
+            counts = np.count_nonzero(weights), np.count_nonzero(weights * ~information.all(0))
+            found += *counts, information.sum(), squares.sum(), pearson.sum()
         return found
 
     def gradient(self, shard: Shard) -> Floats:

@@ -66,8 +66,9 @@ def inferred(
     bases: Bases,
     options: Options,
     notes: list[Note],
-) -> tuple[Floats, Inference | None]:
-    """Also returns the weights, after any exact Newton step that would show beside their errors."""
+) -> tuple[Point, Inference | None, bool]:
+    """Also returns the point after any exact Newton step that would show beside the errors, and
+    whether nothing is left to identify."""
     ways, outputs = len(options.cluster), objective.family.outputs
     nested = _nested(objective, encoder, ways)
     absorbed = _to_absorb(encoder, nested) if outputs == 1 else []
@@ -78,12 +79,13 @@ def inferred(
         reason += f", and the limit is {min(MAX_WEIGHTS, _MOST_PROJECTED // (design.levels + 1)):,}"
     if reason:
         notes.append(NO_ERRORS(reason=reason))
-        return point.weights, None
+        return point, None, False
     design = at_the_fit(design, objective, point.mean_loss, options.errors)
+    is_separated = False
     if absorbed and objective.penalty.is_zero:
-        design = pruned(design, objective)
+        design, is_separated = pruned(design, objective)
     kept = [term for term in encoder.features_of if term not in absorbed]
-    sandwich, weights = _polished(design, objective, scaling, point, encoder, kept, absorbed)
+    sandwich, point = _polished(design, objective, scaling, point, encoder, kept, absorbed)
     levels = _absorbed_freedom(sandwich, absorbed, nested)
     covariance = sandwich.covariance(options.errors, ways, levels)
     errors, tests = _of_coefficients(covariance, sandwich.information, kept, bases, outputs)
@@ -93,8 +95,8 @@ def inferred(
         notes.append(_UNDETERMINED(names=unknown))
     if not objective.penalty.is_zero:
         notes.append(_PENALISED())
-    own = rebased(split(weights.reshape(outputs, -1), list(encoder.features_of)), bases)
-    return weights, Inference.of(
+    own = rebased(split(point.weights.reshape(outputs, -1), list(encoder.features_of)), bases)
+    inference = Inference.of(
         encoder,
         {term: line * scaling.score_unit for term, line in errors.items()},
         options,
@@ -102,6 +104,12 @@ def inferred(
         {term: _wald(own[term], *test, covariance) for term, test in tests.items()},
         [term.name for term in absorbed],
     )
+    is_separated |= design.saturates and sandwich.totals[1] > 0
+    if unknown and not (absorbed or is_separated):
+        null, free = sandwich.information.null, np.arange(outputs * design.width) % design.width > 0
+        shares = np.linalg.lstsq(null[free], point.weights[free])[0]  # The least norm.
+        point = point._replace(weights=point.weights - null @ shares)
+    return point, inference, not (is_separated or bool(unknown and absorbed))
 
 
 def _nested(objective: Objective, encoder: Encoder, ways: int) -> set[Term]:
@@ -137,8 +145,8 @@ def _polished(
     encoder: Encoder,
     kept: Sequence[Term],
     absorbed: Sequence[Term],
-) -> tuple[Sandwich, Floats]:
-    """The exact information, and the weights after a step with it."""
+) -> tuple[Sandwich, Point]:
+    """The exact information, and the point after a step with it."""
     outputs, ridge = objective.family.outputs, objective.penalty.ridge * objective.rows
     own = (_features(encoder, kept) + encoder.width * np.arange(outputs)[:, None]).ravel()
     others, hessian = _features(encoder, absorbed), gram(design, objective, "information")
@@ -163,12 +171,12 @@ def _polished(
         sandwich = Sandwich(design, objective, scaling, inverted(hessian, ridge[own]))
         step[own] = -sandwich.information.inverse @ gradient[own]
     if objective.loss.kinked or -step @ gradient <= _WORTH_A_STEP * noise:
-        return sandwich, point.weights
+        return sandwich, point
     ends = (objective.at(x, with_gradient=False) for x in (point.weights, point.weights + step))
-    weights = min(ends, key=lambda end: end.value).weights
-    design = replace(design, scores=partial(objective.family.scores, weights))
+    point = min(ends, key=lambda end: end.value)
+    design = replace(design, scores=partial(objective.family.scores, point.weights))
     levels_there = sandwich.absorbed and replace(sandwich.absorbed, design=design)
-    return replace(sandwich, design=design, absorbed=levels_there), weights
+    return replace(sandwich, design=design, absorbed=levels_there), point
 
 
 def _absorbed_freedom(

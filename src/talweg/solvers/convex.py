@@ -60,7 +60,7 @@ def fit_linear(
     monitor.begin(point.mean_loss if warm is None and not plan.epochs else objective.baseline)
     fitted = Fitted(objective, point, plan, state, point.value, perf_counter() - began, 1.0, False)
     if not plan.tuned:
-        return _identified(_judged(fitted, options.tol), monitor)
+        return _judged(fitted, options.tol)
     if kept := monitor.checkpoint.recall("finish"):
         point = objective.at(kept["weights"])
     if plan.epochs and not point.value <= objective.baseline:
@@ -95,7 +95,7 @@ def solved(fitted: Fitted, tol: float, small: bool, monitor: FitMonitor) -> Fitt
     steps, converged = fitted.newton_steps + end.steps, bool(end.gap <= tol)
     fitted = replace(fitted, point=end.point, gap=end.gap, converged=converged, end=end)
     is_unsettled = converged and rule.is_patient(preconditioner) and not end.settled
-    return _identified(replace(fitted, newton_steps=steps, is_unsettled=is_unsettled), monitor)
+    return replace(fitted, newton_steps=steps, is_unsettled=is_unsettled)
 
 
 def _judged(fitted: Fitted, tol: float) -> Fitted:
@@ -108,17 +108,17 @@ def _judged(fitted: Fitted, tol: float) -> Fitted:
     return replace(fitted, point=point, gap=gap, converged=bool(gap <= tol), end=best)
 
 
-def _identified(fitted: Fitted, monitor: FitMonitor) -> Fitted:
+def with_identification(fitted: Fitted, monitor: FitMonitor, tells_unfixed: bool) -> Fitted:
     """Without a penalty there may be many optima, or none. The paper's methods keep theirs."""
     objective, point, encoder = fitted.objective, fitted.point, monitor.encoder
-    if not objective.penalty.is_zero:
+    if not (objective.penalty.is_zero and objective.family.is_linear):
         return fitted
     separating: Integers = np.empty(0, np.int64)
     if fitted.plan.tuned:
         weights, unfixed, separating = identified(objective, point)
         fitted = replace(fitted, point=point._replace(weights=objective.penalty.projected(weights)))
         if len(unfixed):
-            monitor.notes.append(_UNFIXED(terms=encoder.term_names(unfixed)))
+            monitor.notes += [_UNFIXED(terms=encoder.term_names(unfixed))] * tells_unfixed
         elif np.count_nonzero(objective.features.occurrences) - len(encoder.coded) > objective.rows:
             monitor.notes.append(_TOO_WIDE())
     is_separable = objective.loss.classifies and point.mean_loss * objective.rows < np.log(2)

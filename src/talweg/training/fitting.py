@@ -21,6 +21,7 @@ from talweg.runtime.extras import require
 from talweg.runtime.progress import Progress, no_progress
 from talweg.selection.holdout import Split
 from talweg.solvers.constant import beats_constant, best_constant
+from talweg.solvers.convex import with_identification
 from talweg.solvers.objective import Traffic
 from talweg.training.additive import additive_model
 from talweg.training.describing import DIVERGED, note_copies, summary_of
@@ -87,16 +88,18 @@ def _model(
     if options.errors or options.base:
         bases = chosen_bases(options.base, prepared.encoder, prepared.features.squares, target)
     trained = train(prepared, options, earlier, progress)
-    fitted, family = trained.fitted, trained.family
-    scaling, encoder = trained.scaling, prepared.encoder
-    note_copies(prepared, fitted.objective, fitted.point.mean_loss, fitted.objective.baseline)
-    summary = _summary(prepared, trained)
-    trained.context.monitor.checkpoint.clear()
-    weights, inference = fitted.point.weights, None
+    fitted, family, monitor = trained.fitted, trained.family, trained.context.monitor
+    scaling, encoder, inference, is_identified = trained.scaling, prepared.encoder, None, False
     if bases is not None and options.errors:
         progress("Standard errors", 0, None)
         facts = scaling, fitted.point, encoder, bases, options, prepared.notes
-        weights, inference = inferred(fitted.objective, *facts)
+        point, inference, is_identified = inferred(fitted.objective, *facts)
+        fitted = replace(fitted, point=point)
+    if not is_identified:
+        fitted = with_identification(fitted, monitor, tells_unfixed=not inference)
+    note_copies(prepared, fitted.objective, fitted.point.mean_loss, fitted.objective.baseline)
+    summary, weights = _summary(prepared, replace(trained, fitted=fitted)), fitted.point.weights
+    monitor.checkpoint.clear()
     if bases is not None:
         effects = rebased(split(family.linear(weights), list(encoder.features_of)), bases)
         weights = np.hstack(list(effects.values())).ravel()

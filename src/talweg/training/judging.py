@@ -3,8 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import fields, replace
-from functools import partial, reduce
-from operator import add
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from talweg.diagnostics import Topic
 from talweg.engines.masked import Mask, MaskedEngine
 from talweg.engines.protocol import Engine
 from talweg.errors import TalwegError
+from talweg.losses.loss import Loss
 from talweg.matrix.products import add_transposed, feature_totals
 from talweg.matrix.rows import EXPOSURE, Shard
 from talweg.matrix.subsets import Arrays, shard_of, taken_rows
@@ -38,9 +38,13 @@ _LONE_CLASS = Topic("{count} could not be judged, as no other fold has that clas
 
 
 class _Judged(NamedTuple):
-    tally: Tally
-    outcomes: Floats
-    """Of some rows of a regression: their predictions, targets and weights."""
+    """Held-out rows, along the last axis of each. The scores have any offsets in them."""
+
+    scores: Floats
+    constant: Floats
+    targets: Floats
+    weights: Floats
+    exposures: Floats
 
 
 def judged(
@@ -49,8 +53,8 @@ def judged(
     """With its `held_out` metrics, and if it predicts quantities, a calibration."""
     if prepared.validation:
         rows = sum(prepared.validation.shard_sizes)
-        scores = encoded_scores(model, prepared.encoder, has_spares=True)
-        found = [_judge(model, prepared.validation, scores, None, rows, prepared)]
+        scores_of = encoded_scores(model, prepared.encoder, has_spares=True)
+        found = [_judge(model, prepared.validation, scores_of, None, rows, prepared)]
     else:
         folds, found = folds_of(prepared.engine, options, prepared.tags.is_in_time), []
         for done, fold in enumerate(folds):
@@ -59,9 +63,11 @@ def judged(
                 found.append(_of_fold(model, prepared, options, fit, fold))
             except TalwegError as error:
                 raise TalwegError(f"without the held-out rows, {error}") from error
-    tally, loss = reduce(add, (each.tally for each in found)), model.target.loss
-    if not tally.rows:
+    loss, held_out = model.target.loss, _Judged(*map(np.hstack, zip(*found, strict=True)))
+    if not len(held_out.targets):
         raise TalwegError("the held-out rows have only classes that the other rows lack")
+    scores, constant, targets, weights, _ = held_out
+    tally = Tally.of(loss, model.loss_params, scores, targets, weights, constant)
     metrics: dict[str, Any] = tally.metrics(loss)
     if not math.isfinite(metrics["loss"]):
         raise TalwegError("some held-out rows are too far from the others to be scored")
@@ -69,10 +75,17 @@ def judged(
     metrics["split"] = _described(options, prepared)
     verdict = {"held_out_loss": metrics["loss"], "beats_constant": metrics["beats_constant"]}
     model = replace(model, summary=replace(model.summary, held_out=metrics, **verdict))
-    if loss.classifies:
-        return model
-    means, targets, weights = np.hstack([each.outcomes for each in found])
-    return replace(model, calibration=Calibration.of(means, targets, weights, loss.link == "log"))
+    return model if loss.classifies else replace(model, calibration=_calibration(loss, held_out))
+
+
+def _calibration(loss: Loss, held_out: _Judged) -> Calibration:
+    """In amounts, where rows hold rates."""
+    every = math.ceil(len(held_out.targets) / _CALIBRATED_ROWS)
+    scores, _, targets, weights, exposures = (x[..., ::every] for x in held_out)
+    means, weights = loss.mean(scores)[0], weights if len(weights) else np.ones(len(targets))
+    if len(exposures) and loss.takes_rates:
+        means, targets, weights = means * exposures, targets * exposures, weights / exposures
+    return Calibration.of(means, targets, weights, loss.link == "log")
 
 
 def _of_fold(model: Model, prepared: Prepared, options: Options, fit: Fit, fold: Fold) -> _Judged:
@@ -91,7 +104,6 @@ def _of_fold(model: Model, prepared: Prepared, options: Options, fit: Fit, fold:
     )
     if not own.summary.converged and model.summary.converged:
         prepared.notes.append(_UNCONVERGED(1))
-    own = replace(own, loss_params=model.loss_params)
     scores, rows = encoded_scores(own, kept.encoder), prepared.target.rows
     of_all = rows if options.cv else rows - kept.target.rows
     return _judge(own, prepared.engine, scores, fold.held_out, of_all, prepared, classes)
@@ -165,33 +177,31 @@ def _judge(
 ) -> _Judged:
     """`judged_rows` are those of all folds. If they are very many, a sample stands for them."""
     share = sizes().judged_scores / (judged_rows * model.family.outputs)
-    parts = engine.collect(partial(_held_out, scores_of, mask, share))
-    scores, targets, weights, offsets, tags = map(np.hstack, zip(*parts, strict=True))
-    if classes is not None and not classes.all():
-        is_known = classes[targets.astype(np.int64)] > 0
-        prepared.notes.append(_LONE_CLASS(int((~is_known).sum())))
-        scores, targets, weights, offsets = (
-            x[..., is_known] if len(x) else x for x in (scores, targets, weights, offsets)
-        )
-    scores += offsets if len(offsets) else 0.0
-    tally, loss = model.tally(scores, offsets, targets, weights), model.target.loss
-    some = slice(None, None, math.ceil(judged_rows * min(share, 1) / _CALIBRATED_ROWS))
-    weights = weights[some] if len(weights) else np.ones(len(targets[some]))
-    outcomes = np.array([loss.mean(scores[:, some])[0], targets[some], weights])
-    if model.target.exposure is not None and loss.takes_rates:
-        outcomes[:2] *= tags[EXPOSURE, some]
-        outcomes[2] /= tags[EXPOSURE, some]
-    return _Judged(tally, outcomes)
+    parts = engine.collect(
+        partial(_held_out, scores_of, mask, share, model.target.exposure is not None)
+    )
+    scores, targets, weights, offsets, exposures = map(np.hstack, zip(*parts, strict=True))
+    shifts = offsets if len(offsets) else np.zeros(len(targets))
+    constant = np.reshape(model.summary.constant or (), (-1, 1)) + shifts
+    found = _Judged(scores + shifts, constant, targets, weights, exposures)
+    if classes is None or classes.all():
+        return found
+    is_known = classes[targets.astype(np.int64)] > 0
+    prepared.notes.append(_LONE_CLASS(int((~is_known).sum())))
+    return _Judged(*(x[..., is_known] if len(x) else x for x in found))
 
 
-def _held_out(scores_of: Scores, mask: Mask | None, share: float, shard: Shard) -> Arrays:
+def _held_out(
+    scores_of: Scores, mask: Mask | None, share: float, has_exposure: bool, shard: Shard
+) -> Arrays:
     """Validation rows are not shuffled, so a sample takes rows from all over."""
     rows = np.flatnonzero(mask(shard)) if mask else np.arange(shard.size)
     if share < 1:
         rows = rows[(np.arange(share * len(rows)) / share).astype(np.int64)]
     own = shard_of(taken_rows(shard, rows := shard.start + rows))
+    exposures = shard.tags[EXPOSURE, rows] if has_exposure else np.empty(0)
     with np.errstate(all="ignore"):
-        return [scores_of(own), own.targets, own.weights, own.offsets, shard.tags[:2].take(rows, 1)]
+        return [scores_of(own), own.targets, own.weights, own.offsets, exposures]
 
 
 def _described(options: Options, prepared: Prepared) -> str:
