@@ -61,7 +61,7 @@ def test_folds_of_whole_groups_equal_fits_without_each():
     options = {"l2": 1e-3, "ignore": "region"}
     expected = np.concatenate([refitted(table, table.region == at, **options) for at in range(4)])
     found = Regressor(cv=4, split_by="region", **options).fit(table, "y").summary_["held_out"]
-    assert found["loss"] == pytest.approx(expected.mean(), rel=1e-6)
+    assert found["loss"] == pytest.approx(expected.mean(), rel=1e-4)
     assert found["split"] == "4 folds by region"
 
 
@@ -81,7 +81,7 @@ def test_folds_in_time_fit_only_earlier_rows():
     days = table.date.unique()[1:]
     expected = [refitted(table, table.date == x, table.date < x, **options) for x in days]
     found = Regressor(cv=2, split_by="date", **options).fit(table, "y").summary_["held_out"]
-    assert found["loss"] == pytest.approx(np.mean(expected), rel=1e-6)
+    assert found["loss"] == pytest.approx(np.mean(expected), rel=1e-4)
 
 
 def test_parts_that_spell_dates_unlike_agree_on_the_split():

@@ -7,6 +7,7 @@ from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 
+from talweg.arrays import Floats
 from talweg.compiling.intrinsics import intrinsic
 
 _FLAGS = ("contract", "reassoc")
@@ -70,6 +71,14 @@ def total(_: Any, lanes: Any) -> Any:
         return builder.call(add_up, [ir.DoubleType()(0.0), arguments[0]], fastmath=_FLAGS)
 
     return types.float64(lanes), generate
+
+
+def add_multiple(out: Floats, factor: float, values: Floats) -> None:
+    """`out[: len(values)] += factor * values`, for a few contiguous values."""
+    for at in range(len(values) // 4):
+        store(out, at, load(out, at, 4) + repeat(factor, 4) * load(values, at, 4))
+    for at in range(len(values) // 4 * 4, len(values)):
+        out[at] += factor * values[at]
 
 
 def _place(context: Any, builder: Any, array: Any, lanes: _Lanes, arguments: Any) -> Any:

@@ -44,7 +44,7 @@ def clustered(
 
 
 def levels_in_one_cluster(objective: Objective, way: int) -> Flags:
-    """For each feature. A level's keys then have no variance."""
+    """By feature. A level's keys then have no variance."""
     rows, keys, squares = objective.total(
         partial(_key_moments, objective.family.features, way)
     ).reshape(3, -1)
@@ -87,6 +87,7 @@ def _sums(
 
 def _key_moments(features: int, way: int, shard: Shard) -> Floats:
     sums, keys = np.zeros((3, features)), shard.own(shard.tags[way])
+    levels = shard.rows._replace(number_columns=shard.rows.number_columns[:0])
     for line, factors in zip(sums, (np.ones(shard.size), keys, keys * keys), strict=True):
-        add_transposed(shard.rows, shard.start, factors, line, 1.0)
+        add_transposed(levels, shard.start, factors, line, 1.0)
     return sums.ravel()

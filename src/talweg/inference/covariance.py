@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import combinations_with_replacement
 from statistics import NormalDist
 from typing import NamedTuple
@@ -95,16 +95,12 @@ class Sandwich:
     in_basis: Callable[[Floats], Floats] = np.asarray
     """From a Gram matrix of the features to one of the weights that the information is of."""
 
-    @cached_property
-    def totals(self) -> list[float]:
-        return self.objective.total(self.design.totals).tolist()
-
     def covariance(
         self, kind: str | None, ways: int, levels: tuple[float, float] = (0, 0)
     ) -> Covariance:
         """`levels` are the absorbed ones' degrees of freedom, and those not nested in clusters."""
         loss, information = self.scaling.loss, self.information
-        rows, _, curvature, squares, pearson = self.totals
+        rows, curvature, squares, pearson = self.objective.total(self.design.totals).tolist()
         if (left := rows - information.spent - levels[0]) < 0.5:
             return Covariance(np.full_like(information.inverse, np.nan), math.inf, round(rows))
         if loss.robust:  # As Huber has it.

@@ -3,6 +3,7 @@ row's derivatives at the fit."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import permutations
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -98,14 +99,12 @@ class Design:
         return entries_of(own.rows, own.start + (np.arange(own.size) if picked is None else picked))
 
     def totals(self, shard: Shard) -> Floats:
-        """The rows that count, those of them with no information, and their sums of information,
-        squared gradients and Pearson's statistic."""
-        found = np.zeros(5)
+        """The rows that count, and their information, squared gradients and Pearson's statistic."""
+        found = np.zeros(4)
         for gradients, information, _, weights, *_ in replace(self, is_expected=True).chunks(shard):
             squares = np.square(gradients[0])
             pearson = np.divide(squares, information[0], 0 * squares, where=information[0] > 0)
-            counts = np.count_nonzero(weights), np.count_nonzero(weights * ~information.all(0))
-            found += *counts, information.sum(), squares.sum(), pearson.sum()
+            found += np.count_nonzero(weights), information.sum(), squares.sum(), pearson.sum()
         return found
 
     def gradient(self, shard: Shard) -> Floats:
@@ -155,9 +154,12 @@ class Design:
     def times_levels(self, kind: Factors, table: Floats, shard: Shard) -> Floats:
         """`ZᵀDZ · table`."""
         found, table = np.zeros(table.shape), np.require(table, requirements=["C", "W"])
+        diagonal = np.zeros(len(table))
         for chunk in self.chunks(shard):
             factors = chunk.factors(kind)
             for levels in chunk.levels:
-                for others in chunk.levels:
-                    add_lines(table, others, levels, factors, found)
+                np.add.at(diagonal, levels, factors)
+            for levels, others in permutations(chunk.levels, 2):
+                add_lines(table, others, levels, factors, found)
+        found += diagonal[:, None] * table
         return found.ravel()

@@ -104,12 +104,21 @@ def inferred(
         {term: _wald(own[term], *test, covariance) for term, test in tests.items()},
         [term.name for term in absorbed],
     )
-    is_separated |= design.saturates and sandwich.totals[1] > 0
-    if unknown and not (absorbed or is_separated):
-        null, free = sandwich.information.null, np.arange(outputs * design.width) % design.width > 0
-        shares = np.linalg.lstsq(null[free], point.weights[free])[0]  # The least norm.
-        point = point._replace(weights=point.weights - null @ shares)
-    return point, inference, not (is_separated or bool(unknown and absorbed))
+    if absorbed or not unknown:
+        return point, inference, not (is_separated or unknown)
+    null = sandwich.information.null / np.abs(sandwich.information.null).max(axis=0)
+    if design.saturates and _separates(objective, point, null):
+        return point, inference, False
+    free = np.arange(outputs * design.width) % design.width > 0
+    shares = np.linalg.lstsq(null[free], point.weights[free])[0]  # The least norm.
+    return point._replace(weights=point.weights - null @ shares), inference, True
+
+
+def _separates(objective: Objective, point: Point, null: Floats) -> bool:
+    """Whether going far where there is no information spoils rows that were fitted perfectly."""
+    far = null @ np.random.default_rng(0).normal(0, 1e3, null.shape[1])
+    values = (objective.at(point.weights + x, with_gradient=False).value for x in (far, -far))
+    return not all(value <= point.value * (1 + 1e-6) for value in values)
 
 
 def _nested(objective: Objective, encoder: Encoder, ways: int) -> set[Term]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from talweg.arrays import Floats, Integers
 from talweg.compiling.kernels import kernel
-from talweg.compiling.short_vectors import load, repeat, store
+from talweg.compiling.short_vectors import add_multiple
 from talweg.matrix.rows import Rows
 
 MOST_ENTRIES = 1 << 24
@@ -114,11 +114,7 @@ def _add_dense(
         if 0 <= line < height:
             batch.places[row], batch.factors[row], found = line * core, root * root, True
             diagonal[line] += root * root
-            products, dense = block[line * core :], batch.scaled[row]
-            for at in range(len(dense) // 4):
-                store(products, at, load(products, at, 4) + repeat(root, 4) * load(dense, at, 4))
-            for feature in range(len(dense) // 4 * 4, len(dense)):
-                products[feature] += root * dense[feature]
+            add_multiple(block[line * core :], root, batch.scaled[row])
     return found
 
 
@@ -156,8 +152,7 @@ def _add_sparse(
         if 0 <= line < len(block) // core:
             products = block[line * core :]
             diagonal[line] += value * value
-            for feature in range(len(dense)):
-                products[feature] += value * dense[feature]
+            add_multiple(products, value, dense)
             for category in range(in_core):
                 products[batch.levels[category, row]] += value * root
             for other in range(earlier):

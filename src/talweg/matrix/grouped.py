@@ -2,6 +2,7 @@
 
 from talweg.arrays import Floats, Integers
 from talweg.compiling.kernels import kernel
+from talweg.compiling.short_vectors import add_multiple
 from talweg.matrix.rows import Sparse
 
 
@@ -23,6 +24,4 @@ def add_lines(
 ) -> None:
     """`out[groups[i]] += factors[i] * table[lines[i]]`, as far as the table is wide."""
     for row in range(len(factors)):
-        source, own, factor = table[lines[row]], out[groups[row]], factors[row]
-        for at in range(len(source)):
-            own[at] += factor * source[at]
+        add_multiple(out[groups[row]], factors[row], table[lines[row]])

@@ -79,7 +79,9 @@ def _takes_rounds(objective: Objective, options: Options, is_warm: bool) -> bool
     return not is_warm and ((is_long and not objective.penalty.has_bounds) or options.shapes_rounds)
 
 
-def solved(fitted: Fitted, tol: float, small: bool, monitor: FitMonitor) -> Fitted:
+def solved(
+    fitted: Fitted, tol: float, small: bool, monitor: FitMonitor, lent: Preconditioner | None = None
+) -> Fitted:
     """Take a fit on from its point to the optimum of its objective."""
 
     def listen(point: Point) -> None:
@@ -87,8 +89,8 @@ def solved(fitted: Fitted, tol: float, small: bool, monitor: FitMonitor) -> Fitt
         monitor.checkpoint.keep("finish", weights=point.weights)
         monitor.progress("Solving", len(monitor.points), None)
 
-    objective = fitted.objective
-    preconditioner = Preconditioner(objective, fitted.end.preconditioner if fitted.end else None)
+    objective, like = fitted.objective, fitted.end.preconditioner if fitted.end else None
+    preconditioner = lent or Preconditioner(objective, like)
     rule = StoppingRule.of_fit(objective, preconditioner, tol, small)
     end = minimise(objective, preconditioner, fitted.point, rule, listen)
     monitor.record(end.point)

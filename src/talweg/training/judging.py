@@ -29,8 +29,7 @@ from talweg.selection.splits import Fold, folds_of
 from talweg.terms.base import Term
 from talweg.training.encoded_scores import Scores, encoded_scores
 
-Fit = Callable[[Prepared, Options, Model | None], Model]
-"""From rows, options and any model to start from."""
+Fit = Callable[[Prepared], Model]
 
 _CALIBRATED_ROWS = 100_000
 _UNCONVERGED = Topic("{count} for the held-out rows did not converge", "fit")
@@ -92,16 +91,7 @@ def _of_fold(model: Model, prepared: Prepared, options: Options, fit: Fit, fold:
     kept, classes = _without(prepared, fold, model)
     if options.model in WITH_CURVES and fold.is_in_time:
         kept = _with_own_dates(kept)
-    changes: dict[str, Any] = {"loss": model.target.loss.name, "chooses_link": False}
-    changes |= dict.fromkeys(("holdout", "cv", "split_by", "errors", "checkpoint", "warm_start"))
-    # A convex fit forgets where it started, and a penalty on the summed loss suits any part.
-    is_convex = model.family.name == "linear" and options.model == "linear"
-    if is_convex and options.l2 == "auto":
-        changes["l2"] = model.summary.l2 * prepared.target.rows / kept.target.rows
-    starts_warm = is_convex and model.summary.converged and options.method == "auto"
-    own = fit(
-        kept, replace(options, **changes, cluster=(), base=()), model if starts_warm else None
-    )
+    own = fit(kept)
     if not own.summary.converged and model.summary.converged:
         prepared.notes.append(_UNCONVERGED(1))
     scores, rows = encoded_scores(own, kept.encoder), prepared.target.rows

@@ -21,12 +21,12 @@ from talweg.options import Options
 from talweg.penalties import Penalty
 from talweg.preparing.encoding import Prepared
 from talweg.runtime.cost_model import sizes
-from talweg.runtime.progress import Progress
+from talweg.runtime.progress import Progress, no_progress
 from talweg.selection.holdout import Split, Validation
 from talweg.selection.ridge import has_rows_to_spare, is_in_doubt, is_too_noisy, l2_factor
 from talweg.selection.sample import sampled
 from talweg.solvers.checkpoint import Checkpoint
-from talweg.solvers.convex import Fitted
+from talweg.solvers.convex import Fitted, solved
 from talweg.solvers.hessian.preconditioner import Preconditioner
 from talweg.solvers.loss_parameter import NEGLIGIBLE_GAIN, estimate_parameter
 from talweg.solvers.monitor import FitMonitor
@@ -84,6 +84,25 @@ def train(
     fitted, factor = _Run(family, objective, scaling, context).fit(start)
     scaling = replace(scaling, parameter=fitted.objective.spec.transform.params[0])
     return Trained(fitted, scaling, context, l2 * factor, resumed)
+
+
+def trained_again(trained: Trained, part: Prepared, options: Options) -> Trained:
+    """A linear fit of some rows, from that of all. Being convex, it forgets its start."""
+    earlier, before = trained.fitted, trained.scaling
+    objective, scaling, l2 = linear_objective(part, options, before.loss)
+    if before.loss.estimates:
+        objective = objective.on(params=(before.parameter, 0.0))
+    weights = earlier.point.weights * before.score_unit
+    objective.family.linear(weights)[:, 0] += before.score_centre - scaling.score_centre
+    point = objective.at(weights / (scaling.score_unit or math.inf))
+    is_alike = part.tags.split_by is None and not before.loss.kinked
+    lent = earlier.end.preconditioner.lent() if earlier.end and is_alike else None
+    context = replace(
+        trained.context, monitor=FitMonitor(no_progress, [], Checkpoint(), part.encoder)
+    )
+    fitted = replace(earlier, objective=objective, point=point)
+    fitted = solved(fitted, options.tol, False, context.monitor, lent)
+    return Trained(fitted, replace(scaling, parameter=before.parameter), context, l2, False)
 
 
 def linear_objective(

@@ -101,7 +101,16 @@ class Preconditioner:
         first = kept[:, :, 0] if self.sparsity.is_whole else first
         return diagonal - np.square(first) / np.maximum(diagonal[:, :1], 1e-300)
 
+    def lent(self) -> Self:
+        """A copy for a random part of the rows, which takes its own Hessian if the steps slow."""
+        other = copy(self)
+        other._crossings, other._age = list(map(copy, self._crossings)), 0
+        other._weights = np.empty(0)
+        return other
+
     def is_dated(self, objective: Objective, point: Point) -> bool:
+        if not len(self._weights):
+            return True
         step = point.weights - self._weights
         return bool(step.any()) if objective.loss.kinked else not objective.is_local(step)
 
