@@ -229,3 +229,29 @@ def test_sparse_features_and_a_constant_target_get_the_linear_model(random):
 def test_an_option_of_the_linear_model_gets_a_note(option):
     with pytest.warns(TalwegWarning, match=f"{next(iter(option))} had no effect"):
         fit(planted(300), **option)
+
+
+@pytest.mark.parametrize("rows", [300, 1_000])
+def test_a_target_of_mostly_zeros_and_no_noise_does_not_explode(rows):
+    for seed in range(5):
+        X = pd.DataFrame(np.random.default_rng(seed).normal(size=(rows + 2_000, 8))).add_prefix("x")
+        y = np.maximum(0, X.x0 + X.x1 - 1)
+        predictions = Regressor(model="additive").fit(X[:rows], y[:rows]).predict(X[rows:])
+        assert np.mean(np.square(predictions - y[rows:])) < 0.5 * y.var()
+
+
+def test_weak_columns_that_overlap_do_not_drop_out_together():
+    for seed in range(10):
+        random = np.random.default_rng(seed)
+        shared = random.normal(size=(200, 1))
+        X, y = shared + random.normal(size=(200, 15)), shared[:, 0] + random.logistic(size=200) > 0
+        assert Classifier(model="additive").fit(X, y).summary_["terms"]
+
+
+@pytest.mark.parametrize("options", [{"loss": "huber"}, {"weight": "w", "loss": "squared"}])
+def test_one_wild_target_or_weight_spoils_nothing(options, random):
+    table = pd.DataFrame(random.normal(size=(6_000, 4)), columns=["a", "b", "c", "y"]).assign(w=1.0)
+    table["y"] = np.sin(2 * table.a) + table.b * table.c + 0.3 * table.y
+    table.loc[0, "w" if "weight" in options else "y"] = 1e7
+    model, test = Regressor(model="additive", **options).fit(table[:4_000], "y"), table[4_000:]
+    assert np.mean(np.square(model.predict(test) - test.y)) < 0.25

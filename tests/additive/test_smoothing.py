@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 from scipy.stats import multivariate_normal
 
+from talweg.additive import smoothing
 from talweg.additive.axes import Axis
 from talweg.additive.effect import Effect
 from talweg.additive.smoothing import (
@@ -61,8 +62,8 @@ def design(effect):
     return reduce(lambda a, b: np.einsum("ri,rj->rij", a, b).reshape(ROWS, -1), bases)
 
 
-def covariance(effect, strength=0.0):
-    """Of its values, over the noise."""
+def covariance(effect, strength=0.0, weights=None):
+    """Of its values, over the noise. With the rows' `weights`, a grid's corners are tied."""
     settings, factors = effect.settings, []
     for axis in effect.axes:
         own, ordered = np.eye(axis.size), np.arange(axis.ordered)
@@ -73,6 +74,10 @@ def covariance(effect, strength=0.0):
     found = reduce(np.kron, factors) / np.exp(settings[STRENGTH] + strength)
     if effect.prior.lone >= 0:
         found[-1, -1] = 1 / settings[LONE_PRECISION]
+    if weights is not None and all(axis.is_number for axis in effect.axes) and effect.axes[1:]:
+        X = design(effect)
+        variances = np.diag(weights @ X) - X.T * weights @ X
+        found = np.linalg.inv(np.linalg.inv(found) + smoothing._TIE * variances)
     trend = effect.lines[TREND, : effect.knots]
     return found + np.outer(trend, trend) / settings[TREND_PRECISION]
 
@@ -88,8 +93,13 @@ def test_the_evidence_is_the_marginal_likelihood_at_its_peak(problem, places):
     X = design(effect)
 
     def evidence(strength):
-        with_it = multivariate_normal(cov=noise + NOISE * X @ covariance(effect, strength) @ X.T)
-        return with_it.logpdf(problem.y) - multivariate_normal(cov=noise).logpdf(problem.y)
+        tied, free = (covariance(effect, strength, x) for x in (problem.weights, None))
+        trend = (
+            np.outer(*[effect.lines[TREND, : effect.knots]] * 2) / effect.settings[TREND_PRECISION]
+        )
+        of_ties = np.linalg.slogdet(tied - trend)[1] - np.linalg.slogdet(free - trend)[1]
+        with_it, without = (multivariate_normal(cov=noise + x) for x in (NOISE * X @ tied @ X.T, 0))
+        return with_it.logpdf(problem.y) - without.logpdf(problem.y) + of_ties / 2
 
     assert effect.settings[EVIDENCE] == pytest.approx(evidence(0), rel=1e-6)
     assert evidence(0) > max(evidence(-1), evidence(1))
@@ -111,7 +121,7 @@ def test_sweeps_reach_the_joint_posterior_mean(problem, cores):
     with Threads(10**6, cores) as threads:
         for _ in range(15):
             backfit(effects, residuals, problem.weights, 0.0, threads)
-    kernel = sum(design(x) @ covariance(x) @ design(x).T for x in effects)
+    kernel = sum(design(x) @ covariance(x, 0, problem.weights) @ design(x).T for x in effects)
     expected = kernel @ np.linalg.solve(kernel + np.diag(1 / problem.weights), problem.y)
     np.testing.assert_allclose(residuals + problem.y, expected, atol=0.01)
     scores = sum(design(x) @ x.table.ravel() for x in effects)

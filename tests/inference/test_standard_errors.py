@@ -219,3 +219,24 @@ def test_errors_are_saved():
     again = talweg.load(io.BytesIO(file.getvalue()))
     assert again.coefficient_table() == model.coefficient_table()
     assert again.term_tests()["term"].to_pylist() == ["x", "age", "zone", "spline(x)"]
+
+
+@pytest.mark.parametrize("options", [{"errors": "classical"}, {"cluster": "group"}])
+def test_an_additive_models_errors_cover_its_curves(options):
+    """Two of the columns overlap, which errors that take the other curves as given would miss."""
+    covered, group = [], np.arange(2_000) % 100
+    for seed in range(25):
+        random = np.random.default_rng(seed)
+        a, other, noise = random.normal(size=(3, 2_000))
+        if "cluster" in options:
+            a, noise = (0.7 * (x + random.normal(size=100)[group]) for x in (a, noise))
+        truth = {"a": lambda x: np.sin(2 * x), "b": lambda x: x}
+        table = pd.DataFrame({"a": a, "b": a + 0.3 * other, "group": group})
+        y = truth["a"](table.a) + table.b + noise
+        model = Regressor(model="additive", pairs=0, ignore="group", **options).fit(table, y)
+        found = model.coefficient_table().to_pandas()[1:]
+        for name, curve in truth.items():
+            own = found[found.name.str.startswith(name)]
+            expected = curve(own.name.str[2:].astype(float)) - curve(table[name]).mean()
+            covered.append(expected.between(own.lower, own.upper).mean())
+    assert np.mean(covered) == pytest.approx(0.95, abs=0.04)

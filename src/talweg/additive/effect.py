@@ -14,6 +14,7 @@ from talweg.additive.smoothing import (
     DAMPING,
     EVIDENCE,
     INVERSES,
+    LONE_PRECISION,
     PULL,
     REACH,
     SCHUR,
@@ -22,6 +23,7 @@ from talweg.additive.smoothing import (
     STRENGTH,
     TARGET,
     TREND,
+    TREND_PRECISION,
     VALUES,
     Block,
     Prior,
@@ -47,6 +49,7 @@ WIDEST_BAND = 25
 _LEAK = 0.75  # Of what a main effect has left unfitted, the share that a pair would take.
 _PIN = 1e4  # The curvature that holds two knots level, over that of all rows.
 _MOST_PINNINGS = 30
+_UNSEEN = 1e-8  # A variance of the prior, over that of the noise in all rows together.
 
 
 def in_layout(axes: Sequence[Axis]) -> list[Axis]:
@@ -134,6 +137,7 @@ class Effect:
         """Take in its moments at the present scores. `curvature` is the total of the rows'."""
         self.sums = sums = self._as_used(sums)
         if tunes and self.axes:
+            self._untuned = self.settings.copy()
             inflation = smoothing.tune(self.block, self.prior, sums, noise, curvature)
             self.evidence = float(self.settings[EVIDENCE])
             if len(self.axes) == 2 and not self.is_on and self.evidence > 0:
@@ -145,6 +149,11 @@ class Effect:
         else:
             smoothing.aim(self.block, sums)
             self.refactorise()
+
+    def untune(self) -> None:
+        """Go back to the settings from before it was last tuned."""
+        self.settings[:] = self._untuned
+        self.refactorise()
 
     def _of_mains(self, noise: float) -> float:
         """Of a new pair: the evidence beyond chance that either axis has by itself."""
@@ -218,6 +227,21 @@ class Effect:
         """Take these for its optimum, and tune its settings to them."""
         self.table[:], self.sums[:, :DIAGONAL], self.settings[EVIDENCE] = values, 0.0, 0.0
         smoothing.tune(self.block, self.prior, self.sums, noise, self.sums[:, DIAGONAL].sum())
+
+    def prior_factor(self) -> Floats:
+        """Of a main effect: its values are this times independent ones as large as the noise."""
+        from scipy.linalg import cholesky_banded, solve_banded
+
+        settings, prior = self.settings, self.prior
+        band = prior.inner[min(int(settings[REACH]), len(prior.inner) - 1)] * math.exp(
+            settings[STRENGTH]
+        )
+        if prior.lone >= 0:
+            band[0, prior.lone] = settings[LONE_PRECISION]
+        upper = cholesky_banded(np.array([np.roll(band[1], 1), band[0]]))
+        trend = self.lines[TREND, : self.knots] / math.sqrt(settings[TREND_PRECISION])
+        factor = np.column_stack([solve_banded((0, 1), upper, np.eye(self.knots)), trend])
+        return factor[:, self.sums[: self.knots, DIAGONAL] @ np.square(factor) > _UNSEEN]
 
     def deviations(self, noise: float) -> Floats:
         """Of a main effect's values less their mean, in the posterior given all other effects."""

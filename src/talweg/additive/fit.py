@@ -70,7 +70,7 @@ def fit_additive(
         monitor.search_seconds += perf_counter() - began
         del runners, screen
         gap = finish(newton, objective, tol, monitor.progress)
-        terms, loss = purified(newton, objective)
+        terms, loss = purified(newton, objective, bool(options.errors) and len(newton.outputs) == 1)
     monitor.points[:] = starmap(CurvePoint, enumerate([*newton.losses[:-1], loss]))
     parameter, penalty = newton.spec.transform.params[0], newton.penalty / newton.weight
     return AdditiveFit(winner.link, terms, parameter, loss, penalty, gap, len(newton.losses) - 1)
@@ -89,6 +89,10 @@ def _forced(axes: Sequence[Axis], wishes: TermOptions, rows: int) -> list[list[A
     own = {axis.term.sources[0].name: axis for axis in reversed(axes)}
     pairs = []
     for names in wishes.forced_pairs or ():
+        if names[0] == names[1]:
+            raise TalwegError(
+                f"{quoted(names[0])} has a curve already, so it needs no cross with itself"
+            )
         if len(pair := {own[name]: None for name in names if name in own}) == 2:
             cells = math.prod(axis.size for axis in first_axes(list(pair), rows))
             if cells > MAX_CELLS:

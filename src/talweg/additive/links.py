@@ -33,13 +33,12 @@ class Runner:
     """After each round."""
 
     def judge(self) -> None:
-        """By the root mean squared error on new rows, from generalised cross-validation."""
+        """By the root mean squared error on new rows, as leaving each out would give it."""
         newton, scaling, sample = self.newton, self.link.scaling, self.newton.sample
         means = scaling.loss.mean(newton.scores[0] * scaling.score_unit + scaling.score_centre)
         weights = sample.weights if len(sample.weights) else None
-        squares = np.average(np.square((means - sample.targets) / scaling.unit), weights=weights)
-        spent = newton.copying * newton.degrees_of_freedom / sample.size
-        error = math.sqrt(squares + 1e-30) * scaling.unit / max(1 - spent, 0.1)
+        residuals = (means - sample.targets) / scaling.unit / newton.unexplained()
+        error = math.sqrt(np.average(np.square(residuals), weights=weights) + 1e-30) * scaling.unit
         self.errors.append(error * (_HANDICAP if scaling.loss.link == "log" else 1))
 
     @property

@@ -30,6 +30,7 @@ _LEAST_PAIR_GAIN = 1e-4  # Of the loss.
 _LINE_ROWS, _ROWS_A_LINE = 1 << 14, 10
 _OVERSHOOT = 0.2  # The slope at the end of a step that is too long, over its curvature.
 _MOST_BACKTRACKS = 12
+_MOST_SPENT = 0.75  # Degrees of freedom for each row.
 _ROUNDING = 0.1  # Of a kink, over the mean loss.
 
 
@@ -61,13 +62,19 @@ class Newton:
         """How many times the noise is what it would be without copies, and the rows it is of."""
         self._weights = sample.weights if len(sample.weights) else np.ones(sample.size)
         self.refresh()
-        self._least_noise, self._least_loss = _LEAST_NOISE * self.noise, _EXACT * self.loss
+        self._least_noise, self._least_loss = _LEAST_NOISE * self.noise, _EXACT * self.scale
         self.losses = [self.loss / self.weight]
         """The sample's mean, at the start and after each step."""
 
     @property
     def weight(self) -> float:
         return float(self._weights.sum()) * self.spec.transform.weight_factor
+
+    @property
+    def scale(self) -> float:
+        """Gains are shares of this. Outliers swell a robust loss, which must excuse nothing."""
+        loss: float = self.loss
+        return min(loss, self.weight) if self.spec.loss.robust else loss
 
     @property
     def penalty(self) -> float:
@@ -102,10 +109,26 @@ class Newton:
             expected = np.vdot(gradients, gradients / self._weights)
             expected /= self.spec.transform.weight_factor
         else:
-            spent = self.copying * self.degrees_of_freedom / self.rows
-            expected = curvatures.sum() * max(1 - spent, 0.25)
+            expected = np.vdot(curvatures, self.unexplained())
         noise = self.copying * squares / max(expected, 1e-300) * self.sample.size / self.rows
         self.noise = max(noise, self._least_noise, 1e-100)
+
+    def unexplained(self) -> Floats:
+        """One less each row's leverage, which is taken to be `curvature / (curvature + c)`.
+
+        The leverages add up to the degrees of freedom. So a row that outweighs the others, and is
+        fitted whatever its noise, says nothing of that noise.
+        """
+        [curvatures], rows = self.derivatives.curvatures, self.sample.size
+        share: float = self.copying * (1 + self.degrees_of_freedom) / self.rows
+        spent = min(share, _MOST_SPENT) * rows
+        c = curvatures.sum() / spent
+        for _ in range(_MOST_BACKTRACKS):
+            rest = c / (curvatures + c)
+            if (found := rows - rest.sum()) > 0.99 * spent:
+                break
+            c *= (found / spent) ** 2 if found < spent / 2 else found / spent
+        return rest
 
     def _derive(self, scores: Floats, out: Derivatives) -> float:
         def part(rows: tuple[int, int]) -> float:
@@ -149,7 +172,7 @@ class Newton:
         for at in range(len(self.outputs)):
             order = self._prepare(at, residuals[at], tunes, whole)
             before |= {effect: effect.state.copy() for effect in order}
-            moved[at], slack = residuals[at], tol / 2 * self.loss / len(self.outputs)
+            moved[at], slack = residuals[at], tol / 2 * self.scale / len(self.outputs)
             found = backfit(order, moved[at], self.derivatives.curvatures[at], slack, self.threads)
             gain, left = gain + found[0], left + found[1]
         moved -= residuals
@@ -159,9 +182,9 @@ class Newton:
         self._estimate_noise()
         parameter, rounding = self.spec.transform.params
         if tunes and rounding:
-            self.take_params(parameter, min(rounding, _ROUNDING * self.loss / self.weight))
+            self.take_params(parameter, min(rounding, _ROUNDING * self.scale / self.weight))
         self.losses.append(self.loss / self.weight)
-        value = max(self.loss + self.penalty, self._least_loss, 1e-300)
+        value = max(self.scale + self.penalty, self._least_loss, 1e-300)
         return Step(gain / value, left / value)
 
     def _prepare(
@@ -193,13 +216,21 @@ class Newton:
         return [*order, output.intercept]
 
     def _chosen(self, output: Output, curvature: float) -> list[Effect]:
-        least = _LEAST_PAIR_GAIN * self.loss / len(self.outputs) / self.noise
+        least = _LEAST_PAIR_GAIN * self.scale / len(self.outputs) / self.noise
         others = [x for each in self.outputs if each is not output for x in each.pairs]
         pairs = output.chosen_pairs(least, self.most_pairs, others)
         # What comes first in a sweep takes what others could also explain. So main effects go
         # before pairs, and a date's own effects last: only the others hold for later dates.
-        effects = output.chosen_mains(self.noise, curvature) + pairs
+        effects = output.chosen_mains(self.noise, curvature, partial(self._worth, output)) + pairs
         return sorted(effects, key=lambda effect: any(axis.is_time for axis in effect.axes))
+
+    def _worth(self, output: Output, effects: Sequence[Effect]) -> float:
+        """What the loss would rise by without all of them at once."""
+        at, scores, own = self.outputs.index(output), self.scores.copy(), np.zeros(self.sample.size)
+        for effect in effects:
+            interpolate(effect.grid, effect.values, own)
+        scores[at] -= own - np.average(own, weights=self._weights)
+        return self._derive(scores, Derivatives.like(scores)) - self.loss
 
     def _line_search(self, residuals: Floats, moved: Floats) -> float:
         """Take the step, or by the secant rule a share of it if the loss curves more steeply."""

@@ -23,6 +23,7 @@ from talweg.matrix.interpolation import (
     gram_times,
     marginal_grams,
 )
+from talweg.runtime.cost_model import sizes
 from talweg.solvers.objective import Objective
 from talweg.terms.base import Term
 from talweg.terms.curve import Curve
@@ -43,6 +44,8 @@ class FittedTerm:
     """The moments of the rows' weights, whose total is 1."""
     shares: Floats = field(init=False)
     errors: Floats | None = None
+    prior: Floats | None = None
+    """Of a main effect, if it was asked for: a factor of its values' covariance over the noise."""
     importance: float = 0.0
     """The deviation of its part of the scores."""
 
@@ -67,7 +70,9 @@ def tables_of(terms: Sequence[FittedTerm]) -> Tables:
     return tables
 
 
-def purified(newton: Newton, objective: Objective) -> tuple[list[FittedTerm], float]:
+def purified(
+    newton: Newton, objective: Objective, with_priors: bool
+) -> tuple[list[FittedTerm], float]:
     """The intercept, then the terms, and their mean loss. It takes a pass over all rows."""
     terms = _merged(newton)
     tables, params = tables_of(list(terms.values())), (newton.spec.transform.params[0], 0.0)
@@ -99,7 +104,12 @@ def purified(newton: Newton, objective: Objective) -> tuple[list[FittedTerm], fl
         terms[at].errors = np.array(
             [_errors(newton, terms[at], x) for x in range(len(newton.outputs))]
         )
-        _extend_if_straight(terms[at])
+        if with_priors and (
+            terms[at].axes[0].is_number or terms[at].values.size <= sizes().most_listed
+        ):
+            terms[at].prior = _prior(newton, terms[at])
+        if spec.loss.link != "log":  # There a line would multiply a prediction without bound.
+            _extend_if_straight(terms[at])
     for pair in pairs:
         _add_unseen(terms[pair])
     return [terms[at] for at in [(), *mains, *pairs]], totals.loss / totals.weight
@@ -124,9 +134,8 @@ def _merged(newton: Newton) -> dict[tuple[int, ...], FittedTerm]:
         values = np.zeros((len(newton.outputs), *(axis.size for axis in axes)))
         for at, effect in found[places]:
             is_turned = [axis.place for axis in effect.axes] != list(places)
-            table, own = (
-                (effect.table.T, effect.axes[::-1]) if is_turned else (effect.table, effect.axes)
-            )
+            table = effect.table.T if is_turned else effect.table
+            own = effect.axes[::-1] if is_turned else effect.axes
             for along, (coarse, fine) in enumerate(zip(own, axes, strict=True)):
                 table = _on_knots(table, along, coarse, fine)
             values[at] += table
@@ -149,11 +158,10 @@ def _take_out_mains(pair: FittedTerm) -> list[Floats]:
     (long, short), (of_long, of_short) = grams[order], targets[order]
     cross, given = cross if order.step == 1 else cross.T, len(pair.values)
     stacked = np.hstack([of_long, cross])  # The longer axis is eliminated: its Schur complement.
-    solved = (
-        np.linalg.solve(_dense(*long), stacked)
-        if long[1].any()
-        else stacked / _ridged(long[0])[:, None]
-    )
+    if long[1].any():
+        solved = np.linalg.solve(_dense(*long), stacked)
+    else:
+        solved = stacked / _ridged(long[0])[:, None]
     reduced = cross.T @ solved
     second = np.linalg.solve(_dense(*short) - reduced[:, given:], of_short - reduced[:, :given])
     mains = [(solved[:, :given] - solved[:, given:] @ second).T, second.T][order]
@@ -182,28 +190,35 @@ def _errors(newton: Newton, main: FittedTerm, output: int) -> Floats:
     return np.sqrt(np.maximum(own, variances(first)))
 
 
+def _prior(newton: Newton, main: FittedTerm) -> Floats:
+    """Once its first effect is tuned to all that it holds."""
+    [axis], effects = main.axes, newton.outputs[0].mains
+    own = (
+        x for x in effects if x.places == (axis.place,) and (x.is_on or x is effects[axis.place])
+    )
+    return np.hstack([_on_knots(x.prior_factor(), 0, x.axes[0], axis) for x in own])
+
+
 def _extend_if_straight(main: FittedTerm) -> None:
     """A number's curve that is all but a line goes on for another range's width on either side."""
-    [axis], count = main.axes, main.axes[0].ordered
-    if (
-        not isinstance(curve := axis.term, Curve)
-        or axis.is_time
-        or count < 3
-        or main.errors is None
-    ):
+    [axis], count, curve = main.axes, main.axes[0].ordered, main.axes[0].term
+    if not isinstance(curve, Curve) or axis.is_time or count < 3 or main.errors is None:
         return
-    ends, (first, last) = main.values[:, [0, count - 1]], curve.knots[[0, -1]]
-    rises = np.diff(ends)
-    bends = main.values[:, :count] - ends[:, :1] - rises * (curve.knots - first) / (last - first)
-    if (
-        np.abs(bends).max() <= _STRAIGHT * np.abs(rises).max()
-        and (axis.direction * rises >= 0).all()
-    ):
-        knots, at = np.r_[2 * first - last, curve.knots, 2 * last - first], [0, count]
-        main.axes = [replace(axis, term=Curve(curve.number, knots))]
-        main.values = np.insert(main.values, at, ends + rises * [-1, 1], 1)
-        main.errors = np.insert(main.errors, at, 3 * main.errors[:, [0, count - 1]], 1)
-        main.shares = np.insert(main.shares, at, 0.0)
+    values, (first, last), at = main.values[:, :count], curve.knots[[0, -1]], [0, count]
+    rises = values[:, -1:] - values[:, :1]
+    bends = values - values[:, :1] - rises * (curve.knots - first) / (last - first)
+    if np.abs(bends).max() > _STRAIGHT * np.abs(rises).max() or (axis.direction * rises < 0).any():
+        return
+
+    def extended(lines: Floats) -> Floats:
+        ends = lines[:, [0, count - 1]]
+        return np.insert(lines, at, 2 * ends - ends[:, ::-1], 1)
+
+    knots = extended(curve.knots[None])[0]
+    main.axes, main.values = [replace(axis, term=Curve(curve.number, knots))], extended(main.values)
+    main.errors = np.insert(main.errors, at, 3 * main.errors[:, [0, count - 1]], 1)
+    main.prior = None if main.prior is None else extended(main.prior.T).T
+    main.shares = np.insert(main.shares, at, 0.0)
 
 
 def _add_unseen(pair: FittedTerm) -> None:

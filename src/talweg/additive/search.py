@@ -56,7 +56,7 @@ def search(
         gain = newton.step(tol, tunes=True).gain
         yield
         evidence = sum(x.evidence for x in tried if x.is_on)
-        if evidence * newton.noise < _WORTH_A_ROUND * newton.loss and gain < _PAIRS_SETTLED:
+        if evidence * newton.noise < _WORTH_A_ROUND * newton.scale and gain < _PAIRS_SETTLED:
             break
 
 

@@ -17,6 +17,8 @@ _TUNING = 4.0  # The evidence that tuning its own prior may give an effect of pu
 _INCUMBENCY = 3.0  # A pair that is fitted has shared its evidence with those that overlap it.
 _RIDGES = np.logspace(-5, 0, 16)  # Over the total curvature.
 
+Worth = Callable[[Sequence[Effect]], float]
+
 
 class Output:
     """The effects of one score."""
@@ -43,9 +45,10 @@ class Output:
     def active(self) -> list[Effect]:
         return [effect for effect in self.effects if effect.is_on]
 
-    def chosen_mains(self, noise: float, curvature: float) -> list[Effect]:
+    def chosen_mains(self, noise: float, curvature: float, worth: Worth) -> list[Effect]:
         strong = dict.fromkeys(_most_probable(self.mains, len(self.mains)))
-        return [*strong, *_pooled([x for x in self.mains if x not in strong], noise, curvature)]
+        weak = [x for x in self.mains if x not in strong]
+        return [*strong, *_pooled(weak, noise, curvature, worth)]
 
     def chosen_pairs(self, least: float, most: int | None, others: list[Effect]) -> list[Effect]:
         """Each has the `least` evidence. With the `others`, they are of at `most` so many pairs."""
@@ -76,10 +79,12 @@ def _most_probable(effects: Sequence[Effect], possible: int, least: float = 0.0)
     return ranked[: np.nanargmax(totals)]
 
 
-def _pooled(weak: Sequence[Effect], noise: float, curvature: float) -> list[Effect]:
+def _pooled(weak: Sequence[Effect], noise: float, curvature: float, worth: Worth) -> list[Effect]:
     """Main effects too weak to stand alone stay as in the linear model, if together they tell.
 
     They then share one ridge. Its evidence is that of their lines and levels, each by itself.
+    Columns that overlap may each seem needless given the others, so those that are fitted are also
+    judged as a whole.
     """
     targets, curvatures = list[Floats]([np.empty(0)]), list[Floats]([np.empty(0)])
     for effect in weak:
@@ -98,7 +103,13 @@ def _pooled(weak: Sequence[Effect], noise: float, curvature: float) -> list[Effe
             break
         best, evidence = ridge, under
     if evidence < _TUNING:
-        return []
+        fitted = [effect for effect in weak if effect.is_on and effect.penalty]
+        cost = noise * _TUNING + 2 * sum(effect.penalty for effect in fitted)  # As in AIC.
+        if not fitted or worth(fitted) < cost:
+            return []
+        for effect in fitted:
+            effect.untune()
+        return fitted
     for effect in weak:
         as_ridge(effect.block, best, curvature)
         effect.refactorise()

@@ -23,6 +23,7 @@ from talweg.matrix.interpolation import (
     INNER,
     OUTER,
     multiply,
+    neighbour,
 )
 
 REACHES = np.array([0, 1 / 64, 1 / 16, 1 / 4, 1, 4])
@@ -39,6 +40,7 @@ _WEAKEST, _STRONGEST = -30.0, 6.0
 _STRIDE = 1.25
 _BEND_COST = 1.5  # Of evidence, which a bend has to add to a straight line's.
 _NEW_EVIDENCE = 0.15  # A smaller change, as a share, leaves the settings as they are.
+_TIE = 0.02
 _NEVER = 1e100
 
 
@@ -89,11 +91,27 @@ def _factorise(block: Block, prior: Prior, sums: Floats, strength: float, reach:
                     line[width - 1] += own[ACROSS]
                     line[width] += own[OUTER]
                     line[width + 1] += own[BOTH]
+    if block.band > 1 and moments > OUTER:
+        _tie_corners(block, sums)
     of_prior = len(block.factor) * strength + prior.log_determinants[reach]
     if prior.lone >= 0:
         block.factor[prior.lone, 0] = sums[prior.lone, DIAGONAL] + block.settings[LONE_PRECISION]
         of_prior += math.log(block.settings[LONE_PRECISION]) - strength
     return factorise(block.factor, block.band, block.lines[INVERSES]) - of_prior
+
+
+def _tie_corners(block: Block, sums: Floats) -> None:
+    """Penalise the variance among a row's corners, as if its place were a little uncertain.
+
+    Or else a knot that rows barely touch could take any value to mend their residuals.
+    """
+    for knot in range(len(block.factor)):
+        for moment in range(INNER, ACROSS + 1):
+            tie, ahead = _TIE * sums[knot, moment], neighbour(moment, block.width)
+            if knot + ahead < len(block.factor):
+                block.factor[knot, 0] += tie
+                block.factor[knot + ahead, 0] += tie
+                block.factor[knot, ahead] -= tie
 
 
 @reorders_sums

@@ -133,11 +133,8 @@ def show(model_file: ModelFile, as_json: AsJson = False) -> None:
     model = load_model(model_file)
     labels = None if model.target.labels is None else model.target.labels.to_pylist()
     terms = [each.described(labels) for each in ranked_terms(model)]
-    if terms and not as_json:
-        terminal.show(terminal.term_lines(model, terms))
-        return
-    if model.inference and not as_json:
-        terminal.show(inference.table_lines(model))
+    if (terms or model.inference) and not as_json:
+        terminal.show(terminal.term_lines(model, terms) if terms else inference.table_lines(model))
         return
     intercept, coefficients = model.named_coefficients()
     report = {

@@ -79,7 +79,8 @@ class FitSummary:
             return f"NO, {self.shortfall}"
         if self.gap is None:
             return "yes, by the held-out loss"
-        return f"yes, within {_percent(max(self.gap, 1e-6))} of the optimum"
+        about = "about " * ("terms" in self.others)  # There the gap is an estimate.
+        return f"yes, within {about}{_percent(max(self.gap, 1e-6))} of the optimum"
 
     @property
     def shortfall(self) -> str:

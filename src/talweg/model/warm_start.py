@@ -14,6 +14,7 @@ from talweg.encoding.encoder import Encoder
 from talweg.errors import TalwegError, quoted
 from talweg.model.format import load_model
 from talweg.model.model import Model
+from talweg.options import as_texts
 from talweg.targets.outcomes import Target
 
 _RARITY_OF_A_NEW_CLASS = 2.0
@@ -23,6 +24,15 @@ _INHERITED = (
     *("spline", "cross", "bands", "increasing", "decreasing", "time_zone"),
     *("errors", "cluster", "base"),
 )
+_OVERRULED = {
+    "increasing": ("decreasing", "ignore"),
+    "decreasing": ("increasing", "ignore"),
+    "categorical": ("numeric", "spline"),
+    "numeric": ("categorical",),
+    "spline": ("ignore",),
+    "ignore": ("categorical", "numeric", "spline", "increasing", "decreasing"),
+}
+"""A column loses an earlier option if it is now given one of these."""
 _DEPENDENT = {
     "model": ("rank", "pairs", "l1", "increasing", "decreasing", "errors", "cluster", "base"),
     "loss": ("quantile", "huber_delta", "tweedie_power"),
@@ -51,6 +61,10 @@ def with_earlier_options(given: dict[str, Any], others: Collection[str] = ()) ->
     stale = {x for name in changed for x in _DEPENDENT[name]}.union(others)
     wanted = (name for name in _INHERITED if name not in given and name not in stale)
     brought = {x: stored[x] for x in wanted if stored.get(x) not in (None, [])}
+    for name, rivals in _OVERRULED.items():
+        named = {x for rival in rivals for x in as_texts(given.get(rival))}
+        if name in brought:
+            brought[name] = [column for column in brought[name] if column not in named]
     return given | brought | {"warm_start": earlier, "inherited": list(brought)}
 
 

@@ -13,8 +13,11 @@ from talweg.columns.fitted import LeftOut, Reason
 from talweg.diagnostics import Topic
 from talweg.encoding.encoder import Encoder
 from talweg.families.additive import Additive
+from talweg.inference.additive import set_joint_errors, too_much
+from talweg.inference.linear import NO_ERRORS, refusal
 from talweg.losses.registry import LOSSES
 from talweg.matrix.rows import Shard
+from talweg.model.inference import Inference
 from talweg.model.model import Model
 from talweg.options import Options
 from talweg.preparing.encoding import Prepared
@@ -32,7 +35,17 @@ def additive_model(prepared: Prepared, options: Options, progress: Progress) -> 
     """None if the table allows no more than the linear model."""
     monitor = FitMonitor(progress, prepared.notes, Checkpoint(), prepared.encoder)
     fit = train_additive(prepared, options, monitor)
-    return model_of(fit, prepared, options, monitor) if fit else None
+    if fit is None:
+        return None
+    if options.errors and (reason := refusal(fit.link.scaling, options) or too_much(fit)):
+        prepared.notes.append(NO_ERRORS(reason=reason))
+    elif options.errors:
+        progress("Standard errors", 0, None)
+        counts, unit = set_joint_errors(fit, options)[1:], fit.link.scaling.score_unit
+        model = model_of(fit, prepared, options, monitor)
+        known = {x.term: unit * x.errors for x in fit.terms if x.errors is not None}
+        return replace(model, inference=Inference.of(model.encoder, known, options, counts, {}, []))
+    return model_of(fit, prepared, options, monitor)
 
 
 def train_additive(prepared: Prepared, options: Options, monitor: FitMonitor) -> AdditiveFit | None:
@@ -67,10 +80,12 @@ def model_of(fit: AdditiveFit, prepared: Prepared, options: Options, monitor: Fi
     for term, at in encoder.features_of.items():
         own = fitted[term]
         weights[:, at], shares[at] = own.values.reshape(outputs, -1), own.shares.ravel()
-        errors[:, at] = 0.0 if own.errors is None else own.errors
+        errors[:, at] = 0.0 if own.errors is None else np.nan_to_num(own.errors)
     encoder = replace(encoder, shares=shares[encoder.level_bounds[0] : encoder.level_bounds[-1]])
     weights *= scaling.score_unit
     weights[:, 0] += scaling.score_centre
+    if outputs > 1 and len(fitted) == 1:  # Classes that are equally common must tie.
+        weights = weights.round(12)
     importances = np.array([fitted[x].importance for x in encoder.features_of]) * scaling.score_unit
     family = Additive(encoder.width, outputs, shares, errors * scaling.score_unit, importances)
     ranked = sorted(list(fitted)[1:], key=lambda term: -fitted[term].importance)
