@@ -24,6 +24,10 @@ class Level(NamedTuple):
 
     column: CategoryColumn
 
+    @property
+    def size(self) -> int:
+        return self.column.size + 1
+
     def evaluate(self, row: Row) -> int:
         return row[self.column]
 
@@ -33,6 +37,10 @@ class DatePart(NamedTuple):
 
     column: NumberColumn
     part: str
+
+    @property
+    def size(self) -> int:
+        return len(PARTS[self.part].labels) + 1
 
     def evaluate(self, row: Row) -> int:
         part, days = PARTS[self.part], row[self.column]
@@ -47,6 +55,10 @@ class Interval(NamedTuple):
     column: NumberColumn
     edges: Sequence[float]
 
+    @property
+    def size(self) -> int:
+        return len(self.edges) + 2
+
     def evaluate(self, row: Row) -> int:
         value = row[self.column]
         return len(self.edges) + 1 if math.isnan(value) else bisect_right(self.edges, value)
@@ -57,6 +69,10 @@ class Pair(NamedTuple):
 
     first: "Key"
     second: "Key"
+
+    @property
+    def size(self) -> int:
+        return self.first.size * self.second.size
 
     def evaluate(self, row: Row) -> int:
         return self.first.evaluate(row) << 32 | self.second.evaluate(row)
@@ -86,6 +102,14 @@ class Lookup(NamedTuple):
     """The keys that have values of their own. They ascend."""
     values: Floats
     """A column for each, and a last one for any other."""
+
+    def for_every_key(self) -> Floats:
+        """By key, then by line. Of a pair, the second runs fastest."""
+        keys = np.arange(self.key.size)
+        if isinstance(self.key, Pair):
+            keys = keys // self.key.second.size << 32 | keys % self.key.second.size
+        at = self.known.searchsorted(keys)
+        return self.values.T[np.where(self.known.take(at, mode="clip") == keys, at, -1)]
 
     def position(self, row: Row) -> int | None:
         at = int(self.known.searchsorted(key := self.key.evaluate(row)))

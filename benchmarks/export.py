@@ -1,0 +1,119 @@
+"""Exported models on the real tables: how far they are from `predict`, their size and their speed.
+
+python benchmarks/export.py DATA [--tables NAME...] [--models KIND...] [--engines NAME...]
+"""
+
+import argparse
+import sys
+import time
+import warnings
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import onnxruntime
+import pyarrow as pa
+import pyarrow.parquet as pq
+import real_tables
+
+import talweg
+from talweg import api
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+import databases
+
+TABLES = [*real_tables.NAMES[:9], *real_tables.MULTICLASS]
+ENGINES = ["duckdb", "postgres", "spark", "onnx"]
+
+
+def predicted(model, rows):
+    parts = []
+    api.write_predictions(model.model_, rows, model._caller(), parts.append, ())
+    return pa.concat_tables(parts)
+
+
+def distance(found, expected):
+    """The largest, relative to a prediction above 1."""
+    assert found.column_names == expected.column_names
+    if len(expected.columns) > 1:
+        assert found[0].to_pylist() == expected[0].to_pylist()
+        found, expected = found.drop_columns("prediction"), expected.drop_columns("prediction")
+    found, expected = (np.array([x.to_numpy() for x in each.columns]) for each in (found, expected))
+    return np.max(np.abs(found - expected) / np.maximum(np.abs(expected), 1))
+
+
+class Runners:
+    """Each method loads the rows, and gives a function that scores them."""
+
+    def __init__(self, stack, folder):
+        self._stack, self._folder, self._postgres = stack, folder, None
+
+    def duckdb(self, path, rows):
+        return lambda: databases.in_duckdb(path.read_text(), rows)
+
+    def postgres(self, path, rows):
+        self._postgres = self._postgres or self._stack.enter_context(databases.postgres_server())
+        databases.load_postgres(self._postgres, rows)
+        return lambda: databases.in_postgres(self._postgres, path.read_text())
+
+    def spark(self, path, rows):
+        from pyspark.sql import SparkSession
+
+        settings = {"spark.ui.enabled": False, "spark.ui.showConsoleProgress": False}
+        settings |= dict.fromkeys(["spark.driver.host", "spark.driver.bindAddress"], "127.0.0.1")
+        spark = SparkSession.builder.master("local[1]").config(map=settings).getOrCreate()
+        pq.write_table(rows, file := self._folder / "rows.parquet")
+        spark.read.parquet(str(file)).createOrReplaceTempView("data")
+        return lambda: spark.sql(path.read_text()).toArrow()
+
+    def onnx(self, path, rows):
+        session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+        inputs = databases.onnx_inputs(session, rows)
+        return lambda: databases.onnx_outputs(session, inputs)
+
+
+def timed(run):
+    start = time.perf_counter()
+    return run(), time.perf_counter() - start
+
+
+def measure(model, rows, engine, runners, folder):
+    """The query's start is timed on one row, and left out of the time for each."""
+    path = folder / ("model.onnx" if engine == "onnx" else "model.sql")
+    _, writing = timed(lambda: model.export(path, "duckdb" if engine == "onnx" else engine))
+    _, start = timed(getattr(runners, engine)(path, rows[:1]))
+    _, start = timed(getattr(runners, engine)(path, rows[:1]))
+    found, seconds = timed(getattr(runners, engine)(path, rows))
+    return (
+        f"{path.stat().st_size / 1e3:,.0f} | {writing:.2f} | {start:.2f} | "
+        f"{1e6 * (seconds - start) / len(rows):.1f} | {distance(found, predicted(model, rows)):.0e}"
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--tables", nargs="+", default=TABLES)
+    parser.add_argument("--models", nargs="+", default=["linear", "additive"])
+    parser.add_argument("--engines", nargs="+", default=ENGINES)
+    parser.add_argument("--rows", type=int, default=100_000, help="Test rows, repeated to so many.")
+    given = parser.parse_args()
+    warnings.simplefilter("ignore", talweg.TalwegWarning)
+    print("| Table | Model | Engine | kB | Export, s | Start, s | µs a row | Distance |")
+    with ExitStack() as stack:
+        runners = Runners(stack, folder := Path(stack.enter_context(TemporaryDirectory())))
+        for name in given.tables:
+            table = real_tables.real_table(given.data, name)
+            rows = pa.Table.from_pandas(table.test).take(np.arange(given.rows) % len(table.test))
+            for kind in given.models:
+                estimator = talweg.Classifier if table.classifies else talweg.Regressor
+                model = estimator(model=kind, loss=table.loss, exposure=table.exposure)
+                model.fit(table.train, "y")
+                for engine in given.engines:
+                    figures = measure(model, rows, engine, runners, folder)
+                    print(f"| {name} | {kind} | {engine} | {figures} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
