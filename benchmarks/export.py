@@ -4,6 +4,7 @@ python benchmarks/export.py DATA [--tables NAME...] [--models KIND...] [--engine
 """
 
 import argparse
+import os
 import sys
 import time
 import warnings
@@ -12,35 +13,18 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import onnxruntime
 import pyarrow as pa
 import pyarrow.parquet as pq
 import real_tables
 
 import talweg
-from talweg import api
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import databases
+from exported import distance, predicted
 
 TABLES = [*real_tables.NAMES[:9], *real_tables.MULTICLASS]
 ENGINES = ["duckdb", "postgres", "spark", "onnx"]
-
-
-def predicted(model, rows):
-    parts = []
-    api.write_predictions(model.model_, rows, model._caller(), parts.append, ())
-    return pa.concat_tables(parts)
-
-
-def distance(found, expected):
-    """The largest, relative to a prediction above 1."""
-    assert found.column_names == expected.column_names
-    if len(expected.columns) > 1:
-        assert found[0].to_pylist() == expected[0].to_pylist()
-        found, expected = found.drop_columns("prediction"), expected.drop_columns("prediction")
-    found, expected = (np.array([x.to_numpy() for x in each.columns]) for each in (found, expected))
-    return np.max(np.abs(found - expected) / np.maximum(np.abs(expected), 1))
 
 
 class Runners:
@@ -61,14 +45,14 @@ class Runners:
         from pyspark.sql import SparkSession
 
         settings = {"spark.ui.enabled": False, "spark.ui.showConsoleProgress": False}
-        settings |= dict.fromkeys(["spark.driver.host", "spark.driver.bindAddress"], "127.0.0.1")
+        os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
         spark = SparkSession.builder.master("local[1]").config(map=settings).getOrCreate()
         pq.write_table(rows, file := self._folder / "rows.parquet")
         spark.read.parquet(str(file)).createOrReplaceTempView("data")
         return lambda: spark.sql(path.read_text()).toArrow()
 
     def onnx(self, path, rows):
-        session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+        session = databases.onnx_session(path)
         inputs = databases.onnx_inputs(session, rows)
         return lambda: databases.onnx_outputs(session, inputs)
 

@@ -13,7 +13,6 @@ from tempfile import TemporaryDirectory
 
 import duckdb
 import numpy as np
-import onnxruntime
 import psycopg
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -87,10 +86,11 @@ def load_postgres(connection, table):
     kinds = [next(v for k, v in _POSTGRES_TYPES.items() if k(x.type)) for x in table.schema]
     names = (sql.Identifier(name).as_string() for name in table.column_names)
     columns = ", ".join(map(" ".join, zip(names, kinds, strict=True)))
-    connection.execute(f"DROP TABLE IF EXISTS data; CREATE TABLE data ({columns})")
-    with connection.cursor().copy("COPY data FROM STDIN") as copy:
-        for row in zip(*(column.to_pylist() for column in table.columns), strict=True):
-            copy.write_row(row)
+    with connection.transaction():  # Only then are the rows stored in their order.
+        connection.execute(f"DROP TABLE IF EXISTS data; CREATE TABLE data ({columns})")
+        with connection.cursor().copy("COPY data FROM STDIN") as copy:
+            for row in zip(*(column.to_pylist() for column in table.columns), strict=True):
+                copy.write_row(row)
 
 
 def in_postgres(connection, query):
@@ -114,8 +114,15 @@ def onnx_inputs(session, table, zone="UTC"):
     return {x.name: cells(table[x.name], x.type)[:, None] for x in session.get_inputs()}
 
 
+def onnx_session(path):
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    return onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+
+
 def in_onnx(path, table, zone="UTC"):
-    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    session = onnx_session(path)
     return onnx_outputs(session, onnx_inputs(session, table, zone))
 
 

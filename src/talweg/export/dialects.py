@@ -4,6 +4,7 @@ A template has `_0_`, `_1_`, ... for its arguments. Those in the fields are in t
 """
 
 import json
+import math
 import re
 import zlib
 from collections.abc import Callable, Mapping
@@ -41,11 +42,20 @@ class Dialect:
     not_in_names: str = "^$|\0"
     fence: str = ""
     """After a subquery, to keep its expressions from being copied to each of their uses."""
+    barrier: str = "_0_"
+    """Around one expression of each subquery, to the same end for the code that it generates."""
+    copies_arrays: bool = False
+    """Whether each mention of one is a copy. If so, each line of a table gets its own."""
     longest: int | None = None
+    """The characters of a query, beyond which it may be refused."""
+    most_columns: float = math.inf
 
     def template(self, sql: str) -> str:
         """From DuckDB's dialect."""
         return self.translations.get(sql) or _translated(sql, self.name)
+
+    def type_name(self, name: str) -> str:
+        return self.template(f"CAST(_0_ AS {name})").removeprefix("CAST(_0_ AS ").removesuffix(")")
 
     def literal(self, value: Any) -> str:
         if isinstance(value, str) and "\0" in value:
@@ -149,6 +159,7 @@ _ALL = [
         respellings=_POSIX,
         same_name=lambda name: name.encode()[:63],
         fence=" OFFSET 0",
+        most_columns=1_664,
     ),
     Dialect(
         "spark",
@@ -169,6 +180,9 @@ _ALL = [
         },
         respellings={r"\\(\d)": r"$\1"},
         not_in_names=r"^$|\0|\$\{",
+        # Whole-stage code is one method, too long for Java's compiler. ZIP_WITH has no such code.
+        barrier="IF(ZIP_WITH(ARRAY(0), ARRAY(0), (a, b) -> a = b)[0], _0_, NULL)",
+        copies_arrays=True,
     ),
     Dialect(
         "snowflake",

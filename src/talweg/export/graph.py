@@ -5,7 +5,7 @@ integers, which no operation mixes. Arithmetic keeps a missing number missing, a
 with one holds.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -36,6 +36,7 @@ class Node:
         return self if _is_all(other, 0) else apply("subtract", self, other)
 
     def __mul__(self, other: Any) -> "Node":
+        other = float(other) if isinstance(other, int) else other
         return self if _is_all(other, 1) else apply("multiply", self, other)
 
     def __truediv__(self, other: Any) -> "Node":
@@ -87,6 +88,10 @@ def total(parts: Iterable[Any]) -> Node:
     nodes = list(map(constant, parts))
     nodes = [node for node in nodes if not _is_all(node, 0)] or nodes[:1]
     return nodes[0] if len(nodes) == 1 else apply("add", *nodes)
+
+
+def flat_index(indices: Sequence[Node], strides: Sequence[int]) -> Node:
+    return total(at * constant(stride) for at, stride in zip(indices, strides, strict=True))
 
 
 def table(entries: Any) -> Node:

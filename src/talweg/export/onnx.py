@@ -120,9 +120,9 @@ class _Writer:
         # With no splits, this only strips spaces. If all cells are blank, it leaves no part.
         parts = self.add("StringSplit", column.name, outputs=2, maxsplit=0)
         usual = spellings.usual_spellings(column, nulls)
-        known = {text: level for text, level in usual.items() if level < column.size}
-        loose = self._found(known | missing, parts, column.size)
-        loose = self.add("Pad", loose, [0, 0, 0, 0, 0, 1], missing[""])
+        known = missing | {text: level for text, level in usual.items() if level < column.size}
+        loose = self._found(known, parts, column.size)
+        loose = self.add("Pad", loose, [0, 0, 0, 0, 0, 1], known[""])
         loose = self.add("Gather", loose, 0, axis=2)
         return self.add("Where", self.add("Less", exact, [0]), loose, exact)
 

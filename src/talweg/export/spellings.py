@@ -21,7 +21,7 @@ CASE_MATTERS = r"^.{1,2}$|[0-9]|\p{Ll}\p{Lu}"
 PADDED = r"^(\+|(-))?0*([0-9]+)(\.0*|(\.[0-9]*[1-9])0*)?$"
 UNPADDED = r"\2\3\5"
 
-_TRUTHS = "true", "false", "1", "0"
+_TRUTHS = "true", "false", "1", "0", "1.00", "0.00"
 
 
 class Dictionaries(NamedTuple):
@@ -45,6 +45,8 @@ def usual_spellings(column: CategoryColumn, nulls: Sequence[str]) -> dict[str, i
     """Of its levels, of the truth values and of a missing cell, all without outer spaces."""
     texts = chain(exact_levels(column), _TRUTHS, NULL_MARKERS, ["NaN", "NaT"])
     spellings = _loose_levels(column, chain.from_iterable(map(_spellings, texts)))
+    for text, level in exact_levels(column).items():  # Arrow's times have more zeros than SQL's.
+        spellings.setdefault(re.sub(r"(:\d\d)\.0+$", r"\1", text), level)
     return spellings | dict.fromkeys(nulls, missing_level(column))
 
 
@@ -85,7 +87,7 @@ def _spellings(text: str) -> Iterator[str]:
     text = text.strip()
     if re.fullmatch(r"[+-]?[\d.]+", text):
         for number in (text, re.sub(PADDED, UNPADDED, text)):
-            yield from (number, number + ".0" * ("." not in number))
+            yield from (number, number.removesuffix(".0") if "." in number else f"{number}.0")
         return
     for cased in (text, text.lower(), text.upper(), text.title(), text.capitalize()):
         yield cased

@@ -36,6 +36,11 @@ def query(model: Model, dialect: Dialect, table: str, keep: Sequence[str] = ()) 
     stages, source = stages_of(model, dialect, keep), dialect.table(table)
     prefix, selects = _unused_prefix("step", table.split(".")), []
     for number, stage in enumerate(stages, 1):
+        if len(stage.carried) + len(stage.added) > dialect.most_columns:
+            raise TalwegError(
+                f"the {dialect.name} dialect cannot hold so many terms: "
+                f"its SELECT has at most {dialect.most_columns:,} columns"
+            )
         columns = [", ".join(stage.carried)] * bool(stage.carried)
         columns += [f"{sql} AS {name}" for name, sql in stage.added.items()]
         selects.append("SELECT\n  " + ",\n  ".join(columns) + f"\nFROM {source}")
@@ -56,7 +61,7 @@ def stages_of(model: Model, dialect: Dialect, keep: Sequence[str] = ()) -> list[
     columns: dict[str, Sql] = {name: writer.cells.raw[name] for name in keep}
     columns |= {name: writer.output(node) for name, node in outputs.items()}
     named = {dialect.identifier(name): sql for name, sql in columns.items()}
-    return in_stages(named, _unused_prefix("v", [*names, *outputs]))
+    return in_stages(named, _unused_prefix("v", [*names, *outputs]), dialect.barrier)
 
 
 class _Writer:
@@ -74,7 +79,8 @@ class _Writer:
         return put("CASE _0_ _1_ END", self.line(node.inputs[0], 0), cases)
 
     def line(self, node: Node, at: int) -> Sql:
-        return self._line(node, 0 if node.width == 1 or node.operation == "table" else at)
+        is_flat = node.operation == "table" and not self._dialect.copies_arrays
+        return self._line(node, 0 if node.width == 1 or is_flat else at)
 
     def _new_line(self, node: Node, at: int) -> Sql:
         if node.operation == "constant":
@@ -91,11 +97,12 @@ class _Writer:
             case "level":
                 return self.cells.level(*detail)
             case "table":
-                entries = ",".join(map(repr, detail.T.ravel().tolist()))
-                return put(dialect.array, entries, self._type_of(node))
+                entries = (detail[:, at] if dialect.copies_arrays else detail.T.ravel()).tolist()
+                return put(dialect.array, ",".join(map(repr, entries)), self._type_of(node))
             case "take":
                 source, index = (self.line(each, at) for each in node.inputs)
-                shift = dialect.first_index + detail + at * len(node.inputs[0].detail)
+                start = 0 if dialect.copies_arrays else at * len(node.inputs[0].detail)
+                shift = dialect.first_index + start + detail
                 index += (f" + {shift}",) * bool(shift)
                 return put(dialect.take, source, index, self._type_of(node.inputs[0]))
             case "add":
@@ -116,8 +123,7 @@ class _Writer:
         return [self.line(node, at) for at in range(node.width)]
 
     def _type_of(self, table: Node) -> str:
-        cast = self._dialect.template(_TEMPLATES["real" if table.detail.dtype.kind == "f" else "whole"])
-        return cast.removeprefix("CAST(_0_ AS ").removesuffix(")")
+        return self._dialect.type_name("DOUBLE" if table.detail.dtype.kind == "f" else "INT")
 
 
 def _sum(parts: list[Sql]) -> Sql:

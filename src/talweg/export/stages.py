@@ -47,8 +47,11 @@ def shared(sql: Sql, is_constant: bool = False) -> Sql:
     return (Piece(sql, "", is_constant),)
 
 
-def in_stages(outputs: Mapping[str, Sql], prefix: str) -> list[Stage]:
-    """The last stage adds the `outputs`. The names before it begin with `prefix`."""
+def in_stages(outputs: Mapping[str, Sql], prefix: str, barrier: str) -> list[Stage]:
+    """The last stage adds the `outputs`. The names before it begin with `prefix`.
+
+    The last expression of each stage goes into the template `barrier`.
+    """
     _count(joined("", outputs.values()), uses := Counter[Piece]())
     numbers, stage_of = count(1), dict[Piece, int]()
     texts, needs = dict[Piece, str](), dict[Piece, list[Piece]]()
@@ -76,10 +79,13 @@ def in_stages(outputs: Mapping[str, Sql], prefix: str) -> list[Stage]:
         for needed in needs[piece]:
             used_in[needed].append(stage_of[piece])
     stages = [Stage([], {}) for _ in range(last + 1)]
+    lasts = {stage_of[piece]: piece for piece in named if not piece.is_constant}
     for piece, later in used_in.items():
         own = min(later) - 1 if piece.is_constant else stage_of[piece]
         if piece.sql:
             stages[own].added[piece.name] = texts[piece]
+        if piece.sql and lasts.get(own) is piece:
+            stages[own].added[piece.name] = barrier.replace("_0_", texts[piece])
         for stage in stages[own + 1 : max(later, default=0)]:
             stage.carried.append(piece.name)
     return stages

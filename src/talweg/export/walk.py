@@ -16,6 +16,7 @@ from talweg.export.graph import (
     clipped,
     constant,
     filled,
+    flat_index,
     last_reached,
     table,
     take,
@@ -73,7 +74,7 @@ class Walk:
             return take(table(lookup.for_every_key()), self._key(key))
         first, second, width = self._key(key.first), self._key(key.second), key.second.size
         if key.size <= _SPARSE * len(values):
-            return take(table(lookup.for_every_key()), first * width + second)
+            return take(table(lookup.for_every_key()), flat_index([first, second], [width, 1]))
         # As doubles, since SQL's integers may have only 32 bits.
         known = table((lookup.known >> 32) * float(width) + (lookup.known & 0xFFFF_FFFF))
         wanted = apply("real", first) * float(width) + apply("real", second)
@@ -100,7 +101,7 @@ class Walk:
     def _interpolated(self, axes: list[tuple[Node, Any]], values: Floats) -> Node:
         *sizes, lines = values.shape
         strides = [int(np.prod(sizes[at + 1 :])) for at in range(len(sizes))]
-        index = total(at * stride for (at, _), stride in zip(axes, strides, strict=True))
+        index = flat_index([at for at, _ in axes], strides)
         # A missing cell is at the last knot, and gives no weight to what lies beyond.
         beyond = sum(stride for (_, x), stride in zip(axes, strides, strict=True) if x)
         entries = table(np.pad(values.reshape(-1, lines), [(0, beyond), (0, 0)]))

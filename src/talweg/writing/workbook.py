@@ -1,8 +1,9 @@
-"""Predictions as a sheet of an Excel workbook."""
+"""Predictions or other rows as the sheets of an Excel workbook."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import count
 from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO
 
@@ -10,6 +11,9 @@ import pyarrow as pa
 
 from talweg.errors import TalwegError, quoted
 from talweg.writing.cells import check_flat, spelled
+
+Sheet = list[list[Any]]
+"""Rows of cells. The first has the headings."""
 
 MAX_ROWS = 1_048_575
 """Below the headings."""
@@ -26,47 +30,70 @@ def check_rows(rows: int) -> None:
 
 @contextmanager
 def workbook(file: BinaryIO, schema: pa.Schema) -> Iterator[Callable[[pa.Table], None]]:
-    from xlsxwriter import Workbook
-
     check_flat(schema, "a sheet")
-    if len(schema) > _MAX_COLUMNS:
-        raise TalwegError(f"a sheet holds at most {_MAX_COLUMNS:,} columns; write .parquet or .csv")
-    with TemporaryDirectory(prefix="talweg-") as folder:
-        book = Workbook(file, {"constant_memory": True, "tmpdir": folder, "use_zip64": True})
-        sheet, rows = book.add_worksheet("predictions"), 0
-        day, moment = (
-            book.add_format({"num_format": x}) for x in ("yyyy-mm-dd", "yyyy-mm-dd hh:mm:ss")
-        )
-
-        def put(row: int, column: int, value: Any) -> None:
-            if isinstance(value, bool):
-                sheet.write_boolean(row, column, value)
-            elif isinstance(value, int | float) and abs(value) < _LARGEST[type(value)]:
-                sheet.write_number(row, column, value)
-            elif getattr(value, "year", 0) > 1900:  # Excel has no earlier days.
-                sheet.write_datetime(row, column, value, moment if hasattr(value, "hour") else day)
-            elif value is not None:
-                if len(text := str(value)) > _MAX_CHARACTERS:
-                    raise TalwegError(
-                        f"column {quoted(schema.names[column])} has a cell of more than a sheet's "
-                        f"{_MAX_CHARACTERS:,} characters; write .parquet or .csv"
-                    )
-                sheet.write_string(row, column, text)
+    with _book(file, is_streamed=True) as book:
+        append, rows = _sheet(book, "predictions", schema.names), 0
 
         def write(table: pa.Table) -> None:
             nonlocal rows
-            check_rows(rows + len(table))
+            check_rows(rows := rows + len(table))
             for batch in table.to_batches(_BATCH_ROWS):
                 for values in zip(*map(_values, batch.columns), strict=True):
-                    rows += 1
-                    for column, value in enumerate(values):
-                        put(rows, column, value)
+                    append(values)
 
-        for column, name in enumerate(schema.names):
-            put(0, column, name)
-        sheet.set_column(0, len(schema) - 1, 19)  # Or dates would show as ####.
         yield write
+
+
+def write_sheets(file: BinaryIO, sheets: Mapping[str, Sheet]) -> None:
+    """By their titles."""
+    with _book(file, is_streamed=False) as book:  # Each streamed sheet keeps a file open.
+        for title, (headings, *rows) in sheets.items():
+            check_rows(len(rows))
+            append = _sheet(book, title, headings)
+            for values in rows:
+                append(values)
+
+
+@contextmanager
+def _book(file: BinaryIO, is_streamed: bool) -> Iterator[Any]:
+    from xlsxwriter import Workbook
+
+    with TemporaryDirectory(prefix="talweg-") as folder:
+        book = Workbook(file, {"constant_memory": is_streamed, "tmpdir": folder, "use_zip64": True})
+        yield book
         book.close()
+
+
+def _sheet(book: Any, title: str, headings: Sequence[Any]) -> Callable[[Sequence[Any]], None]:
+    """Gives a function that adds a row."""
+    if len(headings) > _MAX_COLUMNS:
+        raise TalwegError(f"a sheet holds at most {_MAX_COLUMNS:,} columns; write .parquet or .csv")
+    sheet, rows = book.add_worksheet(title), count()
+    day, moment = (book.add_format({"num_format": x}) for x in ("yyyy-mm-dd", "yyyy-mm-dd hh:mm:ss"))
+
+    def put(row: int, column: int, value: Any) -> None:
+        if isinstance(value, bool):
+            sheet.write_boolean(row, column, value)
+        elif isinstance(value, int | float) and abs(value) < _LARGEST[type(value)]:
+            sheet.write_number(row, column, value)
+        elif getattr(value, "year", 0) > 1900:  # Excel has no earlier days.
+            sheet.write_datetime(row, column, value, moment if hasattr(value, "hour") else day)
+        elif value is not None:
+            if len(text := str(value)) > _MAX_CHARACTERS:
+                raise TalwegError(
+                    f"column {quoted(headings[column])} has a cell of more than a sheet's "
+                    f"{_MAX_CHARACTERS:,} characters; write .parquet or .csv"
+                )
+            sheet.write_string(row, column, text)
+
+    def append(values: Sequence[Any]) -> None:
+        row = next(rows)
+        for column, value in enumerate(values):
+            put(row, column, value)
+
+    append(headings)
+    sheet.set_column(0, len(headings) - 1, 19)  # Or dates would show as ####.
+    return append
 
 
 def _values(cells: pa.Array) -> list[Any]:
