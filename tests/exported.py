@@ -1,6 +1,7 @@
 """Models of an awkward table, and later rows that hold all that training did not."""
 
 import warnings
+from dataclasses import replace
 from decimal import Decimal
 from functools import cache
 
@@ -9,12 +10,33 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from talweg import Classifier, Regressor, TalwegWarning, api
+from talweg.families.fm import FactorizationMachine
 
 ZONE = "Europe/Paris"
 AGE, TOWN = 'age "in" `years`\\', "town's -- naïve\n/* name */ _0_ {x} %s ?"
-TOWNS = ["Paris", "Malmö", "O'Hare", 'a"b\\c', "two\r\nlines", "-- x", "=1+1", "${env:HOME}", "東京"]
+TOWNS = [
+    "Paris",
+    "Malmö",
+    "O'Hare",
+    'a"b\\c',
+    "two\r\nlines",
+    "-- x",
+    "=1+1",
+    "${env:HOME}",
+    "東京",
+]
 GRADES = ["AAA", "Aaa", "aaa", "a", "A", "020", "20", "NA", "", "_1_"]
-LATER_TOWNS = [" Paris ", "PARIS", "paris", "pArIs", "Malmo\u0308", "MALMÖ", "o'hare", "N/A", "Rome"]
+LATER_TOWNS = [
+    " Paris ",
+    "PARIS",
+    "paris",
+    "pArIs",
+    "Malmo\u0308",
+    "MALMÖ",
+    "o'hare",
+    "N/A",
+    "Rome",
+]
 LATER_GRADES = ["AAa", " Aaa", "b", "20.0", "020.0", "0020", "na", "n/a", " ", "unknown", None]
 
 
@@ -64,7 +86,10 @@ def _training():
     depth = np.nan_to_num(table["depth"].to_numpy().clip(-3, 3), nan=1)
     hour, month = (part(table["when"]).fill_null(0).to_numpy() for part in (pc.hour, pc.month))
     score = np.sin(age / 9) + depth * (v1 - 0.5) + (hour > 11) + month / 12 + depth / 4
-    score += table["day"].cast(pa.int32()).to_numpy() / 400 + table["select"].to_numpy().astype(float) / 40
+    score += (
+        table["day"].cast(pa.int32()).to_numpy() / 400
+        + table["select"].to_numpy().astype(float) / 40
+    )
     for name in (TOWN, "a.grade", "shop_id", "is_new"):
         codes = table[name].combine_chunks().dictionary_encode().indices.fill_null(0).to_numpy()
         score += random.normal(0, 0.4, 40)[codes]
@@ -94,28 +119,41 @@ CASES = {
         "cross": [*_CROSSES[:3], ("select", "v1")],
     },
     "additive classes": {"model": "additive", "loss": "softmax", "cross": _CROSSES[:2]},
-    "fm": {"model": "fm", "rank": 4, "spline": [AGE], "cross": _CROSSES[1:2]},
-    "fm classes": {"model": "fm", "rank": 4, "loss": "softmax"},
+    "fm": {"model": "fm", "like": "curved"},
+    "fm classes": {"model": "fm", "like": "classes"},
 }
 
 
 @cache
 def fitted(case):
     (table, score), options = _training(), dict(CASES[case])
+    if "like" in options:
+        return _with_factors(fitted(options["like"]))
     loss = options.get("loss")
     targets = {
         "poisson": np.random.default_rng(0).poisson(3 * np.exp(score / 2)),
         "logistic": score > 0,
         "softmax": np.array(["<=50K", "it's", "=high\\"])[np.digitize(score, [-0.6, 0.6])],
     }
-    if options.get("model") == "fm":
-        score = score + 3 * (table["v1"].to_numpy() - 0.5) * (table[AGE].to_numpy() - 50) / 10
-        targets["softmax"] = np.digitize(score, [-0.6, 0.6])
     options["cross"] = [":".join(pair) for pair in options.get("cross", ())]
     estimator = Classifier if loss in ("logistic", "softmax") else Regressor
     with warnings.catch_warnings(action="ignore"):
         model = estimator(null=["unknown", "-1", "1970-01-05"], **options)
         return model.fit(table.append_column("y", pa.array(targets.get(loss, score))), "y")
+
+
+def _with_factors(linear):
+    """Random ones, since a fit has kernels of its own to compile."""
+    model, estimator = linear.model_, type(linear)()
+    family = FactorizationMachine(model.family.features, model.family.outputs, rank=2)
+    factors = np.random.default_rng(0).normal(0, 0.1, family.size - model.family.size)
+    estimator.model_ = replace(
+        model,
+        encoder=replace(model.encoder, clips_all=True),
+        family=family,
+        parameters=np.append(model.parameters, factors),
+    )
+    return estimator
 
 
 def predicted(model, rows):
@@ -148,7 +186,9 @@ def in_other_types():
     days = pc.if_else(pc.greater(pc.year(rows["day"]), 1900), rows["day"], None)
     days = pc.if_else(pc.less(pc.year(days), 2100), days, None).cast(pa.timestamp("s"))
     compact = pc.strftime(days, "%Y%m%d").cast(pa.int64()).fill_null(0)
-    instants = pc.strftime(rows["when"].cast(pa.timestamp("s", "+05:30")), "%Y-%m-%dT%H:%M:%S+05:30")
+    instants = pc.strftime(
+        rows["when"].cast(pa.timestamp("s", "+05:30")), "%Y-%m-%dT%H:%M:%S+05:30"
+    )
     first = {
         "shop_id": rows["shop_id"].cast(pa.float64()).fill_null(np.nan),
         "is_new": rows["is_new"].cast(pa.int64()),

@@ -1,7 +1,6 @@
 """An MLflow flavor. It stores the model file, which runs no code when it is opened."""
 
 import sys
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +28,7 @@ def save_model(
     input_example: Any = None,
     pyfunc_predict_fn: str = "predict",
     extra_pip_requirements: list[str] | None = None,
-    metadata: Mapping[str, Any] | None = None,
+    metadata: dict[str, Any] | None = None,
 ) -> None:
     """Write a fitted estimator or Spark model to a new folder. The options are `mlflow.sklearn`'s.
 
@@ -45,7 +44,7 @@ def save_model(
     folder.mkdir(parents=True, exist_ok=True)
     model.save(folder / _FILE)
     described = mlflow_model or Model()
-    described.signature, described.metadata = signature, metadata and dict(metadata)
+    described.signature, described.metadata = signature, metadata
     if input_example is not None:
         _save_example(described, input_example, str(folder))
     requirements = [f"talweg=={talweg.__version__}", f"mlflow=={mlflow.__version__}"]
@@ -63,7 +62,7 @@ def save_model(
 
 
 def log_model(model: Any, name: str = "model", **options: Any) -> Any:
-    """Log it to the current run. `options` are those of `save_model` and of MLflow's `Model.log`."""
+    """Log it to the current run. `options` are those of `save_model` and MLflow's `Model.log`."""
     return Model.log(None, sys.modules[__name__], name=name, model=model, **options)
 
 

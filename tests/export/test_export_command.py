@@ -21,8 +21,12 @@ def test_from_a_file_to_sql(talweg, tmp_path, profits):
     assert done.stdout == "Wrote m.sql\n"
     found = in_duckdb((tmp_path / "m.sql").read_text("utf-8"), rows, "sales")
     assert found["city"].to_pylist() == rows["city"].to_pylist()
-    assert distance(found.drop_columns("city"), pq.read_table(tmp_path / "predicted.parquet")) < 1e-11
-    assert "'mysql'" in talweg("export", "m.talweg", "--out", "x.sql", "--dialect", "mysql", fails=True)
+    assert (
+        distance(found.drop_columns("city"), pq.read_table(tmp_path / "predicted.parquet")) < 1e-11
+    )
+    assert "'mysql'" in talweg(
+        "export", "m.talweg", "--out", "x.sql", "--dialect", "mysql", fails=True
+    )
 
 
 @pytest.mark.parametrize("name", FILES)

@@ -24,7 +24,9 @@ def test_a_model_logs_and_loads(mlflow, churn, tmp_path):
         logged = talweg.mlflow.log_model(model, input_example=rows[:3], registered_model_name="m")
         talweg.mlflow.log_model(model, "odds", pyfunc_predict_fn="predict_proba")
     for uri in (logged.model_uri, "models:/m/1"):
-        assert (talweg.mlflow.load_model(uri).predict_proba(rows) == model.predict_proba(rows)).all()
+        assert (
+            talweg.mlflow.load_model(uri).predict_proba(rows) == model.predict_proba(rows)
+        ).all()
         assert (mlflow.pyfunc.load_model(uri).predict(rows) == model.predict(rows)).all()
     served = mlflow.pyfunc.load_model(f"runs:/{run.info.run_id}/odds")
     assert (served.predict(rows) == model.predict_proba(rows)).all()

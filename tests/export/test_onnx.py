@@ -27,10 +27,16 @@ def test_it_equals_predict(tmp_path, case):
 
 @pytest.mark.parametrize("name", ["2-fm", "2-poisson", "3-fm"])
 def test_stored_models(tmp_path, stored, name):
-    model, rows = load(stored / f"format-{name}.model"), csv.read_csv(stored / f"format-{name[0]}.csv")
+    model, rows = (
+        load(stored / f"format-{name}.model"),
+        csv.read_csv(stored / f"format-{name[0]}.csv"),
+    )
     model.export(path := tmp_path / "model.onnx")
     zones = {number.parsing.time_zone for number in model.model_.encoder.numbers} - {None}
-    assert distance(in_onnx(path, rows, zones.pop() if zones else "UTC"), predicted(model, rows)) < 1e-9
+    assert (
+        distance(in_onnx(path, rows, zones.pop() if zones else "UTC"), predicted(model, rows))
+        < 1e-9
+    )
 
 
 def test_missing_text_and_no_rows(tmp_path):

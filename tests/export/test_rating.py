@@ -108,7 +108,8 @@ def test_the_base_rate_is_that_of_the_commonest_level_at_a_round_mean(tmp_path, 
     assert list(sheets) == ["base", "1 age", "2 fuel"]
     ages, fuels = dict(sheets["1 age"][1:]), dict(sheets["2 fuel"][1:])
     assert list(ages) == [*range(18, 80), "(missing)"]
-    assert ages[mean := round(rows.age.mean())] == fuels["petrol"] == 1
+    mean = round(rows.age.mean())
+    assert ages[mean] == fuels["petrol"] == 1
     risks = pd.DataFrame({"age": [mean, 30], "fuel": ["petrol", "diesel"], "years": 1})
     base = sheets["base"][1][3]
     assert [base, base * ages[30] * fuels["diesel"]] == pytest.approx(model.predict(risks))

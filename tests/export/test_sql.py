@@ -133,6 +133,14 @@ def test_labels_keep_their_type_and_far_rows_their_probability(run):
         assert_equal(run, model, pa.table({"x": [-1e9, 0, 25, 59, 1e9]}))
 
 
+@pytest.mark.parametrize("loss", ["logistic", "softmax"])
+def test_a_threshold_moves_the_cut(run, churn, loss):
+    model = Classifier(loss=loss).fit(rows := pa.table(churn), "churned")
+    found = run(model, rows, threshold=0.8)
+    assert found["prediction"].to_pylist() == model.predict(rows, threshold=0.8).tolist()
+    assert_equal(run, model, rows)
+
+
 def test_a_model_of_no_column_gives_a_row_for_each(run):
     rows = pa.table({"x": [1.0] * 3, "y": [1.0, 2.0, 6.0]})
     assert_equal(run, Regressor().fit(rows, "y"), rows)

@@ -26,7 +26,7 @@ class Dialect:
     take: str
     first_index: int
     find: Callable[["Dialect", Mapping[str, int]], tuple[str, ...]]
-    """What stands before, between and after the mentions of a text, to look it up in a dictionary."""
+    """What stands before, between and after the mentions of a text, to find it in a dictionary."""
     local: str
     """From the text of a date or a time to microseconds since 1970."""
     instant: str
@@ -63,7 +63,11 @@ class Dialect:
         sql = exp.convert(value).sql(self.name)
         if self.name == "spark":  # It would put in the value of a setting.
             return sql.replace("${", r"$\{")
-        if isinstance(value, str) and self.name in ("duckdb", "postgres") and _ESCAPED.search(value):
+        if (
+            isinstance(value, str)
+            and self.name in ("duckdb", "postgres")
+            and _ESCAPED.search(value)
+        ):
             return "E" + _ESCAPED.sub(lambda found: repr(found[0])[1:-1], sql)
         return sql
 

@@ -127,7 +127,10 @@ class _Writer:
         return self.add("Where", self.add("Less", exact, [0]), loose, exact)
 
     def _found(self, levels: dict[str, int], texts: str, otherwise: int) -> str:
-        entries = {"keys_strings": list(levels), "values_int64s": list(levels.values())}
+        entries: dict[str, Any] = {
+            "keys_strings": list(levels),
+            "values_int64s": list(levels.values()),
+        }
         return self.add(
             "LabelEncoder", texts, domain="ai.onnx.ml", default_int64=otherwise, **entries
         )

@@ -1,5 +1,7 @@
 """From raw columns to those of `predict`, as a graph."""
 
+import math
+
 import numpy as np
 
 from talweg.errors import TalwegError
@@ -26,14 +28,19 @@ def predictions(model: Model, form: str) -> dict[str, Node]:
         means *= walk.cells.role(target.exposure)
     if (labels := target.labels) is None:
         return {"prediction": means}
-    if scores.width == 1:
-        likeliest = where(apply("less", 0.0, scores), 1, 0)
-    else:
-        likeliest = Node("argmax", (scores, Node("largest", (scores,))))
     nothing = np.empty((model.family.outputs, 0))
     label, *names = model.predictions(nothing, nothing).column_names
     own = enumerate(names, means.width - len(names))
-    return {label: Node("label", (likeliest,), labels)} | {x: means.line(at) for at, x in own}
+    likeliest = Node("label", (_likeliest(scores, model.threshold),), labels)
+    return {label: likeliest} | {x: means.line(at) for at, x in own}
+
+
+def _likeliest(scores: Node, threshold: float | None) -> Node:
+    if threshold is None and scores.width > 1:
+        return Node("argmax", (scores, Node("largest", (scores,))))
+    log_odds = scores if scores.width == 1 else scores.line(1) - scores.line(0)
+    cut = 0.0 if threshold is None else math.log(threshold / (1 - threshold))
+    return where(apply("less", cut, log_odds), 1, 0)
 
 
 def _means(scores: Node, link: str) -> Node:

@@ -36,10 +36,10 @@ class Factor(NamedTuple):
 def tariff(model: Model) -> tuple[Floats, list[Factor]]:
     """The scores of the base row, and the factors, whose effects are zero in that row."""
     check_columns(model, _FORM)
-    if not model.family.is_linear:
+    if not (model.family.is_linear and model.family.sums_parts):
         raise TalwegError(
             f"{_FORM} cannot hold a {model.family.title}, whose score is no sum of a few tables; "
-            "write .sql or .onnx, or fit --model additive"
+            "fit --model additive"
         )
     axes, factors = Axes(model), []
     curves: dict[NumberColumn, list[form.Expression]] = defaultdict(list)

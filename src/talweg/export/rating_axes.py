@@ -103,7 +103,9 @@ def points_for(column: NumberColumn, curve: Callable[[Floats], Floats], knots: F
         start, stop = left.pop()
         heights = curve(np.linspace(start, stop, 5))
         if np.abs(heights - np.linspace(heights[0], heights[-1], 5)).max() > 0.9 * tolerance:
-            added.append(middle := round((start + stop) / 2, 1 - math.floor(math.log10(stop - start))))
+            added.append(
+                middle := round((start + stop) / 2, 1 - math.floor(math.log10(stop - start)))
+            )
             left += [(start, middle), (middle, stop)] * bool(start < middle < stop)
     return np.union1d(points, added)
 

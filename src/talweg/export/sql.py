@@ -1,9 +1,8 @@
 """A model as one SELECT, which has no join and so keeps the table's rows as they come."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache
-from typing import Any
 
 from talweg.errors import TalwegError, quoted
 from talweg.export.cells import input_names

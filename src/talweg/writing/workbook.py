@@ -69,7 +69,9 @@ def _sheet(book: Any, title: str, headings: Sequence[Any]) -> Callable[[Sequence
     if len(headings) > _MAX_COLUMNS:
         raise TalwegError(f"a sheet holds at most {_MAX_COLUMNS:,} columns; write .parquet or .csv")
     sheet, rows = book.add_worksheet(title), count()
-    day, moment = (book.add_format({"num_format": x}) for x in ("yyyy-mm-dd", "yyyy-mm-dd hh:mm:ss"))
+    day, moment = (
+        book.add_format({"num_format": x}) for x in ("yyyy-mm-dd", "yyyy-mm-dd hh:mm:ss")
+    )
 
     def put(row: int, column: int, value: Any) -> None:
         if isinstance(value, bool):
