@@ -146,12 +146,13 @@ def _with_factors(linear):
     """Random ones, since a fit has kernels of its own to compile."""
     model, estimator = linear.model_, type(linear)()
     family = FactorizationMachine(model.family.features, model.family.outputs, rank=2)
-    factors = np.random.default_rng(0).normal(0, 0.1, family.size - model.family.size)
+    parameters = np.random.default_rng(0).normal(0, 0.1, family.size)
+    family.linear(parameters)[:], family.blocks(parameters)["factors"][:, 0] = model.weights, 0
     estimator.model_ = replace(
         model,
         encoder=replace(model.encoder, clips_all=True),
         family=family,
-        parameters=np.append(model.parameters, factors),
+        parameters=parameters,
     )
     return estimator
 
