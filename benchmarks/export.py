@@ -58,21 +58,20 @@ class Runners:
 
 
 def timed(run):
+    """The second of two runs, as engines compile in the first."""
+    run()
     start = time.perf_counter()
     return run(), time.perf_counter() - start
 
 
 def measure(model, rows, engine, runners, folder):
-    """The query's start is timed on one row, and left out of the time for each."""
     path = folder / ("model.onnx" if engine == "onnx" else "model.sql")
-    _, writing = timed(lambda: model.export(path, "duckdb" if engine == "onnx" else engine))
-    _, start = timed(getattr(runners, engine)(path, rows[:1]))
+    model.export(path, "duckdb" if engine == "onnx" else engine)
     _, start = timed(getattr(runners, engine)(path, rows[:1]))
     found, seconds = timed(getattr(runners, engine)(path, rows))
-    return (
-        f"{path.stat().st_size / 1e3:,.0f} | {writing:.2f} | {start:.2f} | "
-        f"{1e6 * (seconds - start) / len(rows):.1f} | {distance(found, predicted(model, rows)):.0e}"
-    )
+    expected, own = timed(lambda: predicted(model, rows))
+    times = f"{start:.2f} | {seconds:.2f} | {seconds / own:.0f}"
+    return f"{path.stat().st_size / 1e3:,.0f} | {times} | {distance(found, expected):.0e}"
 
 
 def main():
@@ -84,7 +83,7 @@ def main():
     parser.add_argument("--rows", type=int, default=100_000, help="Test rows, repeated to so many.")
     given = parser.parse_args()
     warnings.simplefilter("ignore", talweg.TalwegWarning)
-    print("| Table | Model | Engine | kB | Export, s | Start, s | µs a row | Distance |")
+    print("| Table | Model | Engine | kB | One row, s | All rows, s | Over `predict` | Distance |")
     with ExitStack() as stack:
         runners = Runners(stack, folder := Path(stack.enter_context(TemporaryDirectory())))
         for name in given.tables:

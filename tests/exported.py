@@ -54,6 +54,7 @@ def _features(random, rows, is_later):
     ages = np.round(50 + spread * random.uniform(-30, 30, rows))
     depths = np.where(random.random(rows) < 0.03, -9999.0, random.normal(0, spread, rows))
     depths[random.random(rows) < 0.03] = np.nan
+    depths[random.random(rows) < 0.01] = np.inf
     hours = random.integers(-9_000 * spread, 9_000 * spread, rows) + 470_000
     days = random.integers(-200 * spread**3, 200 * spread**3, rows).astype(np.int32)
     prices = [Decimal(f"{x:.2f}") for x in random.choice([*range(-1, 40), 0.7], rows)]
@@ -138,7 +139,7 @@ def fitted(case):
     options["cross"] = [":".join(pair) for pair in options.get("cross", ())]
     estimator = Classifier if loss in ("logistic", "softmax") else Regressor
     with warnings.catch_warnings(action="ignore"):
-        model = estimator(null=["unknown", "-1", "1970-01-05"], **options)
+        model = estimator(null=["unknown", "-1", "inf", "1970-01-05"], **options)
         return model.fit(table.append_column("y", pa.array(targets.get(loss, score))), "y")
 
 

@@ -95,7 +95,7 @@ def test_a_prediction_can_be_recomputed(tmp_path, case):
     expected = predicted(model, rows)
     expected = np.array(expected.columns[len(expected.columns) > 1 :]).T
     has_cubics = "spline" in CASES[case] and "increasing" not in CASES[case]
-    assert rated(path, rows) == pytest.approx(expected, 1e-9, 1e-4 if has_cubics else 1e-9)
+    assert rated(path, rows) == pytest.approx(expected, 1e-9, 3e-3 if has_cubics else 1e-9)
 
 
 def test_the_base_rate_is_that_of_the_commonest_level_at_a_round_mean(tmp_path, random):
@@ -113,6 +113,13 @@ def test_the_base_rate_is_that_of_the_commonest_level_at_a_round_mean(tmp_path, 
     risks = pd.DataFrame({"age": [mean, 30], "fuel": ["petrol", "diesel"], "years": 1})
     base = sheets["base"][1][3]
     assert [base, base * ages[30] * fuels["diesel"]] == pytest.approx(model.predict(risks))
+
+
+def test_a_chosen_base_level_is_the_tariffs_too(tmp_path, profits):
+    for city in ("Lima", "Oslo"):
+        model = Regressor(errors="classical", base=[f"city={city}"]).fit(profits, "profit")
+        model.export(path := tmp_path / "tariff.csv")
+        assert [x[1] for x in read_csv(path)[1]["city"] if not float(x[-1])] == [city]
 
 
 @pytest.mark.parametrize("case", ["curved", "additive classes"])
@@ -138,7 +145,7 @@ def test_a_stored_model(tmp_path, stored):
     model, rows = load(stored / "format-2-poisson.model"), pd.read_csv(stored / "format-2.csv")
     rows = pa.table(rows.assign(when=pd.to_datetime(rows.when)))
     model.export(path := tmp_path / "tariff.csv")
-    assert rated(path, rows)[:, 0] == pytest.approx(rows["poisson"].to_numpy(), 1e-4)
+    assert rated(path, rows)[:, 0] == pytest.approx(rows["poisson"].to_numpy(), 3e-3)
 
 
 def test_a_factorization_machine_is_refused(tmp_path):

@@ -16,7 +16,7 @@ from talweg.terms.bands import Bands
 from talweg.terms.date_parts import PARTS
 from talweg.terms.surface import UNSEEN
 
-TOLERANCE = 1e-5
+TOLERANCE = 1e-3
 """Of straight lines between a curve's points, as a share of the curve's range."""
 
 _MOST_WHOLES = 150
@@ -95,6 +95,7 @@ def points_for(column: NumberColumn, curve: Callable[[Floats], Floats], knots: F
     low, *_, high = ends = np.repeat(ends_of(column), 2)
     are_few = column.kind == "number" and low % 1 == high % 1 == 0 and high - low <= _MOST_WHOLES
     points = np.union1d(ends, np.arange(low, high) if are_few else [])
+    knots = np.array([float(f"{knot:.13g}") for knot in knots])  # They were standardised.
     points = np.union1d(points, knots[(low < knots) & (knots < high)])
     heights = curve(points)
     tolerance = TOLERANCE * np.ptp(heights) + 1e-12 * np.abs(heights).max()

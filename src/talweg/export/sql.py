@@ -83,7 +83,9 @@ class _Writer:
 
     def _new_line(self, node: Node, at: int) -> Sql:
         if node.operation == "constant":
-            return (_number(node.detail[at].item()),)
+            value = node.detail[at].item()
+            is_infinite = math.isinf(value)  # It may be a null marker.
+            return self._sql(_TEMPLATES["real"], f"'{value}'") if is_infinite else (_number(value),)
         return shared(self._expression(node, at), node.operation == "table")
 
     def _expression(self, node: Node, at: int) -> Sql:
@@ -136,8 +138,6 @@ def _number(value: float) -> str:
     """Without an exponent, a fraction would be a decimal."""
     if math.isnan(value):
         return "NULL"
-    if math.isinf(value):
-        return f"'{value}'"
     return repr(value) + "e0" * (isinstance(value, float) and "e" not in repr(value))
 
 

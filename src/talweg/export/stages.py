@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 Sql = tuple["str | Piece", ...]
 
+_MOST_MENTIONS = 500  # A stage may become one function, and compilers are slow on long ones.
+
 
 @dataclass(eq=False)
 class Piece:
@@ -53,7 +55,7 @@ def in_stages(outputs: Mapping[str, Sql], prefix: str, barrier: str) -> list[Sta
     The last expression of each stage goes into the template `barrier`.
     """
     _count(joined("", outputs.values()), uses := Counter[Piece]())
-    numbers, stage_of = count(1), dict[Piece, int]()
+    numbers, stage_of, mentions = count(1), dict[Piece, int](), Counter[int]()
     texts, needs = dict[Piece, str](), dict[Piece, list[Piece]]()
 
     def spell(piece: Piece) -> None:
@@ -69,6 +71,9 @@ def in_stages(outputs: Mapping[str, Sql], prefix: str, barrier: str) -> list[Sta
             stage_of[piece] = -1
         elif uses[piece] > 1:
             piece.name = f"{prefix}{next(numbers)}"
+            while mentions[stage_of[piece]] > _MOST_MENTIONS:
+                stage_of[piece] += 1
+            mentions[stage_of[piece]] += len(needs[piece])
     ends = [Piece(sql, name) for name, sql in outputs.items()]
     for piece in ends:
         spell(piece)
