@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint wheel bench
+.PHONY: demo test postgres lint wheel bench
 
 demo: .venv/reproduce.done
 	$(BIN)/talweg tpcds --scale 1 --out build/demo
@@ -9,9 +9,14 @@ demo: .venv/reproduce.done
 	$(BIN)/talweg evaluate build/demo/profit.talweg build/demo/test.parquet
 
 # pip and mypy use one core, so the wheel is tried on the other meanwhile.
-test:
+test: postgres
 	$(MAKE) --jobs 2 lint wheel
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+
+# Exported SQL is run in it. Those tests skip without it, except in CI.
+postgres:
+	@test -z "$$CI" || command -v initdb || ls /usr/lib/postgresql/*/bin/initdb || \
+		(apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install --yes postgresql)
 
 lint: .venv/dev.done
 	$(BIN)/ruff check .

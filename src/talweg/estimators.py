@@ -135,6 +135,19 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
         write_report(model, path, label, parts, caller.notes)
         _warn(caller.notes)
 
+    def export(
+        self,
+        path: PathLike,
+        dialect: str = "duckdb",
+        table: str = "data",
+        keep: Sequence[str] = (),
+        threshold: float | None = None,
+    ) -> None:
+        """Write the file of `talweg export`: .sql, .onnx, or rating tables as .xlsx or .csv."""
+        from talweg.export.files import export_model
+
+        _warn(export_model(self._fitted.asked(threshold), path, dialect, table, keep))
+
     def _html_repr(self) -> str:
         """What scikit-learn gives a notebook to show."""
         if not hasattr(self, "model_"):

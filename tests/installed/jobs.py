@@ -58,6 +58,9 @@ def tables():
     talweg("report profit.talweg later.csv --out profit.html")
     assert "<svg" in Path("profit.html").read_text("utf-8")
     assert "sales_price" in talweg("show profit.talweg")
+    for options in "m.xlsx", "m.sql", "m.sql --dialect bigquery":
+        talweg(f"export profit.talweg --out {options}")
+    assert "REGEXP_CONTAINS" in Path("m.sql").read_text("utf-8")
 
     model = pickle.loads(pickle.dumps(package.load("profit.talweg")))
     written = pyarrow.csv.read_csv("predictions.csv")["prediction"].to_numpy()

@@ -28,6 +28,7 @@ from talweg.cli.arguments import (
     called_by,
     check_output,
 )
+from talweg.cli.export import export
 from talweg.cli.fit import fit
 from talweg.errors import TalwegError
 
@@ -58,6 +59,7 @@ def _options(
 
 
 app.command()(fit)
+app.command()(export)
 app.add_typer(reproduce.app, name="reproduce")
 
 

@@ -71,6 +71,10 @@ class _Model(
         metrics = evaluate(model, self._table(dataset), notes, model.target.name)
         return metrics | notes_as_json(notes)
 
+    def export(self, path: str | os.PathLike[str], **options: Any) -> None:
+        """Write SQL, ONNX or rating tables, as the local model's `export` does."""
+        self._local.export(path, **{"threshold": self._asked.threshold} | options)
+
     def _transform(self, dataset: DataFrame) -> DataFrame:
         wanted = [name for name in OUTPUTS | CLASS_OUTPUTS if self.hasParam(name)]
         outputs = {name.removesuffix("Col"): self._value(name) for name in wanted}
