@@ -54,6 +54,8 @@ class NumberColumn:
     """The range of the training cells."""
     sentinels: Sequence[str] = ()
     """The numbers that stand for a missing cell."""
+    histogram: Floats | None = None
+    """Of the training rows, as `number_histogram` gives it. Earlier releases stored none."""
 
     @cached_property
     def column_type(self) -> ColumnType:
@@ -98,6 +100,8 @@ class CategoryColumn:
     """Text, then a null if any training cell was missing."""
     buckets: int = 0
     """After the levels, which all other texts share according to their keys."""
+    histogram: Floats | None = None
+    """Of the training rows, as `level_histogram` gives it."""
 
     kind = "category"
 
@@ -105,6 +109,10 @@ class CategoryColumn:
     def size(self) -> int:
         """Its levels and buckets. As a level, this stands for one that training never saw."""
         return len(self.levels) + self.buckets
+
+    @property
+    def missing_level(self) -> int | None:
+        return len(self.levels) - 1 if self.levels.null_count else None
 
     @cached_property
     def matcher(self) -> Matcher:

@@ -12,6 +12,7 @@ from talweg.arrays import Floats, Integers
 from talweg.columns.column_types import CODES, IDS, ColumnType, Kind
 from talweg.columns.fitted import CategoryColumn, LeftOut, NumberColumn, Reason
 from talweg.columns.hashing import NULL_KEY, KeyIndex
+from talweg.columns.histograms import level_histogram, number_histogram
 from talweg.columns.level_counts import LevelCounts, rarity
 from talweg.columns.levels import NULL_MARKERS, TEXT, Levels, as_text, is_null_marker
 from talweg.columns.moments import Moments
@@ -97,7 +98,9 @@ def _learn_number(
     parsing = parsing if mark == parsing.decimal_mark else replace(parsing, decimal_mark=mark)
     kind: Kind = "date" if inferred.kind == "date" else "number"
     cells = moments.low, moments.high, stats.sentinels
-    column = NumberColumn(name, kind, mean, scale, has_missing, parsing, *cells)
+    points = stats.sketch if stats.sketch is not None and len(stats.sketch) else np.array([mean])
+    bins = number_histogram(points, plain.weight / stats.rows)
+    column = NumberColumn(name, kind, mean, scale, has_missing, parsing, *cells, bins)
     squares = plain.weight * (plain.mean_square(mean, scale) or 1.0)
     return FittedColumn(
         column, stats, squares, max(moments.high - mean, mean - moments.low) / scale
@@ -128,7 +131,7 @@ def _learn_category(stats: ColumnStats, found: LevelCounts, notes: list[Note]) -
     if column.size == 1:
         return FittedColumn(LeftOut(name, Reason.CONSTANT), stats)
     spellings = Spellings(found.keys, levels.level_of)
-    return FittedColumn(column, stats, levels.counts[: column.size], spellings=spellings)
+    return _with_counts(column, stats, levels.counts[: column.size], spellings)
 
 
 def _learn_hashed(stats: ColumnStats, levels: Levels, notes: list[Note]) -> FittedColumn:
@@ -142,7 +145,14 @@ def _learn_hashed(stats: ColumnStats, levels: Levels, notes: list[Note]) -> Fitt
     level_of = np.append(np.where(level_of < 0, column.bucket_of(keys), level_of), len(kept))
     notes.append(_HASHED(column=name, levels=most, buckets=column.buckets))
     counts = np.bincount(level_of, levels.counts, column.size)
-    return FittedColumn(column, stats, counts, spellings=Spellings(keys, level_of))
+    return _with_counts(column, stats, counts, Spellings(keys, level_of))
+
+
+def _with_counts(
+    column: CategoryColumn, stats: ColumnStats, counts: Floats | Integers, spellings: Spellings
+) -> FittedColumn:
+    column = replace(column, histogram=level_histogram(counts, column.missing_level))
+    return FittedColumn(column, stats, counts, spellings=spellings)
 
 
 def _places(order: Integers, count: int) -> Integers:

@@ -24,6 +24,7 @@ from talweg.columns.column_types import (
     Numbers,
 )
 from talweg.columns.hashing import mixed
+from talweg.columns.histograms import merge_sketches, sketch
 from talweg.columns.identifiers import CYCLES, SAMPLED, are_numbered_rows, naming
 from talweg.columns.inference import interpret, judge, plain_numbers, plain_type
 from talweg.columns.level_counts import LevelCounts, merge_counts
@@ -70,6 +71,7 @@ class ColumnStats(NamedTuple):
     levels: LevelCounts | None = None
     moments: Moments | None = None
     unweighted: Moments | None = None
+    sketch: Floats | None = None
     for_terms: Mapping[str, Any] = {}
     """By kind of term, what that needs to know of the numbers. Those of two parts add up."""
     first_dates: Floats | None = None
@@ -181,6 +183,7 @@ def _with_summaries(
     return stats._replace(
         moments=moments,
         unweighted=Moments.of(values, np.empty(0), low, high) if len(weights) else moments,
+        sketch=sketch(values),
         for_terms=options.summarise(cells, weights) if options.summarise else {},
         first_dates=values[:_FIRST_DATES].copy() if is_date else None,
         id_sample=_id_sample(cells, stats.storage, options),
@@ -234,6 +237,11 @@ def _first_dates(parts: Sequence[ColumnStats]) -> Floats | None:
     return np.concatenate(list(found))[:_FIRST_DATES]
 
 
+def _sketch(parts: Sequence[ColumnStats]) -> Floats | None:
+    found = [(x.sketch, x.rows - x.missing_numbers) for x in parts if x.sketch is not None]
+    return merge_sketches(*zip(*found, strict=True)) if found else None
+
+
 def _extremes(parts: Sequence[ColumnStats]) -> Counter[float] | None:
     if not any(part.extremes for part in parts):
         return None
@@ -265,6 +273,7 @@ def merge_stats(parts: Sequence[ColumnStats]) -> ColumnStats:
         levels if column_types <= {CATEGORY, CODES} else levels and levels.bounded(_AS_EVIDENCE),
         merged("moments", Moments.merged),
         merged("unweighted", Moments.merged),
+        _sketch(parts),
         for_terms,
         _first_dates(parts),
         merged("id_sample", _smallest) if are_whole else None,

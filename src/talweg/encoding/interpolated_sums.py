@@ -1,6 +1,6 @@
 """The part of the scores that comes from curves and pairs."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
@@ -28,8 +28,9 @@ class InterpolatedSums:
             table = np.pad(own, [(0, 0), (0, padding(width, corners))])
             self._tables.append((keys, width, corners, table))
 
-    def add(self, inputs: Inputs, scores: Floats, threads: Threads) -> None:
-        rows = scores.shape[1]
+    def add(self, inputs: Inputs, scores: Sequence[Floats], threads: Threads) -> None:
+        """To the `scores` of each term, which may be the same array."""
+        rows = scores[0].shape[1] if scores else 0
         size = min(_CHUNK, rows // threads.count + 1)
 
         def add_chunk(start: int) -> None:
@@ -37,12 +38,12 @@ class InterpolatedSums:
             along = {
                 key: Places.of(axis.positions(own), np.float64) for key, axis in self._axes.items()
             }
-            for keys, width, corners, table in self._tables:
+            for (keys, width, corners, table), lines in zip(self._tables, scores, strict=True):
                 grid = grid_of([along[key] for key in keys], width, corners)
-                for line, out in zip(table, scores, strict=True):
+                for line, out in zip(table, lines, strict=True):
                     interpolate(grid, line, out[start : start + size])
 
-        list(threads.map(add_chunk, range(0, rows if self._tables else 0, size)))
+        list(threads.map(add_chunk, range(0, rows, size)))
 
 
 def _identity(axis: Term) -> Hashable:

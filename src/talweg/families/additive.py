@@ -20,7 +20,7 @@ class Additive(Linear):
     importances: Floats = field(default_factory=lambda: np.empty(0), compare=False)
     """For each term, in the order of the features, the deviation of its part of the scores."""
 
-    name = "additive"
+    name, is_centred = "additive", True
 
     @classmethod
     def of(cls, features: int, outputs: int, options: Options, earlier: Family | None) -> Family:

@@ -8,10 +8,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from talweg.arrays import Floats
+from talweg.arrays import Floats, Integers
 from talweg.diagnostics import Note
 from talweg.encoding.encoder import Encoder
 from talweg.encoding.transformer import Transformer
+from talweg.matrix.rows import Sparse
 from talweg.options import Options
 from talweg.runtime.threads import Threads
 from talweg.selection.holdout import Validation
@@ -41,6 +42,10 @@ class Family(Predictor, ABC):
     """Whether it is flat beyond the training range of every number."""
     sums_parts: ClassVar[bool] = True
     """Whether `row_scores` can score a row from its terms' parts."""
+    is_centred: ClassVar[bool] = False
+    """Whether each of its terms has a mean of zero over the training rows."""
+    remainder: ClassVar[str | None] = None
+    """In an explanation, the name of what its scores have beyond their terms."""
 
     @classmethod
     def of(
@@ -79,6 +84,16 @@ class Family(Predictor, ABC):
         """Of one row. `parts` has each feature's value times its column of the `lines`."""
         return parts.sum(axis=0)
 
+    def pair_splitter(self, flat: Floats, owners: Integers, average: Floats) -> "Splitter | None":
+        """If its features interact. Each belongs to one of the `owners`, who share what that adds.
+
+        `average` has the features of the row that others are set against.
+        """
+        return None
+
+
+Splitter = Callable[[Sparse, Floats, int], None]
+"""It adds to an array by output, owner and row, for the entries of the rows from some row on."""
 
 Scorer = Callable[[Table, Threads, list[Note]], Floats]
 """It gives a line of scores for each output."""

@@ -6,15 +6,16 @@ ICDM 2010).
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
-from talweg.arrays import Floats
-from talweg.compiling.kernels import INGREDIENT
+from talweg.arrays import Floats, Integers
+from talweg.compiling.kernels import INGREDIENT, specialise
 from talweg.compiling.short_vectors import load, repeat, store, total
 from talweg.errors import TalwegError
-from talweg.families.base import Family, FitContext
+from talweg.families.base import Family, FitContext, Splitter
 from talweg.families.fm_solver import fit_factors
 from talweg.matrix.entries import columns_of, gather, room_for_runs
 from talweg.matrix.rows import Rows, Sparse
@@ -72,6 +73,50 @@ class FactorizationMachine(Family):
         factors = parts[:, self.outputs :].reshape(-1, self.outputs, self.rank)
         pairs = np.square(factors.sum(axis=0)) - np.square(factors).sum(axis=0)
         return parts[:, : self.outputs].sum(axis=0) + pairs.sum(axis=1) / 2
+
+    def pair_splitter(self, flat: Floats, owners: Integers, average: Floats) -> Splitter:
+        factors = self.blocks(flat)["factors"]
+        means = np.zeros((self.outputs, owners.max() + 1, self.rank))
+        np.add.at(means, (slice(None), owners), factors * average[:, None])
+        return partial(_split_pairs, factors, owners, means)
+
+
+def _split_pairs(
+    factors: Floats, owners: Integers, means: Floats, entries: Sparse, out: Floats, start: int
+) -> None:
+    """Into Shapley values against the average row, up to a constant each, which sum to the pairs.
+
+    With `S` for a row's `Σ v_i x_i`, `M` for the average row's and `m` for an owner's part of `M`,
+    twice that owner's value is its own `Σ v_i x_i · (S + M - v_i x_i)`, less `m · S`.
+    """
+    split, rank = specialise(_split_tile, RANK=factors.shape[2]), factors.shape[2]
+    for own, mean, lines in zip(factors, means, out, strict=True):
+        sums = np.empty((len(entries.starts) - 1) * rank)
+        scratch = np.zeros(len(sums) // rank), sums
+        split(entries, own.ravel(), owners, mean.ravel(), mean.sum(axis=0), scratch, lines, start)
+
+
+def _split_tile(
+    entries: Sparse,
+    factors: Floats,
+    owners: Integers,
+    means: Floats,
+    whole: Floats,
+    scratch: tuple[Floats, Floats],
+    out: Floats,
+    start: int,
+) -> None:
+    scores, sums = scratch
+    _score_pairs(entries, factors, scores, sums)
+    for row in range(len(scores)):
+        summed = load(sums, row, RANK)
+        both = summed + load(whole, 0, RANK)
+        for at in range(entries.starts[row], entries.starts[row + 1]):
+            feature = entries.features[at]
+            term = load(factors, feature, RANK) * repeat(entries.values[at], RANK)
+            out[owners[feature], start + row] += 0.5 * total(term * (both - term))
+        for owner in range(len(means) // RANK):
+            out[owner, start + row] -= 0.5 * total(load(means, owner, RANK) * summed)
 
 
 def _score_tile(rows: Rows, start: int, count: int, weights: Floats, tile: Tile) -> None:

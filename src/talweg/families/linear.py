@@ -43,5 +43,6 @@ def _summed(
 ) -> Floats:
     sums = LinearSums(weights, table.rows, threads)
     inputs = transformer.apply(table, sums, threads, notes)
-    curves.add(inputs, scores := sums.scores(), threads)
+    scores = sums.scores()
+    curves.add(inputs, [scores] * len(transformer.encoder.interpolated), threads)
     return scores

@@ -14,7 +14,7 @@ from talweg.encoding.encoder import Encoder
 from talweg.errors import TalwegError
 from talweg.model.metrics import Metrics, Tally
 from talweg.model.model import Model
-from talweg.model.scoring import Scored, measured, score_part
+from talweg.model.scoring import measured, score_part
 from talweg.sources.location import Location
 from talweg.spark.dataset import Summary
 from talweg.spark.files import open_input
@@ -29,7 +29,7 @@ from talweg.targets.outcomes import Target
 from talweg.writing.keys import Keys
 
 Result = TypeVar("Result")
-Evaluation = tuple[Tally, list[Note]]
+Noted = tuple[Any, list[Note]]
 
 
 def scored_columns(table: Input, encoder: Encoder, target: Target, with_target: bool) -> list[str]:
@@ -84,50 +84,65 @@ def evaluate(
     target = table.resolve_target(target)
     weight = weight and table.names.require(weight, table.label)
     roles = replace(model.target, name=target, weight=weight or model.target.weight)
-    parts = table.parts(scored_columns(table, model.encoder, roles, with_target=True))
-    tallies = parts.map(partial(_tally, model, target, weight))
-    if (found := gather(tallies, _merge_evaluations, "evaluate the model")) is None:
+    columns = scored_columns(table, model.encoder, roles, with_target=True)
+    tally = total(table, columns, partial(_tally, model, target, weight), notes)
+    return measured(model, [tally])
+
+
+def _tally(model: Model, target: str, weight: str | None, part: Table, notes: list[Note]) -> Tally:
+    weights = part.column(weight) if weight else None
+    return score_part(model, part, notes, part.column(target), weights).tally
+
+
+def total(
+    table: Input,
+    columns: Collection[str],
+    measure: Callable[[Table, list[Note]], Result],
+    notes: list[Note],
+) -> Result:
+    """The sum of what `measure` makes of each part."""
+    sums = table.parts(columns).map(partial(_measured, measure))
+    if (found := gather(sums, _added, "evaluate the model")) is None:
         raise TalwegError(f"{table.label} has no rows")
     add_notes(notes, found[1])
-    return measured(model, [found[0]])
+    return found[0]
 
 
-def _tally(
-    model: Model, target: str, weight: str | None, parts: Iterator[Table]
-) -> Iterator[Summary[Evaluation]]:
-    def evaluations() -> Iterator[Evaluation]:
+def _measured(
+    measure: Callable[[Table, list[Note]], Any], parts: Iterator[Table]
+) -> Iterator[Summary[Noted]]:
+    def each() -> Iterator[Noted]:
         for part in parts:
-            notes, weights = list[Note](), part.column(weight) if weight else None
-            yield score_part(model, part, notes, part.column(target), weights).tally, notes
+            yield measure(part, notes := list[Note]()), notes
 
-    return map(Summary, merged(_merge_evaluations, evaluations()))
-
-
-def _merge_evaluations(parts: Sequence[Evaluation]) -> Evaluation:
-    tallies, notes = zip(*parts, strict=True)
-    return reduce(add, tallies), merge_notes(notes)
+    return map(Summary, merged(_added, each()))
 
 
-def predict(
+def _added(parts: Sequence[Noted]) -> Noted:
+    sums, notes = zip(*parts, strict=True)
+    return reduce(add, sums), merge_notes(notes)
+
+
+def each_part(
     model: Model,
     table: Input,
     notes: list[Note],
-    take: Callable[[Scored, Keys], Result],
+    make: Callable[[Table, list[Note], Keys], Result],
     receive: Callable[[Result], Any],
     keep: Collection[str],
 ) -> None:
     """Score in parallel, then fetch the partitions one by one."""
     kept = [table.names.require(name, table.label) for name in keep]
     parts = table.parts(kept + scored_columns(table, model.encoder, model.target, False))
-    with parts.map(partial(_scored, model, take, table.keys(kept))).cached() as scored:
+    with parts.map(partial(_made, make, table.keys(kept))).cached() as scored:
         add_notes(notes, gather(scored, merge_notes, "score the rows") or ())
         scored.without_summaries().each("send the predictions", receive)
 
 
-def _scored(
-    model: Model, take: Callable[[Scored, Keys], object], keys: Keys, parts: Iterator[Table]
+def _made(
+    make: Callable[[Table, list[Note], Keys], object], keys: Keys, parts: Iterator[Table]
 ) -> Iterator[Any]:
     notes: list[Note] = []
     for part in parts:
-        yield take(score_part(model, part, notes), keys)
+        yield make(part, notes, keys)
     yield Summary(notes)

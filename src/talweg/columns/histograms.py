@@ -1,0 +1,77 @@
+"""How a column's training cells were spread, in a few bins that later cells can be counted in."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from talweg.arrays import Floats, Integers
+from talweg.compiling.kernels import kernel
+
+MOST_BINS = 20
+_POINTS = 2_048
+_ONE_ROW_IN = 128  # Of a part that is so large that this gives more points.
+_ROWS_A_BIN = 20
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+def sketch(values: Floats) -> Floats:
+    """Evenly spaced quantiles of those that are present, from a sample if they are many."""
+    points = np.sort(values if len(values) <= _POINTS else values[sampled_rows(len(values))])
+    points = points[: np.searchsorted(points, np.nan)]
+    return points if len(points) <= _POINTS else points[_middles(len(points)).astype(int)]
+
+
+def merge_sketches(sketches: Sequence[Floats], cells: Sequence[float]) -> Floats:
+    """Each stands for so many cells."""
+    points, sizes = np.concatenate(sketches), np.array(list(map(len, sketches)))
+    if not len(points) or sum(cells) <= _POINTS:
+        return np.sort(points)
+    order = np.argsort(points, kind="stable")
+    below = np.cumsum(np.repeat(np.divide(cells, sizes.clip(1)), sizes)[order])
+    return points[order[np.searchsorted(below, _middles(below[-1]))]]
+
+
+def number_histogram(points: Floats, present: float = 1.0) -> Floats:
+    """Of a sketch. Its lines are where each bin starts, and the bin's share of all rows.
+
+    The bins are as equal as ties allow. Each starts halfway between two cells.
+    """
+    bins = min(max(len(points) // _ROWS_A_BIN, 2), MOST_BINS)
+    found = np.empty((2, 2 * bins + 1))
+    return found[:, : _cut(points, -(-len(points) // bins), present, found)].copy()
+
+
+def level_histogram(counts: Integers | Floats, missing: int | None = None) -> Floats:
+    """Its lines are the commonest levels, with any `missing` one, and their shares of the rows."""
+    levels = np.arange(len(counts))
+    if len(counts) > MOST_BINS:
+        levels = np.argpartition(counts, -MOST_BINS)[-MOST_BINS:]
+        levels = np.union1d(levels, np.array([] if missing is None else [missing], int))
+    return np.array([levels, counts[levels] / counts.sum()])
+
+
+@lru_cache(4)
+def sampled_rows(rows: int) -> Integers:
+    """A Weyl sequence, which unlike a stride is in step with no cycle of the rows."""
+    if (count := max(_POINTS, rows // _ONE_ROW_IN)) >= rows:
+        return np.arange(rows)
+    return np.sort((np.arange(count) * _GOLDEN % 1 * rows).astype(np.int64))
+
+
+def _middles(length: float) -> Floats:
+    return (np.arange(_POINTS) + 0.5) * (length / _POINTS)
+
+
+@kernel
+def _cut(points: Floats, size: int, present: float, out: Floats) -> int:
+    """A bin ends where the value next changes, once it is full or the next value would fill one."""
+    count, start = 0, 0
+    for stop in range(1, len(points) + 1):
+        is_heavy = stop + size <= len(points) and points[stop] == points[stop + size - 1]
+        is_due = stop - start >= size or is_heavy
+        if stop == len(points) or (is_due and points[stop] > points[stop - 1]):
+            out[0, count] = points[start - 1] / 2 + points[start] / 2 if start else -np.inf
+            out[1, count] = present * (stop - start) / len(points)
+            count, start = count + 1, stop
+    return count
