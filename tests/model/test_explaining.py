@@ -120,7 +120,7 @@ def test_an_offset_and_an_exposure(frame, random, loss):
 
 def test_names_do_not_clash(frame):
     table = frame[["a", "b", "y"]].assign(**{"base": frame.w, "a:b": frame.kind})
-    model = Regressor(cross=[("a", "b")]).fit(table, "y")
+    model = Regressor(cross="a:b").fit(table, "y")
     found = model.explain(table, keep=["base", "b"])
     assert list(found) == ["base''", "b'", "base", "a", "b", "base'", "a:b", "a:b'"]
     assert found["base''"].equals(frame.w) and found["b'"].equals(frame.b)

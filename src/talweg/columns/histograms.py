@@ -33,12 +33,12 @@ def merge_sketches(sketches: Sequence[Floats], cells: Sequence[float]) -> Floats
 
 
 def number_histogram(points: Floats, present: float = 1.0) -> Floats:
-    """Of a sketch. Its lines are where each bin starts, and the bin's share of all rows.
+    """Of a sketch. Its lines are where each bin starts, its share of all rows, and its median.
 
-    The bins are as equal as ties allow. Each starts halfway between two cells.
+    The bins are as equal as ties allow. All but the first start halfway between two cells.
     """
     bins = min(max(len(points) // _ROWS_A_BIN, 2), MOST_BINS)
-    found = np.empty((2, 2 * bins + 1))
+    found = np.empty((3, 2 * bins + 1))
     return found[:, : _cut(points, -(-len(points) // bins), present, found)].copy()
 
 
@@ -71,7 +71,10 @@ def _cut(points: Floats, size: int, present: float, out: Floats) -> int:
         is_heavy = stop + size <= len(points) and points[stop] == points[stop + size - 1]
         is_due = stop - start >= size or is_heavy
         if stop == len(points) or (is_due and points[stop] > points[stop - 1]):
-            out[0, count] = points[start - 1] / 2 + points[start] / 2 if start else -np.inf
+            before = points[start - 1] if start else -np.inf
+            halfway = before / 2 + points[start] / 2
+            out[0, count] = halfway if halfway > before else points[start]
             out[1, count] = present * (stop - start) / len(points)
+            out[2, count] = points[(start + stop) // 2]
             count, start = count + 1, stop
     return count

@@ -62,6 +62,19 @@ class Sink(Protocol):
         """One for each of the encoder's sparse terms. True if it saw none absurd or NaN."""
 
 
+class NoSink:
+    """For a reader that only wants to keep the cells."""
+
+    def put_numbers(self, lane: int, lines: Integers, start: int, values: np.ndarray) -> bool:
+        return True
+
+    def put_codes(self, lane: int, term: int, codes: Integers, level_of: Integers) -> None:
+        pass
+
+    def put_sparse(self, matrices: Sequence[Any]) -> bool:
+        return True
+
+
 class RowSink:
     """Makes `Rows` in the table's own order and in full precision."""
 

@@ -22,7 +22,7 @@ from talweg.columns.values import read_as_trained
 from talweg.compiling.kernels import kernel
 from talweg.diagnostics import EXAMPLES, Note, Topic, add_notes
 from talweg.encoding.encoder import Encoder
-from talweg.encoding.sinks import FeatureLayout, RowSink, Sink
+from talweg.encoding.sinks import FeatureLayout, NoSink, RowSink, Sink
 from talweg.matrix.rows import Rows
 from talweg.runtime.cost_model import scoring_effort
 from talweg.runtime.threads import Threads
@@ -100,6 +100,13 @@ class Transformer:
         """In the table's own order and in full precision, with spare levels."""
         self.apply(table, sink := RowSink(self.layout, table.rows), threads, notes)
         return sink.rows()
+
+    def cells(self, table: Table, earlier: Sequence[Note]) -> Inputs:
+        """Of every column, with no number clipped. It takes no notes, as scoring does that."""
+        with Threads(for_rows=self.effort(table)) as threads:
+            reader = TableReader(self, table, NoSink(), threads, earlier, set(self.encoder.used))
+            reader.read_columns(self.encoder.used)
+        return reader.inputs | reader.unclipped
 
     def _find(self, names: Names, label: str) -> Places:
         encoder, needed = self.encoder, (Reason.EXPOSURE, Reason.OFFSET)

@@ -1,17 +1,19 @@
 """A model's predictions against a table's targets: the metrics, and charts of them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import zlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from talweg.arrays import Floats, Integers
 from talweg.figures import figure, percent, short
-from talweg.model.metrics import Metrics, Tally
+from talweg.model.metrics import Tally
 from talweg.model.model import Model
-from talweg.model.scoring import Scored, measured
+from talweg.model.scoring import Scored
 from talweg.report.charts import Chart, Series
-from talweg.report.groups import Groups
+from talweg.report.groups import Groups, added
 
 _SAMPLED = 600
 _FOLLOWED_CLASSES = 24
@@ -20,40 +22,39 @@ _DRAWN_CLASSES = 6
 
 @dataclass(frozen=True)
 class Accuracy:
-    metrics: Metrics
-    charts: list[Chart]
+    """Of some rows. With an exposure, targets and predictions are both for one unit of it."""
 
+    tally: Tally
+    groups: dict[int, Groups]
+    sample: Floats
+    """Lots, predictions and targets. The rows with the lowest lots are a fair sample of all."""
 
-def accuracy(model: Model, parts: Iterable[Scored]) -> Accuracy:
-    """With an exposure, targets and predictions are both for one unit of it."""
-    groups: dict[int, Groups] = {}
-    sample, random = np.empty((3, 0)), np.random.default_rng(0)
+    @classmethod
+    def of(cls, scored: Scored) -> Self:
+        model, targets = scored.model, scored.targets
+        means = model.target.loss.mean(scored.scores)
+        followed = followed_outcomes(model, means, targets, _FOLLOWED_CLASSES)
+        groups = {key: Groups.of(*pair, scored.weights) for key, pair in followed}
+        # Parts on Spark do not know their places, so their lots are seeded by their content.
+        seed = zlib.crc32(means[0].tobytes()), scored.part.first_row
+        rows, lots = _lowest_lots(len(targets), np.random.default_rng(seed))
+        return cls(scored.tally, groups, np.array([lots, means[0][rows], targets[rows]]))
 
-    def tallies() -> Iterator[Tally]:
-        nonlocal sample
-        for scored in parts:
-            yield scored.tally
-            if not len(scored.targets):
-                continue
-            means = model.target.loss.mean(scored.scores)
-            for key, (predicted, outcomes) in _outcomes(model, means, scored.targets):
-                found = Groups.of(predicted, outcomes, scored.weights)
-                groups[key] = groups[key] + found if key in groups else found
-            # The rows that draw the lowest lots are a fair sample of all parts.
-            rows, lots = _lowest_lots(len(scored.targets), random)
-            sample = np.hstack([sample, [lots, means[0][rows], scored.targets[rows]]])
-            sample = sample[:, np.argsort(sample[0])[:_SAMPLED]]
+    def __add__(self, other: Self) -> "Accuracy":
+        sample = np.hstack([self.sample, other.sample])
+        sample = sample[:, np.argsort(sample[0])[:_SAMPLED]]
+        return Accuracy(self.tally + other.tally, added(self.groups, other.groups), sample)
 
-    metrics = measured(model, tallies())
-    rows = int(metrics["rows"] or 0)
-    if model.target.labels is not None:
-        return Accuracy(metrics, _class_charts(model, groups, rows))
-    # Single rows say little of a target that is mostly zero.
-    if model.target.loss.targets == "zero or more" and groups[0].total:
-        second = _lift([("", groups[0])], "prediction", "the target's total")
-    else:
-        second = _cloud(sample[1], sample[2], rows)
-    return Accuracy(metrics, [_averages(model, groups[0], rows), second])
+    def charts(self, model: Model) -> list[Chart]:
+        groups, rows = self.groups, self.tally.rows
+        if model.target.labels is not None:
+            return _class_charts(model, groups, rows)
+        # Single rows say little of a target that is mostly zero.
+        if model.target.loss.targets == "zero or more" and groups[0].total:
+            second = _lift([("", groups[0])], "prediction", "the target's total")
+        else:
+            second = _cloud(self.sample[1], self.sample[2], rows)
+        return [_averages(model, groups[0], rows), second]
 
 
 def _lowest_lots(rows: int, random: np.random.Generator) -> tuple[Integers, Floats]:
@@ -63,20 +64,24 @@ def _lowest_lots(rows: int, random: np.random.Generator) -> tuple[Integers, Floa
     return random.choice(rows, count, replace=False), np.cumsum(gaps)
 
 
-def _outcomes(
-    model: Model, means: Floats, targets: Floats
+def followed_outcomes(
+    model: Model, means: Floats, targets: Floats, most: int
 ) -> Iterator[tuple[int, tuple[Floats, Floats]]]:
-    """Predictions and what they predict: for a regression under 0, or under each class."""
+    """Predictions and what they predict: for a regression under 0, or under `most` classes."""
     if model.target.labels is None:
         yield 0, (means[0], 1.0 * (targets <= means[0]) if model.target.loss.kinked else targets)
     elif len(model.target.labels) == 2:
         yield 1, (means[-1], targets)
     else:  # The highest intercepts are about those of the commonest classes.
-        for label in np.argsort(-model.weights[:, 0])[:_FOLLOWED_CLASSES].tolist():
+        for label in np.argsort(-model.weights[:, 0])[:most].tolist():
             yield label, (means[label], 1.0 * (targets == label))
 
 
-def _group_count(rows: int) -> int:
+def has_rates(model: Model) -> bool:
+    return bool(model.target.exposure and model.target.loss.takes_rates)
+
+
+def group_count(rows: int) -> int:
     return int(np.clip(rows // 40, 3, 20))
 
 
@@ -86,7 +91,7 @@ def _diagonal(*values: Floats) -> Series:
 
 
 def _averages(model: Model, fine: Groups, rows: int) -> Chart:
-    groups = fine.merged(_group_count(rows))
+    groups = fine.merged(group_count(rows))
     x, y = groups.predicted, groups.actual
     dots = "Each dot is a group of rows with similar predictions."
     if model.target.loss.kinked:
@@ -95,9 +100,7 @@ def _averages(model: Model, fine: Groups, rows: int) -> Chart:
         caption = f"{dots} On the dashed line, {percent(quantile)} of them are at or below it."
         series = [guide, Series(x, y)]
         return Chart("Coverage", caption, "Predicted", "At or below it", series, ("", "%"))
-    rate = " A value is for one unit of exposure." * bool(
-        model.target.exposure and model.target.loss.takes_rates
-    )
+    rate = " A value is for one unit of exposure." * has_rates(model)
     caption = f"{dots} On the dashed line, they are right on average.{rate}"
     series = [_diagonal(x, y), Series(x, y)]
     return Chart("Actual against predicted", caption, "Mean predicted", "Mean actual", series)
@@ -117,7 +120,7 @@ def _class_charts(model: Model, groups: dict[int, Groups], rows: int) -> list[Ch
     drawn = [(short(labels[label].as_py()), groups[label]) for label in present or commonest]
     series = []
     for colour, (name, fine) in enumerate(drawn):
-        coarse = fine.merged(_group_count(rows // 2))
+        coarse = fine.merged(group_count(rows // 2))
         series.append(Series(coarse.predicted, coarse.actual, "marked", name, colour))
     series.insert(0, _diagonal(np.zeros(1), *(axis for x in series for axis in (x.x, x.y))))
     caption = "Each dot is a group of rows. On the dashed line, the probabilities come true."

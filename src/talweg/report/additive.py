@@ -1,4 +1,4 @@
-"""An additive model's terms as pictures: curves, bars for categories, and heat maps for pairs."""
+"""A model's terms as pictures: curves, bars for categories, and heat maps for pairs."""
 
 import math
 from collections.abc import Iterator
@@ -10,19 +10,19 @@ from talweg.arrays import Flags, Floats
 from talweg.errors import counted
 from talweg.figures import figure, short
 from talweg.model.model import Model
-from talweg.report.bars import Bar, bars, class_name, effect_text
-from talweg.report.charts import Chart, Scale, Series, bent_ticks, round_scale, ticks_within
+from talweg.report.bars import Bar, bars, class_name, effect_text, score_name
+from talweg.report.charts import GREY, Chart, Scale, Series, bent_ticks, round_scale, ticks_within
 from talweg.report.effects import Effect
 from talweg.report.ranking import RankedTerm, entry_text, has_rows, ranked_terms
+from talweg.report.relativities import relativities
 from talweg.report.rulers import Ruler
 
 _DEVIATIONS = 1.96
-_CLASSES, _GREY = 3, 6  # Colours below the grey one tell classes apart.
-_MOST_PAIRS, _FINE_PAIRS = 120, 12
+_CLASSES = 3
+_MOST_MAINS, _MOST_PAIRS, _FINE_PAIRS = 60, 120, 12
 _MOST_LEVELS = 20
 _SHADES = 6
 _TAIL = 0.002  # Of the rows.
-_HISTOGRAM = 0.2  # Its height, over that of the curve's range.
 _UNSEEN_BEND = 0.002  # Of a chart's height: less than half a pixel.
 
 
@@ -34,15 +34,9 @@ class Levels(NamedTuple):
 
 def importances(model: Model, count: int) -> tuple[list[Bar], str]:
     """With their caption."""
-    terms, link = ranked_terms(model), model.target.loss.link
+    terms = ranked_terms(model)
     found = bars(model, [Effect(x.title, "", x.importance) for x in terms[:count]], factors=False)
-    scores = {"identity": "prediction", "log": "log of the prediction", "logit": "log odds"}
-    score = scores.get(link, "score of a class")
-    caption = (
-        f"How far each term typically moves the {score}: its deviation over the training rows."
-    )
-    if model.family.name == "neural":
-        caption += " These terms are the additive model's; the predictions also have a network."
+    caption = f"How far each term typically moves the {score_name(model)}."
     if len(terms) > count:
         caption += f" These are the first {count} of {len(terms):,}."
     return [x._replace(label=term.kind) for x, term in zip(found, terms, strict=False)], caption
@@ -50,28 +44,25 @@ def importances(model: Model, count: int) -> tuple[list[Bar], str]:
 
 def galleries(model: Model) -> list[tuple[str, str, list[Chart | Levels]]]:
     """Each with its heading and caption."""
-    terms = ranked_terms(model)
-    pairs = [x for x in terms if x.kind == "pair"]
-    of_mains = (
-        f"{_meaning(model)} The grey bars show where the training rows are. Bands and whiskers are "
-        "95% intervals, given the other terms. Each chart has its own scale."
-    )
+    terms, reading = relativities(model, _MOST_MAINS + 1)
+    mains, pairs = ([x for x in terms if (x.kind == "pair") == side] for side in (False, True))
+    of_mains = f"{_meaning(model)} {reading} The grey bars show where the training rows are."
     of_pairs = (
         "What two columns do beyond their own effects. Cells with hardly any rows are blank. "
         "Each map has its own scale."
     )
+    if len(mains) > _MOST_MAINS:
+        of_mains += f" These are the {_MOST_MAINS} most important."
     if len(pairs) > _MOST_PAIRS:
         of_pairs += f" These are the first {_MOST_PAIRS} of {len(pairs):,}."
-    mains: list[Chart | Levels] = [
-        (_levels if x.kind == "category" else curve_chart)(model, x)
-        for x in terms
-        if x.kind != "pair"
+    drawn: list[Chart | Levels] = [
+        (_levels if x.kind == "category" else curve_chart)(model, x) for x in mains[:_MOST_MAINS]
     ]
     maps: list[Chart | Levels] = [
         heat_map(model, x, 56 if at < _FINE_PAIRS else 24)
         for at, x in enumerate(pairs[:_MOST_PAIRS])
     ]
-    return [("Curves and categories", of_mains, mains), ("Pairs", of_pairs, maps)]
+    return [("Relativities", of_mains, drawn), ("Pairs", of_pairs, maps)]
 
 
 def _meaning(model: Model) -> str:
@@ -82,7 +73,7 @@ def _meaning(model: Model) -> str:
         does = f"multiplies the odds of “{short(labels[1].as_py())}” by"
     else:
         does = "adds to the score of a class, for the classes that it moves most"
-    return f"What each column {does}. Over the training rows, each is centred on no effect."
+    return f"What each column {does}."
 
 
 def _as_factors(model: Model) -> bool:
@@ -119,28 +110,22 @@ def curve_chart(model: Model, each: RankedTerm) -> Chart:
     body = np.hstack([values[:, first : last + 1], values[:, ruler.joined :]])
     shown = values.clip(body.min() - np.ptp(body), body.max() + np.ptp(body))
     as_factors = _as_factors(model)
-    ticks, low, high = _effect_scale(np.r_[shown - usual, shown + usual], as_factors)
-    floor, (firsts, edges) = low - 1.1 * _HISTOGRAM * (high - low), ruler.cells(48)
-    rows = np.add.reduceat(each.rows, firsts)
-    densities = rows / (edges[1] - edges[0])
-    tops = np.maximum(_HISTOGRAM * densities / densities.max(), 0.006 * (rows > 0.5)) * (high - low)
-    series = [
-        Series(edges, floor + np.outer([0, 1], tops), "rows", "", _GREY, 0.45),
-        Series(np.array([ruler.scale.low, ruler.scale.high]), np.zeros(2), "guide"),
-    ]
+    _, low, high = scale = _effect_scale(np.r_[shown - usual, shown + usual], as_factors)
+    scale, rows = ruler.with_rows(each.rows, scale)
+    series = [rows, Series(np.array([ruler.scale.low, ruler.scale.high]), np.zeros(2), "guide")]
     for at, output in enumerate(outputs.tolist()):
-        colour, name = output if len(each.values) <= _GREY else at, class_name(model, output)
+        colour, name = output if len(each.values) <= GREY else at, class_name(model, output)
         lines = values[at] + np.outer([0, -1, 1], margins[at])
-        series += _with_band(ruler, lines, (low, high), name, colour)
+        series += with_band(ruler, lines, (low, high), name, colour)
     beyond = [
         effect_text(x, as_factors) for x in (values.min(), values.max()) if not low <= x <= high
     ]
     remark = f" It leaves the chart, and reaches {' and '.join(beyond)}." * bool(beyond)
     y_title = "Factor" if as_factors else "Effect"
-    return _chart(each, ruler, y_title, Scale(ticks, floor, high), series, remark)
+    return ruler.chart(each.title, _caption(each) + remark, y_title, scale, series)
 
 
-def _with_band(
+def with_band(
     ruler: Ruler, lines: Floats, ends: tuple[float, float], name: str, colour: int
 ) -> Iterator[Series]:
     """`lines` has the values, and then the two ends of their intervals."""
@@ -198,7 +183,7 @@ def heat_map(model: Model, each: RankedTerm, most: int) -> Chart:
     means = np.divide(sums[1], sums[0], out=np.zeros_like(sums[0]), where=sums[0] > 0)
     limit = float(np.quantile(np.abs(means[shown]), 0.97)) or 1.0  # So outliers leave some colour.
     shades = np.rint((means / limit).clip(-1, 1) * _SHADES) * shown
-    series = [Series(*_runs(shown, edges), "cells", "", _GREY, 0.16)]
+    series = [Series(*_runs(shown, edges), "cells", "", GREY, 0.16)]
     for shade in np.unique(shades[shades != 0]).tolist():
         opacity = round(abs(shade) / _SHADES, 2)
         series.append(Series(*_runs(shades == shade, edges), "cells", "", int(shade < 0), opacity))
@@ -207,7 +192,7 @@ def heat_map(model: Model, each: RankedTerm, most: int) -> Chart:
         series.append(Series(np.empty((2, 0)), np.empty((2, 0)), "cells", name, colour))
     label = class_name(model, output)
     remark = f" For “{label}”, the class that it moves most." * bool(label)
-    return _chart(each, across, up.title, up.scale, series, remark)
+    return across.chart(each.title, _caption(each) + remark, up.title, up.scale, series)
 
 
 def _runs(cells: Flags, edges: list[Floats]) -> tuple[Floats, Floats]:
@@ -218,14 +203,3 @@ def _runs(cells: Flags, edges: list[Floats]) -> tuple[Floats, Floats]:
     )
     (lines, firsts), (_, lasts) = (np.nonzero(cells > x) for x in (joins[:, :-1], joins[:, 1:]))
     return np.array([across[0, firsts], across[1, lasts]]), up[:, lines]
-
-
-def _chart(
-    each: RankedTerm, x: Ruler, y_title: str, y: Scale, series: list[Series], remark: str = ""
-) -> Chart:
-    labels = x.scale.ticks.values()
-    slanted = not x.joined and 2 < max(map(len, labels)) > 40 / len(labels)
-    caption = _caption(each) + remark
-    return Chart(
-        each.title, caption, x.title, y_title, series, scales=(x.scale, y), slanted=slanted
-    )

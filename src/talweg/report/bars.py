@@ -19,6 +19,8 @@ class Bar(NamedTuple):
     """In percent."""
     interval: tuple[float, float] | None
     """Likewise."""
+    ends: str = ""
+    """Of that interval."""
 
 
 def bars(model: Model, effects: Sequence[Effect], factors: bool) -> list[Bar]:
@@ -35,7 +37,9 @@ def bars(model: Model, effects: Sequence[Effect], factors: bool) -> list[Bar]:
         if effect.change:  # Otherwise it is a size, with no direction or class.
             text, label = effect_text(value, factors), class_name(model, effect.output)
         interval = placed(value - margin, 2 * margin) if margin else None
-        found.append(Bar(effect, label, text, *placed(min(value, 0), abs(value)), interval))
+        both = (effect_text(value + side * margin, factors) for side in (-1, 1) if margin)
+        place = placed(min(value, 0), abs(value))
+        found.append(Bar(effect, label, text, *place, interval, " to ".join(both)))
     return found
 
 
@@ -49,3 +53,8 @@ def class_name(model: Model, output: int) -> str:
     """Empty unless each class has a score of its own."""
     labels = model.target.labels
     return short(labels[output].as_py()) if labels and model.family.outputs > 1 else ""
+
+
+def score_name(model: Model) -> str:
+    names = {"identity": "prediction", "log": "log of the prediction", "logit": "log odds"}
+    return names.get(model.target.loss.link, "score of a class")

@@ -11,6 +11,7 @@ import numpy as np
 from talweg.arrays import Floats
 from talweg.tables.buffers import SECONDS_A_DAY
 
+GREY = 6  # The colours below it tell series apart.
 _TICKS = 5
 _LETTER, _LINE = 6.5, 11  # In pixels.
 _SUFFIXES = [(1e9, "B"), (1e6, "M"), (1e4, "k")]

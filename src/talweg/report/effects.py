@@ -8,6 +8,7 @@ from itertools import combinations
 import numpy as np
 
 from talweg.arrays import Floats
+from talweg.encoding.encoder import Encoder
 from talweg.figures import short
 from talweg.model.model import Model
 from talweg.terms.base import Stored, Term
@@ -31,7 +32,7 @@ class Effect:
 
 def largest_effects(model: Model, count: int) -> list[Effect]:
     """A column with many levels gets only its share of the places, so that others show too."""
-    encoder, lines = model.encoder, _at_average_row(model)
+    encoder, lines = model.encoder, at_average_row(model)
     terms = {term: at for term, at in encoder.features_of.items() if term != Intercept()}
     curves = {x: x.export(lines[:, terms[x]]) for x in encoder.dense if x.is_curve}
     effects, columns = [], sum(term.stored != Stored.AS_NAN for term in terms)
@@ -64,14 +65,11 @@ def _curve(curve: Piecewise, straight: Expression) -> Effect:
     return Effect(short(number.name), change, float(line[last] - line[first]), output)
 
 
-def _at_average_row(model: Model) -> Floats:
+def at_average_row(model: Model) -> Floats:
     """Each feature's slope. A row has a level of each category, so an FM's factors add to it."""
     encoder, factors = model.encoder, _factors(model)
     spans = [encoder.features_of[term] for term in encoder.coded]
-    shares = [
-        np.full(term.size, 1 / term.size) if encoder.shares is None else encoder.shares_of(term)
-        for term in encoder.coded
-    ]
+    shares = [level_shares(encoder, term) for term in encoder.coded]
     means = [factors[:, :, at] @ own for at, own in zip(spans, shares, strict=True)]
     everything = sum(means, np.zeros(factors.shape[:2]))
     lines = model.weights + np.einsum("or,orf->of", everything, factors)
@@ -79,6 +77,11 @@ def _at_average_row(model: Model) -> Floats:
         lines[:, at] -= np.einsum("or,orf->of", mean, factors[:, :, at])
         lines[:, at] -= (lines[:, at] @ own)[:, None]
     return lines
+
+
+def level_shares(encoder: Encoder, term: Term) -> Floats:
+    """Equal, if the model is too old to know them."""
+    return np.full(term.size, 1 / term.size) if encoder.shares is None else encoder.shares_of(term)
 
 
 def _factors(model: Model) -> Floats:
@@ -95,21 +98,32 @@ def _largest(lines: Floats, count: int) -> Iterator[tuple[float, int, int]]:
         yield float(values[index]), index, int(lines[:, index].argmax())
 
 
-def strongest_pairs(model: Model, count: int) -> list[Effect]:
-    """An FM's pairs of columns, by the root mean square of their features' pairwise weights."""
+def factor_moments(model: Model) -> dict[Term, Floats]:
+    """Of an FM, by output: the covariance of each term's factors over the training rows.
+
+    Where two terms are independent, their interaction's variance is the dot product of these.
+    """
     factors, moments = _factors(model), {}
-    for term, at in model.encoder.features_of.items():
-        own = factors[:, :, at]
+    for term, at in model.encoder.features_of.items() if factors.size else ():
+        own, shares = factors[:, :, at], np.ones(term.size)
+        if term.levels_from:
+            shares = level_shares(model.encoder, term)
         if term.stored == Stored.CODED:
-            own = own - own.mean(axis=2, keepdims=True)  # What all levels share is no interaction.
-        if own.size and term.sources and term.stored != Stored.AS_NAN:
-            moments[term] = own @ own.transpose(0, 2, 1) / term.size
+            own = own - (own @ shares)[:, :, None]  # What all levels share is no interaction.
+        if term.sources and term.stored != Stored.AS_NAN:
+            moments[term] = (own * shares) @ own.transpose(0, 2, 1)
+    return moments
+
+
+def strongest_pairs(model: Model, count: int) -> list[Effect]:
+    """An FM's pairs of columns, by the deviation of their interaction."""
+    moments, outputs = factor_moments(model), model.family.outputs
     strong = heapq.nlargest(_MOST_PAIRED, moments, key=lambda term: np.square(moments[term]).sum())
     pairs = [
         Effect(
             f"{short(first.name)} \N{MULTIPLICATION SIGN} {short(second.name)}",
             "",
-            float(np.sqrt(max(0.0, np.vdot(moments[first], moments[second]) / len(factors)))),
+            float(np.sqrt(max(0.0, np.vdot(moments[first], moments[second]) / outputs))),
         )
         for first, second in combinations(strong, 2)
     ]

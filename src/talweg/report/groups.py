@@ -1,12 +1,15 @@
-"""Rows grouped by their prediction, in bounded memory."""
+"""Rows grouped by their prediction, or by any other number, in bounded memory."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from talweg.arrays import Floats
 from talweg.compiling.kernels import kernel
+
+Key = TypeVar("Key")
 
 _HALVINGS = 11
 _KEPT = 1 << _HALVINGS
@@ -20,18 +23,23 @@ class Groups:
 
     lowest: Floats
     sums: Floats
-    """Three lines: the weights, the weighted predictions and the weighted outcomes."""
+    """Its lines are the weights, the weighted predictions, and each of the weighted outcomes."""
 
     @classmethod
     def of(cls, predictions: Floats, outcomes: Floats, weights: Floats) -> Self:
-        """A sample gives the bounds, so the rows need no sorting. `weights` may be empty."""
-        sample = predictions
+        """A sample gives the bounds, so the rows need no sorting. `weights` may be empty.
+
+        `outcomes` may have several lines.
+        """
+        sample, outcomes = predictions, np.atleast_2d(outcomes)
+        sums = np.zeros((_KEPT, 2 + len(outcomes)))
+        if not len(sample):
+            return cls(sample, sums[:0].T)
         if len(sample) > _SAMPLED:
             sample = sample[np.random.default_rng(0).integers(len(sample), size=_SAMPLED)]
         lowest = np.sort(sample)[np.arange(_KEPT) * len(sample) // _KEPT]
-        sums = np.zeros((3, _KEPT))
         _add_to_groups(predictions, outcomes, weights, lowest, sums)
-        return cls(lowest[sums[0] > 0], sums[:, sums[0] > 0])
+        return cls(lowest[sums[:, 0] > 0], sums[sums[:, 0] > 0].T)
 
     def __add__(self, other: Self) -> "Groups":
         lowest, sums = np.append(self.lowest, other.lowest), np.hstack([self.sums, other.sums])
@@ -39,7 +47,8 @@ class Groups:
 
     def merged(self, count: int) -> Self:
         """At most `count` groups, of about equal weight."""
-        order = np.argsort(self.lowest)
+        if not len(order := np.argsort(self.lowest)):
+            return self
         lowest, sums = self.lowest[order], self.sums[:, order]
         firsts = np.flatnonzero(np.diff(lowest, prepend=-np.inf))
         lowest, sums = lowest[firsts], np.add.reduceat(sums, firsts, axis=1)
@@ -66,6 +75,11 @@ class Groups:
         return np.interp(shares, weights / weights[-1], outcomes / outcomes[-1])
 
 
+def added(first: Mapping[Key, Any], second: Mapping[Key, Any]) -> dict[Key, Any]:
+    """By key. One that only either has is kept."""
+    return {**first, **second} | {key: x + second[key] for key, x in first.items() if key in second}
+
+
 @kernel
 def _add_to_groups(
     predictions: Floats, outcomes: Floats, weights: Floats, lowest: Floats, sums: Floats
@@ -76,6 +90,7 @@ def _add_to_groups(
         for halving in range(_HALVINGS):  # A binary search with no branch to mispredict.
             step = np.uint64(_KEPT >> (halving + 1))
             group += step * np.uint64(lowest[group + step] <= prediction)
-        sums[0, group] += weight
-        sums[1, group] += weight * prediction
-        sums[2, group] += weight * outcomes[row]
+        sums[group, 0] += weight
+        sums[group, 1] += weight * prediction
+        for line in range(len(outcomes)):
+            sums[group, 2 + line] += weight * outcomes[line, row]

@@ -1,7 +1,8 @@
 """Where a term's knots or levels lie along the side of a chart."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from talweg.arrays import Floats, Integers
 from talweg.columns.fitted import MISSING
 from talweg.figures import short
-from talweg.report.charts import Scale, bent_ticks, ticks_within
+from talweg.report.charts import GREY, Chart, Scale, Series, bent_ticks, ticks_within
 from talweg.report.ranking import entry_text
 from talweg.terms.base import Term
 from talweg.terms.categorical import Categorical
@@ -19,6 +20,7 @@ _MOST_LEVELS = 16
 _LONG_TAIL = 4  # The whole range, over that of the middle nine tenths.
 _SLOT = 0.25  # Of the knots' width, for missing cells or later dates.
 _LONGEST = 14
+_HISTOGRAM = 0.2  # Its height, over that of the chart's scale.
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,29 @@ class Ruler:
         if isinstance(axis, Categorical) and axis.size > _MOST_LEVELS:
             entries = np.argsort(-rows, kind="stable")[:_MOST_LEVELS]
             title = f"{_cut(axis.name)}: {_MOST_LEVELS} of {axis.size:,}"
-        ticks = {float(at): _cut(entry_text(axis, x)) for at, x in enumerate(entries)}
-        return cls(title, Scale(ticks, -0.5, len(ticks) - 0.5), entries, np.array(list(ticks)), 0)
+        return replace(cls.of_labels(title, [entry_text(axis, x) for x in entries]), entries=entries)
+
+    @classmethod
+    def of_labels(cls, title: str, labels: Sequence[str]) -> Self:
+        ticks = {float(at): _cut(label) for at, label in enumerate(labels)}
+        scale, entries = Scale(ticks, -0.5, len(ticks) - 0.5), np.arange(len(ticks))
+        return cls(_cut(title, 40), scale, entries, 1.0 * entries, 0)
+
+    def chart(self, title: str, caption: str, y_title: str, y: Scale, series: list[Series]) -> Chart:
+        """With this ruler along the bottom."""
+        labels = self.scale.ticks.values()
+        slanted = not self.joined and 2 < max(map(len, labels)) > 40 / len(labels)
+        scales = self.scale, y
+        return Chart(title, caption, self.title, y_title, series, scales=scales, slanted=slanted)
+
+    def with_rows(self, rows: Floats, y: Scale) -> tuple[Scale, Series]:
+        """The scale `y` with room below it, and there a histogram of the entries' `rows`."""
+        (firsts, edges), height = self.cells(48), y.high - y.low
+        floor, rows = y.low - 1.1 * _HISTOGRAM * height, np.add.reduceat(rows, firsts)
+        densities = rows / (edges[1] - edges[0])
+        tops = np.maximum(_HISTOGRAM * densities / densities.max(), 0.006 * (rows > 0.5)) * height
+        bars = Series(edges, floor + np.outer([0, 1], tops), "rows", "", GREY, 0.45)
+        return y._replace(low=floor), bars
 
     @classmethod
     def _of_knots(cls, curve: Curve, rows: Floats) -> Self:

@@ -1,0 +1,135 @@
+"""Actual against expected along one column: where a model is too high or too low."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from talweg.arrays import Floats, Integers
+from talweg.columns.fitted import CategoryColumn, NumberColumn, UsedColumn
+from talweg.figures import short
+from talweg.model.model import Model
+from talweg.model.scoring import Scored
+from talweg.report.accuracy import followed_outcomes, group_count, has_rates
+from talweg.report.bars import class_name
+from talweg.report.charts import Chart, Series, round_scale
+from talweg.report.groups import Groups
+from talweg.report.rulers import Ruler
+from talweg.terms.curve import Curve
+
+_CLASSES = 3
+_LEVELS = 15
+_DEVIATIONS = 1.96
+
+
+def outcomes_of(scored: Scored) -> tuple[list[int], Floats]:
+    """The outputs that are followed, and for each: actual, expected and the squared difference.
+
+    That is weighted once here, and once more as it is summed.
+    """
+    model, loss, lines = scored.model, scored.model.target.loss, []
+    followed = dict(followed_outcomes(model, loss.mean(scored.scores), scored.targets, _CLASSES))
+    for expected, actual in followed.values():
+        expected = np.full(len(actual), model.loss_params[0]) if loss.kinked else expected
+        squares = np.square(actual - expected) * (scored.weights if len(scored.weights) else 1.0)
+        lines += [actual, expected, squares]
+    return list(followed), np.array(lines)
+
+
+@dataclass(frozen=True)
+class Along:
+    outputs: list[int]
+    groups: Groups
+    """Of a number's cells."""
+    apart: Floats
+    """Its missing cells, or some levels: their weights, and then their weighted outcomes."""
+
+    @classmethod
+    def of(
+        cls, column: UsedColumn, cells: Floats, outcomes: tuple[list[int], Floats], weights: Floats
+    ) -> Self:
+        outputs, lines = outcomes
+        if isinstance(column, NumberColumn):
+            is_apart, slots, count = np.isnan(cells), np.zeros(len(cells), int), 1
+        else:
+            count = len(levels := _shown_levels(column)) + 1
+            slot_of = np.full(column.size + 1, count - 1)
+            slot_of[levels] = np.arange(count - 1)
+            is_apart, slots = np.ones(len(cells), bool), slot_of[cells]
+        weights = weights if len(weights) else np.ones(len(cells))
+        within, rest = _where(~is_apart), _where(is_apart)
+        sums = [np.bincount(slots[rest], x * weights[rest], count) for x in (1, *lines[:, rest])]
+        own = np.ascontiguousarray(lines[:, within])
+        return cls(outputs, Groups.of(cells[within].astype(float), own, weights[within]), np.array(sums))
+
+    def __add__(self, other: Self) -> "Along":
+        return Along(self.outputs, self.groups + other.groups, self.apart + other.apart)
+
+    def chart(self, model: Model, column: UsedColumn, rows: int) -> Chart:
+        groups, has_rows = self.groups.merged(group_count(rows)), self.apart[0] > 0
+        sums = np.hstack([np.delete(groups.sums, 1, axis=0), self.apart[:, has_rows]])
+        weights = sums[0] * (rows / sums[0].sum())
+        if isinstance(column, CategoryColumn):
+            labels = [*map(column.text, _shown_levels(column).tolist()), "(others)"]
+            ruler = Ruler.of_labels(column.name, np.array(labels)[has_rows].tolist())
+        elif len(knots := groups.predicted) and (np.diff(knots) > 0).all():
+            number = replace(column, has_missing=bool(has_rows[0]), high=np.inf)
+            ruler = Ruler.of(Curve(number, knots), weights)
+        else:  # It is always missing, or all but constant.
+            ruler = Ruler.of_labels(column.name, [""] * len(weights))
+        actual, expected, squares = (sums[at::3] / sums[0] for at in (1, 2, 3))
+        # As in a robust standard error, but around the expected values.
+        margins, loss = _DEVIATIONS * np.sqrt(squares / sums[0]), model.target.loss
+        is_share, usual = loss.classifies or loss.kinked, np.median(margins)
+        shown = np.r_[actual - usual, actual + usual, expected]
+        shown = shown.clip(0 if is_share or loss.link == "log" else None, 1 if is_share else None)
+        _, low, high = scale = round_scale(shown, "%" * is_share)
+        scale, histogram = ruler.with_rows(weights, scale)
+        series, is_single = [histogram], len(self.outputs) == 1
+        for at, output in enumerate(self.outputs):
+            name = "Actual" if is_single else class_name(model, output)
+            ends = (actual[at] + np.outer([-1, 1], margins[at])).clip(low, high)
+            series.append(Series(np.tile(ruler.places, (2, 1)), ends, "whiskers", "", at, 0.5))
+            series.append(Series(ruler.places, actual[at], "dotted", name, at))
+            line = Series(ruler.places, expected[at], "line", "", 1 if is_single else at)
+            series += _expected(line, ruler, "Expected" * is_single)
+        return ruler.chart(short(column.name), "", _y_title(model), scale, series)
+
+
+def caption(model: Model) -> str:
+    weight = "exposure" if has_rates(model) else "weight" if model.target.weight else "rows"
+    classes = " Each of three common classes has a colour." * (len(model.target.labels or ()) > 3)
+    return (
+        "Dots are what happened, with 95% whiskers, and lines are what the model expected. "
+        f"Where they part, it has missed something. The grey bars show the {weight}.{classes}"
+    )
+
+
+def _y_title(model: Model) -> str:
+    if labels := model.target.labels:
+        return f"Share of “{short(labels[1].as_py())[:20]}”" if len(labels) == 2 else "Share"
+    if model.target.loss.kinked:
+        return "At or below the prediction"
+    return "For one unit of exposure" if has_rates(model) else "Mean"
+
+
+def _expected(line: Series, ruler: Ruler, name: str) -> list[Series]:
+    """Joined along a number, and elsewhere as a dash through each place."""
+    joined = ruler.joined * (ruler.joined > 1)
+    half = np.array([[-1], [1]]) * (ruler.scale.high - ruler.scale.low) / 50
+    x, y = line.x[joined:] + half, np.tile(line.y[joined:], (2, 1))
+    dashes = replace(line, x=x, y=y, style="whiskers", name=name)
+    return [replace(line, x=line.x[:joined], y=line.y[:joined]), dashes]
+
+
+def _shown_levels(column: CategoryColumn) -> Integers:
+    """The commonest in training, in their own order."""
+    if column.histogram is None:
+        return np.arange(min(column.size, _LEVELS))
+    levels, shares = column.histogram
+    return np.sort(levels[np.argsort(-shares, kind="stable")[:_LEVELS]]).astype(int)
+
+
+def _where(flags: np.ndarray) -> Integers | slice:
+    """A slice makes no copy."""
+    return slice(None) if flags.all() else np.flatnonzero(flags)

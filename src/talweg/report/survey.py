@@ -1,0 +1,80 @@
+"""All that a report says of a table. The survey of one part adds to that of any other."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from talweg.arrays import Integers
+from talweg.diagnostics import Note
+from talweg.model.model import Model
+from talweg.model.scoring import check_finite, score_part
+from talweg.report.accuracy import Accuracy
+from talweg.report.along import Along, outcomes_of
+from talweg.report.comparison import Comparison, Rival
+from talweg.report.groups import added
+from talweg.report.importance import column_importances
+from talweg.report.stability import column_counts, score_counts
+from talweg.tables.table import Column, Table
+
+_MOST_FOLLOWED = 36
+
+
+@dataclass(frozen=True)
+class Survey:
+    rows: int
+    scores: Integers
+    columns: dict[str, Integers]
+    """Like the `scores`, these are the counts of all rows in the training histograms."""
+    along: dict[str, Along]
+    accuracy: Accuracy | None = None
+    comparison: Comparison | None = None
+
+    def __add__(self, other: Self) -> "Survey":
+        return Survey(
+            self.rows + other.rows,
+            self.scores + other.scores,
+            added(self.columns, other.columns),
+            added(self.along, other.along),
+            self.accuracy and other.accuracy and self.accuracy + other.accuracy,
+            self.comparison and other.comparison and self.comparison + other.comparison,
+        )
+
+
+@dataclass(frozen=True)
+class Surveyor:
+    """It pickles."""
+
+    model: Model
+    target: str | Column | None
+    rival: Rival | None
+    followed: Sequence[str]
+    """The columns along which the actual values are set against the expected."""
+
+    @classmethod
+    def of(cls, model: Model, target: str | Column | None, rival: Rival | None) -> Self:
+        important = [column.name for column in column_importances(model)]
+        return cls(model, target, rival, important[:_MOST_FOLLOWED])
+
+    def __call__(self, part: Table, notes: list[Note]) -> Survey:
+        model, target, before, scored = self.model, self.target, list(notes), None
+        if target is not None:
+            column = part.column(target) if isinstance(target, str) else target.within(part)
+            scored = score_part(model, part, notes, column)
+        if scored and scored.part is part and not (model.target.offset or model.target.exposure):
+            scores = scored.scores
+        else:
+            model.transformer.locate(part)
+            check_finite(scores := model.scores(part, list(before) if scored else notes), part)
+        cells, used = model.transformer.cells(part, before), model.encoder.used
+        counts = {column.name: column_counts(column, cells[column]) for column in used}
+        drift = part.rows, score_counts(model, scores), counts
+        if not scored:
+            return Survey(*drift, {})
+        kept, outcomes = slice(None) if scored.part is part else scored.part.kept, outcomes_of(scored)
+        along = {
+            x.name: Along.of(x, cells[x][kept], outcomes, scored.weights)
+            for x in used
+            if x.name in self.followed
+        }
+        comparison = self.rival and Comparison.of(scored, self.rival, notes)
+        return Survey(*drift, along, Accuracy.of(scored), comparison)
