@@ -174,7 +174,9 @@ def test_the_command_in_parts(profits, talweg, tmp_path):
     flags = "--out", "e.parquet", "--keep", "id", "--memory", "300MB"
     assert "sums to its prediction" in talweg("explain", "m", "t.parquet", *flags).stdout
     assert pq.ParquetFile(tmp_path / "e.parquet").num_row_groups > 1
-    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "e.parquet"), model.explain(many, "id"))
+    pd.testing.assert_frame_equal(
+        pd.read_parquet(tmp_path / "e.parquet"), model.explain(many, "id")
+    )
     many.drop(columns="age").to_parquet(tmp_path / "t.parquet")
     assert "age" in talweg("explain", "m", "t.parquet", "--out", "e.csv", fails=True)
     assert not (tmp_path / "e.csv").exists()

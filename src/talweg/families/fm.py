@@ -77,7 +77,7 @@ class FactorizationMachine(Family):
     def pair_splitter(self, flat: Floats, owners: Integers, average: Floats) -> Splitter:
         factors = self.blocks(flat)["factors"]
         means = np.zeros((self.outputs, owners.max() + 1, self.rank))
-        np.add.at(means, (slice(None), owners), factors * average[:, None])
+        np.add.at(means.swapaxes(0, 1), owners, (factors * average[:, None]).swapaxes(0, 1))
         return partial(_split_pairs, factors, owners, means)
 
 

@@ -39,7 +39,7 @@ class Neural(Additive):
     last: Floats = field(default_factory=_NOTHING, compare=False)
     blend: Floats = field(default_factory=_NOTHING, compare=False)
 
-    name, sums_parts = "neural", False
+    name, sums_parts, remainder = "neural", False, "network"
 
     @classmethod
     def above(cls, below: Family, inputs: Sequence[Term], network: Network) -> Self:

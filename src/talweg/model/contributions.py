@@ -46,7 +46,7 @@ class Contributions:
         self._starts = np.zeros((family.outputs, len(self.names)))
         if centres is None:
             centres, of_terms = self._weights * average, self._owners
-        np.subtract.at(self._starts, (slice(None), of_terms), centres)
+        np.subtract.at(self._starts.T, of_terms, centres.T)
         self._starts[:, 0] = self._weights[:, 0] - self._starts[:, 1:].sum(axis=1)
 
     def of(self, table: Table, notes: list[Note]) -> Floats:

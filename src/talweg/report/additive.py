@@ -32,14 +32,18 @@ class Levels(NamedTuple):
     bars: list[Bar]
 
 
-def importances(model: Model, count: int) -> tuple[list[Bar], str]:
-    """With their caption."""
+def importances(model: Model, count: int) -> Levels:
     terms = ranked_terms(model)
     found = bars(model, [Effect(x.title, "", x.importance) for x in terms[:count]], factors=False)
     caption = f"How far each term typically moves the {score_name(model)}."
+    if remainder := model.family.remainder:
+        caption += (
+            f" These terms are the additive model's; the predictions also have a {remainder}."
+        )
     if len(terms) > count:
         caption += f" These are the first {count} of {len(terms):,}."
-    return [x._replace(label=term.kind) for x, term in zip(found, terms, strict=False)], caption
+    found = [x._replace(label=term.kind) for x, term in zip(found, terms, strict=False)]
+    return Levels("Terms by importance", caption, found)
 
 
 def galleries(model: Model) -> list[tuple[str, str, list[Chart | Levels]]]:

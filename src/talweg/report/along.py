@@ -46,7 +46,7 @@ class Along:
 
     @classmethod
     def of(
-        cls, column: UsedColumn, cells: Floats, outcomes: tuple[list[int], Floats], weights: Floats
+        cls, column: UsedColumn, cells: np.ndarray, outcomes: tuple[list[int], Floats], weights: Floats
     ) -> Self:
         outputs, lines = outcomes
         if isinstance(column, NumberColumn):
@@ -60,7 +60,9 @@ class Along:
         within, rest = _where(~is_apart), _where(is_apart)
         sums = [np.bincount(slots[rest], x * weights[rest], count) for x in (1, *lines[:, rest])]
         own = np.ascontiguousarray(lines[:, within])
-        return cls(outputs, Groups.of(cells[within].astype(float), own, weights[within]), np.array(sums))
+        return cls(
+            outputs, Groups.of(cells[within].astype(float), own, weights[within]), np.array(sums)
+        )
 
     def __add__(self, other: Self) -> "Along":
         return Along(self.outputs, self.groups + other.groups, self.apart + other.apart)
@@ -89,7 +91,7 @@ class Along:
         for at, output in enumerate(self.outputs):
             name = "Actual" if is_single else class_name(model, output)
             ends = (actual[at] + np.outer([-1, 1], margins[at])).clip(low, high)
-            series.append(Series(np.tile(ruler.places, (2, 1)), ends, "whiskers", "", at, 0.5))
+            series.append(Series(np.tile(ruler.places, (2, 1)), ends, "strokes", "", at, 0.5))
             series.append(Series(ruler.places, actual[at], "dotted", name, at))
             line = Series(ruler.places, expected[at], "line", "", 1 if is_single else at)
             series += _expected(line, ruler, "Expected" * is_single)
@@ -118,7 +120,7 @@ def _expected(line: Series, ruler: Ruler, name: str) -> list[Series]:
     joined = ruler.joined * (ruler.joined > 1)
     half = np.array([[-1], [1]]) * (ruler.scale.high - ruler.scale.low) / 50
     x, y = line.x[joined:] + half, np.tile(line.y[joined:], (2, 1))
-    dashes = replace(line, x=x, y=y, style="whiskers", name=name)
+    dashes = replace(line, x=x, y=y, style="strokes", name=name)
     return [replace(line, x=line.x[:joined], y=line.y[:joined]), dashes]
 
 

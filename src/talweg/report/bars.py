@@ -46,7 +46,7 @@ def bars(model: Model, effects: Sequence[Effect], factors: bool) -> list[Bar]:
 def effect_text(value: float, as_factor: bool) -> str:
     if as_factor:
         return "\N{MULTIPLICATION SIGN}" + figure(math.exp(min(value, 700)), 3)
-    return "+" * (value > 0) + figure(value, 3)
+    return "+" * bool(value > 0) + figure(value, 3)
 
 
 def class_name(model: Model, output: int) -> str:

@@ -16,13 +16,15 @@ _TICKS = 5
 _LETTER, _LINE = 6.5, 11  # In pixels.
 _SUFFIXES = [(1e9, "B"), (1e6, "M"), (1e4, "k")]
 
+Style = Literal["line", "marked", "cloud", "guide", "dotted", "band", "rows", "cells", "strokes"]
+
 
 @dataclass(frozen=True)
 class Series:
     x: Floats
     y: Floats
-    style: Literal["line", "marked", "cloud", "guide", "dotted", "band", "rows", "cells"] = "marked"
-    """Rows and cells are rectangles: `x` and `y` have a line for each of two opposite corners."""
+    style: Style = "marked"
+    """For rows and cells, `x` and `y` have a line for two opposite corners; for strokes, ends."""
     name: str = ""
     colour: int = 0
     opacity: float = 1.0
@@ -95,6 +97,10 @@ class Chart:
         """As a path, in whole pixels."""
         corners = np.rint([*self.x.pixels(series.x), *self.y.pixels(series.y)]).astype(int)
         return "".join(f"M{a},{c}H{b}V{d}H{a}" for a, b, c, d in corners.T.tolist() if c != d)
+
+    def strokes(self, series: Series) -> str:
+        ends = np.array([*self.x.pixels(series.x), *self.y.pixels(series.y)]).T.tolist()
+        return "".join(f"M{a:g},{c:g} {b:g},{d:g}" for a, b, c, d in ends)
 
     def points(self, series: Series) -> list[str]:
         pairs = zip(self.x.pixels(series.x), self.y.pixels(series.y), strict=True)

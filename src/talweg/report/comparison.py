@@ -1,7 +1,7 @@
 """A model against another, or against a column of predictions, on the same rows."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from talweg.report.bars import class_name
 from talweg.report.charts import GREY, Chart, Series, round_scale
 from talweg.report.groups import Groups
 from talweg.report.rulers import Ruler
-from talweg.tables.table import Table
+from talweg.tables.table import Column, Table
 from talweg.targets.outcomes import read_role
 
 _LEAST_PROBABILITY = 1e-15
@@ -29,12 +29,12 @@ _MOST_GROUPS = 10
 @dataclass(frozen=True)
 class Rival:
     label: str
-    source: Model | str
-    """A model, or the name of a column that is as `predict` would write it."""
+    source: Model | str | Column
+    """A model, or a column that is as `predict` would write it: by name, or from outside."""
 
     def check(self, model: Model) -> None:
         labels = _labels(model)
-        if isinstance(self.source, str):
+        if not isinstance(self.source, Model):
             if len(labels) > 2:
                 raise TalwegError(
                     f"one column cannot hold the probabilities of {len(labels)} classes; "
@@ -44,16 +44,24 @@ class Rival:
             own, theirs = (f"the labels {listed(x)}" if x else "a number" for x in (labels, other))
             raise TalwegError(f"the model predicts {own}, and {self.label} predicts {theirs}")
 
-    def means(self, model: Model, rows: Table, notes: list[Note]) -> Floats:
-        if isinstance(self.source, Model):
-            return score_part(self.source, rows, list(notes)).means
-        values = read_role(column := rows.column(self.source), "prediction to compare with")
-        if (missing := np.isnan(values)).any():
-            raise column.error("the prediction to compare with is missing", int(missing.argmax()))
-        if (labels := _labels(model)) and (faulty := (values < 0) | (values > 1)).any():
-            problem = f"{values[faulty][0]:g} is no probability of {quoted(labels[1])}"
-            raise column.error(problem, int(faulty.argmax()))
-        return values[None]
+    def means(self, scored: Scored, part: Table, notes: list[Note]) -> Floats:
+        """For those of a `part`'s rows that were `scored`."""
+        if isinstance(source := self.source, Model):
+            return score_part(source, scored.part, list(notes)).means
+        column = part.column(source) if isinstance(source, str) else source.within(part)
+        values, rows = read_role(column, "prediction to compare with"), kept_rows(scored, part)
+        faulty, problem = np.isnan(values), "the prediction to compare with is missing"
+        if labels := _labels(scored.model):
+            faulty |= (values < 0) | (values > 1)
+            problem += f", or is no probability of {quoted(labels[1])}"
+        if faulty[rows].any():
+            raise column.error(problem, int(np.arange(part.rows)[rows][faulty[rows]][0]))
+        return values[None, rows]
+
+
+def kept_rows(scored: Scored, part: Table) -> Any:
+    """Picks those that were `scored` from a value for each row of the `part`."""
+    return slice(None) if scored.part is part else scored.part.kept
 
 
 @dataclass(frozen=True)
@@ -67,9 +75,9 @@ class Comparison:
     """By how far the model is above the rival: the targets, and the predictions of both."""
 
     @classmethod
-    def of(cls, scored: Scored, rival: Rival, notes: list[Note]) -> Self:
+    def of(cls, scored: Scored, means: Floats) -> Self:
+        """`means` are the rival's."""
         model, link, targets = scored.model, scored.model.target.loss.link, scored.targets
-        means = rival.means(model, scored.part, notes)
         means = means if scored.exposures is None else means / scored.exposures
         impossible = np.count_nonzero((means[0] <= 0) & (targets > 0)) if link == "log" else 0
         theirs = replace(scored, scores=_scores(link, means))
@@ -132,7 +140,9 @@ def _scores(link: str, means: Floats) -> Floats:
     """A classifier's `means` may be of each class, or of the later of two."""
     if link in ("identity", "log"):
         return means if link == "identity" else np.log(means.clip(_LEAST_MEAN))
-    logs = np.log((np.vstack([1 - means, means]) if len(means) == 1 else means).clip(_LEAST_PROBABILITY))
+    logs = np.log(
+        (np.vstack([1 - means, means]) if len(means) == 1 else means).clip(_LEAST_PROBABILITY)
+    )
     return logs if link == "softmax" else logs[1:] - logs[:1]
 
 

@@ -103,11 +103,10 @@ def factor_moments(model: Model) -> dict[Term, Floats]:
 
     Where two terms are independent, their interaction's variance is the dot product of these.
     """
-    factors, moments = _factors(model), {}
+    factors, moments = _factors(model), dict[Term, Floats]()
     for term, at in model.encoder.features_of.items() if factors.size else ():
-        own, shares = factors[:, :, at], np.ones(term.size)
-        if term.levels_from:
-            shares = level_shares(model.encoder, term)
+        own = factors[:, :, at]
+        shares = level_shares(model.encoder, term) if term.levels_from else np.ones(term.size)
         if term.stored == Stored.CODED:
             own = own - (own @ shares)[:, :, None]  # What all levels share is no interaction.
         if term.sources and term.stored != Stored.AS_NAN:

@@ -50,7 +50,9 @@ def _variances(model: Model) -> Iterator[tuple[Sequence[UsedColumn], float]]:
 
 def level_variance(encoder: Encoder, term: Term, lines: Floats) -> float:
     """`lines` are `at_average_row`, so they are centred."""
-    return float((np.square(lines[:, encoder.features_of[term]]) @ level_shares(encoder, term)).mean())
+    return float(
+        (np.square(lines[:, encoder.features_of[term]]) @ level_shares(encoder, term)).mean()
+    )
 
 
 def number_variance(encoder: Encoder, terms: Sequence[Term], lines: Floats) -> float:

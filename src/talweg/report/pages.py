@@ -1,6 +1,6 @@
 """Fills the templates. They escape every value, so that users' text stays text."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -11,36 +11,33 @@ from talweg.diagnostics import Note
 from talweg.errors import counted
 from talweg.families.additive import Additive
 from talweg.figures import figure, short
-from talweg.model.metrics import named_metrics
 from talweg.model.model import Model
-from talweg.model.scoring import Scored
-from talweg.report.accuracy import Accuracy, accuracy
-from talweg.report.additive import galleries, importances
-from talweg.report.bars import bars
+from talweg.report.additive import Levels, galleries, importances
+from talweg.report.bars import bars, score_name
 from talweg.report.charts import Chart, Series
 from talweg.report.columns import treatments
-from talweg.report.effects import largest_effects, strongest_pairs
-from talweg.runtime.files import replacing
-from talweg.runtime.uris import PathLike
+from talweg.report.effects import Effect, largest_effects, strongest_pairs
+from talweg.report.importance import column_importances
+from talweg.report.sections import (
+    accuracy_section,
+    along_gallery,
+    comparison_section,
+    stability_section,
+)
+from talweg.report.survey import Survey
 
+_MOST_RANKED = 15
 _MOST_COLUMNS = 300
 _MOST_NOTES = 50
 
 
-def write_report(
-    model: Model, out: PathLike, label: str, parts: Iterable[Scored] | None, notes: Sequence[Note]
-) -> None:
-    """With the accuracy on the `parts` of a table, whose scoring fills the `notes`."""
-    html = page(model, None if parts is None else Measurement(label, accuracy(model, parts), notes))
-    with replacing(out) as file:
-        file.write(html.encode(errors="replace"))  # A file's name may be in no encoding.
-
-
 class Measurement(NamedTuple):
-    """A model on a table that has its target."""
+    """A model on a table."""
 
     data: str
-    accuracy: Accuracy
+    survey: Survey
+    rival: str
+    """What it was compared with."""
     notes: Sequence[Note]
 
 
@@ -48,23 +45,40 @@ def page(model: Model, measurement: Measurement | None = None) -> str:
     """A whole document, which needs neither a network nor scripts."""
     columns, more_columns = treatments(model, _MOST_COLUMNS)
     found = [*model.summary.notes, *(measurement.notes if measurement else ())]
-    notes = list(dict.fromkeys(map(str, found)))
+    notes, rankings = list(dict.fromkeys(map(str, found))), [_effects(model, _MOST_RANKED)]
+    if importances := _importances(model):
+        rankings.insert(0, importances)
+    if pairs := bars(model, strongest_pairs(model, 8), factors=False):
+        caption = "How far each pair typically moves the score, beyond what they do apart."
+        rankings.append(Levels("Strongest interactions", caption, pairs))
+    sections = _overview(model) | {"galleries": galleries(model), "data": None}
+    sections |= dict.fromkeys(["accuracy", "comparison", "stability"])
+    if measurement:
+        _add_measurement(sections, model, measurement)
     return template("page.html").render(
-        **_overview(model, effects=15),
-        measurement=measurement,
-        metrics=measurement and _metrics(model, measurement.accuracy),
-        pairs=bars(model, strongest_pairs(model, 8), factors=False),
-        galleries=galleries(model),
+        **sections,
+        rankings=rankings,
         columns=columns,
         more_columns=more_columns,
         notes=notes[:_MOST_NOTES],
         more_notes=len(notes[_MOST_NOTES:]),
+        settings=_settings(model),
     )
+
+
+def _add_measurement(sections: dict[str, Any], model: Model, measurement: Measurement) -> None:
+    data, survey, rival, _ = measurement
+    sections |= {"data": data, "stability": stability_section(model, survey)}
+    if survey.has_targets and (accuracy := survey.accuracy):
+        sections["accuracy"] = accuracy_section(model, accuracy)
+        sections["galleries"].append(along_gallery(model, survey, accuracy.tally.rows))
+        if survey.comparison:
+            sections["comparison"] = comparison_section(model, accuracy, survey.comparison, rival)
 
 
 def summary(model: Model) -> str:
     """A fragment whose styles stay inside it, and suit a light page or a dark one."""
-    return template("summary.html").render(**_overview(model, effects=8))
+    return template("summary.html").render(**_overview(model), effects=_effects(model, 8))
 
 
 @cache
@@ -80,15 +94,34 @@ def template(name: str) -> jinja2.Template:
     return environment.get_template(name)
 
 
-def _overview(model: Model, effects: int) -> dict[str, Any]:
-    facts, loss = model.summary, model.target.loss
+def _importances(model: Model) -> Levels | None:
+    found = [
+        Effect(short(x.name), "", size) for x, size in column_importances(model).items() if size
+    ]
+    caption = (
+        f"How far each column typically moves the {score_name(model)} over the training rows. "
+        "Two columns share what they do together."
+    )
+    if remainder := model.family.remainder:
+        caption += f" Here and in the relativities, what the {remainder} adds is left out."
+    if len(found) > _MOST_RANKED:
+        caption += f" These are the first {_MOST_RANKED} of {len(found):,}."
+    shown = bars(model, found[:_MOST_RANKED], factors=False)
+    return Levels("Importance by column", caption, shown) if found else None
+
+
+def _effects(model: Model, count: int) -> Levels:
     if isinstance(model.family, Additive):
-        title, (rows, caption) = "Terms by importance", importances(model, effects)
+        return importances(model, count)
+    rows = bars(model, largest_effects(model, count), factors=model.target.loss.link != "identity")
+    return Levels("Largest effects", _effects_caption(model), rows)
+
+
+def _overview(model: Model) -> dict[str, Any]:
+    facts, loss = model.summary, model.target.loss
+    size = {"Features": figure(facts.features)}
+    if isinstance(model.family, Additive):
         size = {"Terms": figure(len(model.encoder.terms) - 1)}
-    else:
-        title, caption = "Largest effects", _effects_caption(model)
-        rows = bars(model, largest_effects(model, effects), factors=loss.link != "identity")
-        size = {"Features": figure(facts.features)}
     tiles = {
         "Rows": figure(facts.rows),
         **size,
@@ -100,14 +133,10 @@ def _overview(model: Model, effects: int) -> dict[str, Any]:
     return {
         "target": short(model.target.name),
         "kind": f"{article} {model.family.title}. Loss: {loss.name}.",
-        "converged": facts.converged,
-        "verdict": f"Converged: {facts.verdict}",
-        "tiles": tiles | {"Time to fit": f"{facts.seconds['total']:,.2f} s"},
+        "verdicts": [] if facts.converged else [(False, f"Converged: {facts.verdict}")],
+        "convergence": f"Converged: {facts.verdict}",
+        "tiles": tiles,
         "curve": _curve(model),
-        "settings": _settings(model),
-        "effects_title": title,
-        "effects": rows,
-        "effects_caption": caption,
     }
 
 
@@ -129,7 +158,7 @@ def _settings(model: Model) -> dict[str, str]:
         shown[parameter.name.replace("_", " ").capitalize()] = figure(model.loss_params[0])
     if facts.rows_without_target:
         shown["Rows with no target"] = figure(facts.rows_without_target)
-    return shown
+    return shown | {"Time to fit": f"{facts.seconds['total']:,.2f} s"}
 
 
 def _curve(model: Model) -> Chart | None:
@@ -160,9 +189,3 @@ def _effects_caption(model: Model) -> str:
     if model.encoder.coded:
         caption += " A level is set against the average one, and only a column's largest are shown."
     return caption + " All other columns stay at their average." * (not model.family.is_linear)
-
-
-def _metrics(model: Model, accuracy: Accuracy) -> dict[str, str]:
-    shown = {key: value for key, value in accuracy.metrics.items() if key != "rows_without_target"}
-    named = named_metrics(shown, model.target.loss)
-    return {name[0].upper() + name[1:]: figure(value) for name, value in named.items()}

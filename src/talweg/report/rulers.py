@@ -41,7 +41,9 @@ class Ruler:
         if isinstance(axis, Categorical) and axis.size > _MOST_LEVELS:
             entries = np.argsort(-rows, kind="stable")[:_MOST_LEVELS]
             title = f"{_cut(axis.name)}: {_MOST_LEVELS} of {axis.size:,}"
-        return replace(cls.of_labels(title, [entry_text(axis, x) for x in entries]), entries=entries)
+        return replace(
+            cls.of_labels(title, [entry_text(axis, x) for x in entries]), entries=entries
+        )
 
     @classmethod
     def of_labels(cls, title: str, labels: Sequence[str]) -> Self:
@@ -49,7 +51,9 @@ class Ruler:
         scale, entries = Scale(ticks, -0.5, len(ticks) - 0.5), np.arange(len(ticks))
         return cls(_cut(title, 40), scale, entries, 1.0 * entries, 0)
 
-    def chart(self, title: str, caption: str, y_title: str, y: Scale, series: list[Series]) -> Chart:
+    def chart(
+        self, title: str, caption: str, y_title: str, y: Scale, series: list[Series]
+    ) -> Chart:
         """With this ruler along the bottom."""
         labels = self.scale.ticks.values()
         slanted = not self.joined and 2 < max(map(len, labels)) > 40 / len(labels)

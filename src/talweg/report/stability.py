@@ -23,8 +23,8 @@ _BINS = slice(-2)  # Of the counts. The last two are of rows that are also in on
 
 class Shift(NamedTuple):
     name: str
-    index: float | None
-    """None if the model has no histogram."""
+    psi: float | None
+    """The index. None if the model has no histogram."""
     verdict: str
     missing: tuple[float | None, float]
     """In training, and now."""
@@ -40,9 +40,11 @@ class Shift(NamedTuple):
         before = np.outer([0, 1], self.shares[0])
         series = [
             Series(ruler.places + half, before, "rows", "Training", GREY, 0.45),
-            Series(ruler.places + half / 2.5, np.outer([0, 1], self.shares[1]), "rows", "This table"),
+            Series(
+                ruler.places + half / 2.5, np.outer([0, 1], self.shares[1]), "rows", "This table"
+            ),
         ]
-        scale, caption = round_scale(np.append(self.shares, 0), "%"), f"Index {self.index:.3f}."
+        scale, caption = round_scale(np.append(self.shares, 0), "%"), f"Index {self.psi:.3f}."
         return ruler.chart(self.name, caption, "Share of the rows", scale, series)
 
 
@@ -81,7 +83,7 @@ def _of_levels(histogram: Floats | None, by_level: Integers) -> Integers:
 def column_shifts(model: Model, counts: Mapping[str, Integers]) -> list[Shift]:
     """The largest first."""
     shifts = [_of_column(model, column, counts[column.name]) for column in model.encoder.used]
-    return sorted(shifts, key=lambda x: (x.verdict == "stable", -(x.index or 0), -x.unseen))
+    return sorted(shifts, key=lambda x: (x.verdict == "stable", -(x.psi or 0), -x.unseen))
 
 
 def _of_column(model: Model, column: UsedColumn, counts: Integers) -> Shift:

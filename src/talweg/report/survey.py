@@ -10,7 +10,7 @@ from talweg.model.model import Model
 from talweg.model.scoring import check_finite, score_part
 from talweg.report.accuracy import Accuracy
 from talweg.report.along import Along, outcomes_of
-from talweg.report.comparison import Comparison, Rival
+from talweg.report.comparison import Comparison, Rival, kept_rows
 from talweg.report.groups import added
 from talweg.report.importance import column_importances
 from talweg.report.stability import column_counts, score_counts
@@ -28,6 +28,10 @@ class Survey:
     along: dict[str, Along]
     accuracy: Accuracy | None = None
     comparison: Comparison | None = None
+
+    @property
+    def has_targets(self) -> bool:
+        return bool(self.accuracy and self.accuracy.tally.weight)
 
     def __add__(self, other: Self) -> "Survey":
         return Survey(
@@ -70,11 +74,12 @@ class Surveyor:
         drift = part.rows, score_counts(model, scores), counts
         if not scored:
             return Survey(*drift, {})
-        kept, outcomes = slice(None) if scored.part is part else scored.part.kept, outcomes_of(scored)
+        kept, outcomes = kept_rows(scored, part), outcomes_of(scored)
         along = {
             x.name: Along.of(x, cells[x][kept], outcomes, scored.weights)
             for x in used
             if x.name in self.followed
         }
-        comparison = self.rival and Comparison.of(scored, self.rival, notes)
+        rival = self.rival
+        comparison = Comparison.of(scored, rival.means(scored, part, notes)) if rival else None
         return Survey(*drift, along, Accuracy.of(scored), comparison)

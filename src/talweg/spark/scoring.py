@@ -41,6 +41,14 @@ def scored_columns(table: Input, encoder: Encoder, target: Target, with_target: 
     return [*names, weight] if weight else names
 
 
+def columns_with(
+    table: Input, model: Model, target: str | None, weight: str | None = None
+) -> list[str]:
+    """Likewise, with any `target` and its `weight` in place of the model's."""
+    roles = replace(model.target, name=target or "", weight=weight or model.target.weight)
+    return scored_columns(table, model.encoder, roles, with_target=target is not None)
+
+
 def frame_to_score(
     model: Model, frame: DataFrame, vector: str | None, elements: int | None = None
 ) -> FrameInput:
@@ -83,8 +91,7 @@ def evaluate(
 ) -> Metrics:
     target = table.resolve_target(target)
     weight = weight and table.names.require(weight, table.label)
-    roles = replace(model.target, name=target, weight=weight or model.target.weight)
-    columns = scored_columns(table, model.encoder, roles, with_target=True)
+    columns = columns_with(table, model, target, weight)
     tally = total(table, columns, partial(_tally, model, target, weight), notes)
     return measured(model, [tally])
 
@@ -133,7 +140,7 @@ def each_part(
 ) -> None:
     """Score in parallel, then fetch the partitions one by one."""
     kept = [table.names.require(name, table.label) for name in keep]
-    parts = table.parts(kept + scored_columns(table, model.encoder, model.target, False))
+    parts = table.parts(kept + columns_with(table, model, None))
     with parts.map(partial(_made, make, table.keys(kept))).cached() as scored:
         add_notes(notes, gather(scored, merge_notes, "score the rows") or ())
         scored.without_summaries().each("send the predictions", receive)

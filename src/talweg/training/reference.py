@@ -44,7 +44,7 @@ def with_reference(model: Model, engine: Engine, scorer: Callable[[Shard], Float
     if is_known:
         centres = _by_term(model.weights * average, owners)
     else:
-        centres = sum(part[2] for part in parts) / sum(part[3] for part in parts)
+        centres = np.sum([part[2] for part in parts], axis=0) / sum(part[3] for part in parts)
     if encoder.matrix:  # A feature that a row lacks adds nothing.
         centres[:, -1] = 0.0
     sketches, sizes = [part[0] for part in parts], [int(part[1][0]) for part in parts]
@@ -73,7 +73,9 @@ def _term_totals(
     totals = _by_term(weights * features, owners)
     for picked in tiles(shard.rows, shard.start, shard.stop) if split_pairs else ():
         assert split_pairs is not None
-        split_pairs(entries_of(shard.rows, picked), own := np.zeros((*totals.shape, len(picked))), 0)
+        split_pairs(
+            entries_of(shard.rows, picked), own := np.zeros((*totals.shape, len(picked))), 0
+        )
         totals += own @ shard.weights[picked] if len(shard.weights) else own.sum(axis=2)
     return [totals, features[:1]]
 

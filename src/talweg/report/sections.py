@@ -1,0 +1,68 @@
+"""What the page says of a surveyed table, as its template takes it."""
+
+from typing import Any
+
+from talweg.figures import figure, percent
+from talweg.model.metrics import Metrics, named_metrics
+from talweg.model.model import Model
+from talweg.report import along
+from talweg.report.accuracy import Accuracy
+from talweg.report.charts import Chart
+from talweg.report.comparison import Comparison
+from talweg.report.importance import column_importances
+from talweg.report.stability import Shift, column_shifts, prediction_shift
+from talweg.report.survey import Survey
+
+_MOST_SHIFTS, _DRAWN_SHIFTS = 40, 5
+
+
+def accuracy_section(model: Model, accuracy: Accuracy) -> dict[str, Any]:
+    metrics = _shown(model, accuracy.tally.metrics(model.target.loss))
+    skipped = accuracy.tally.rows_without_target
+    return {"metrics": metrics, "skipped": skipped, "charts": accuracy.charts(model)}
+
+
+def comparison_section(
+    model: Model, accuracy: Accuracy, comparison: Comparison, label: str
+) -> dict[str, Any]:
+    metrics = accuracy.tally.metrics(model.target.loss)
+    own, other = _shown(model, metrics), _shown(model, comparison.metrics(model))
+    return {
+        "label": label,
+        "verdict": comparison.verdict(model, metrics),
+        "rows": [(name, value, other[name]) for name, value in own.items()],
+        "chart": comparison.chart(model, label),
+    }
+
+
+def along_gallery(model: Model, survey: Survey, rows: int) -> tuple[str, str, list[Chart]]:
+    followed = (x for x in column_importances(model) if x.name in survey.along)
+    charts = [survey.along[column.name].chart(model, column, rows) for column in followed]
+    remark = f" These are the {len(charts)} most important columns."
+    remark *= len(charts) < len(model.encoder.used)
+    return "Actual against expected", along.caption(model) + remark, charts
+
+
+def stability_section(model: Model, survey: Survey) -> dict[str, Any]:
+    shifts, own = column_shifts(model, survey.columns), prediction_shift(model, survey.scores)
+    rows = [(f"({own.name})", own.verdict, [f"{own.psi:.3f}", "", "", ""])] if own else []
+    shifted = [x for x in shifts if x.verdict.endswith("shift")][:_DRAWN_SHIFTS]
+    return {
+        "rows": rows + [(x.name, x.verdict, _cells(x)) for x in shifts[:_MOST_SHIFTS]],
+        "more": len(shifts[_MOST_SHIFTS:]),
+        "charts": [x.chart for x in (own, *shifted) if x],
+        "is_partial": own is None,
+    }
+
+
+def _cells(shift: Shift) -> list[str]:
+    shares = (
+        "" if x is None else percent(x, 2 + (x > 0.9)) for x in (*shift.missing, shift.unseen)
+    )
+    return ["" if shift.psi is None else f"{shift.psi:.3f}", *shares]
+
+
+def _shown(model: Model, metrics: Metrics) -> dict[str, str]:
+    shown = {key: value for key, value in metrics.items() if key != "rows_without_target"}
+    named = named_metrics(shown, model.target.loss)
+    return {name[0].upper() + name[1:]: figure(value) for name, value in named.items()}
