@@ -172,3 +172,20 @@ def test_knots_that_a_squeezed_axis_cannot_tell_apart(fitted, random):
     knots = np.r_[np.linspace(1, 2, 99), 1243.333333333333, 1243.3333333333333]
     model = with_terms(fitted.model_, [Curve(fitted.model_.encoder.numbers[0], knots)], random)
     assert "tails squeezed" in page(model)
+
+
+def test_an_effect_for_each_day_keeps_its_peaks_in_few_points(fitted, terms, random):
+    curve = Curve(terms["day"].term.number, terms["day"].term.number.low + np.arange(4100) / 3)
+    model = with_terms(fitted.model_, [curve], random)
+    model.parameters[2000] = 99
+    chart = curve_chart(model, *ranked_terms(model))
+    assert sum(series.x.size for series in chart.series) < 1500
+    [line] = drawn(chart, "line")
+    assert (line.y.min(), line.y.max()) == (model.parameters[1:].min(), 99)
+
+
+def test_a_curve_may_leave_its_chart(fitted, terms, random):
+    curve = Curve(terms["a"].term.number, np.linspace(-1, 1, 999))
+    model = with_terms(fitted.model_, [curve], random)
+    model.parameters[-1] = 99
+    assert "leaves the chart, and reaches +99" in curve_chart(model, *ranked_terms(model)).caption

@@ -8,7 +8,7 @@ import numpy as np
 from talweg.arrays import Floats, Integers
 from talweg.compiling.kernels import kernel
 
-MOST_BINS = 20
+_MOST_BINS, _MOST_LEVELS = 20, 24
 _POINTS = 2_048
 _ONE_ROW_IN = 128  # Of a part that is so large that this gives more points.
 _ROWS_A_BIN = 20
@@ -37,7 +37,7 @@ def number_histogram(points: Floats, present: float = 1.0) -> Floats:
 
     The bins are as equal as ties allow. All but the first start halfway between two cells.
     """
-    bins = min(max(len(points) // _ROWS_A_BIN, 2), MOST_BINS)
+    bins = min(max(len(points) // _ROWS_A_BIN, 2), _MOST_BINS)
     found = np.empty((3, 2 * bins + 1))
     return found[:, : _cut(points, -(-len(points) // bins), present, found)].copy()
 
@@ -45,8 +45,8 @@ def number_histogram(points: Floats, present: float = 1.0) -> Floats:
 def level_histogram(counts: Integers | Floats, missing: int | None = None) -> Floats:
     """Its lines are the commonest levels, with any `missing` one, and their shares of the rows."""
     levels = np.arange(len(counts))
-    if len(counts) > MOST_BINS:
-        levels = np.argpartition(counts, -MOST_BINS)[-MOST_BINS:]
+    if len(counts) > _MOST_LEVELS:
+        levels = np.argpartition(counts, -_MOST_LEVELS)[-_MOST_LEVELS:]
         levels = np.union1d(levels, np.array([] if missing is None else [missing], int))
     return np.array([levels, counts[levels] / counts.sum()])
 

@@ -28,7 +28,7 @@ def explained(model: Model, part: Table, notes: list[Note], keys: Keys) -> pa.Ta
         cells = read_role(part.column(name), role)[None]
         with np.errstate(divide="ignore"):
             others.append(np.log(cells) if role == "exposure" else cells)
-    kept = keys.beside(part, pa.table({"base": pa.nulls(part.rows)})).drop_columns("base")
+    kept = keys.beside(part, pa.table({"": pa.nulls(part.rows)}).select([]))
     return _table(model, kept, [*found.swapaxes(0, 1), *others])
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from talweg.arrays import Flags, Floats
+from talweg.arrays import Flags, Floats, Integers
 from talweg.errors import counted
 from talweg.figures import figure, short
 from talweg.model.model import Model
@@ -22,6 +22,7 @@ _CLASSES = 3
 _MOST_MAINS, _MOST_PAIRS, _FINE_PAIRS = 60, 120, 12
 _MOST_LEVELS = 20
 _SHADES = 6
+_STRIPS = 170  # Each is about two pixels wide.
 _TAIL = 0.002  # Of the rows.
 _UNSEEN_BEND = 0.002  # Of a chart's height: less than half a pixel.
 
@@ -120,7 +121,7 @@ def curve_chart(model: Model, each: RankedTerm) -> Chart:
     for at, output in enumerate(outputs.tolist()):
         colour, name = output if len(each.values) <= GREY else at, class_name(model, output)
         lines = values[at] + np.outer([0, -1, 1], margins[at])
-        series += with_band(ruler, lines, (low, high), name, colour)
+        series += _with_band(ruler, lines, (low, high), name, colour)
     beyond = [
         effect_text(x, as_factors) for x in (values.min(), values.max()) if not low <= x <= high
     ]
@@ -129,14 +130,15 @@ def curve_chart(model: Model, each: RankedTerm) -> Chart:
     return ruler.chart(each.title, _caption(each) + remark, y_title, scale, series)
 
 
-def with_band(
+def _with_band(
     ruler: Ruler, lines: Floats, ends: tuple[float, float], name: str, colour: int
 ) -> Iterator[Series]:
     """`lines` has the values, and then the two ends of their intervals."""
     if joined := ruler.joined:
-        knots, slack = ruler.places[:joined], _UNSEEN_BEND * (ends[1] - ends[0])
+        kept = _extremes(ruler.places[:joined], lines[0, :joined])
+        knots, slack = ruler.places[kept], _UNSEEN_BEND * (ends[1] - ends[0])
         x = np.union1d(knots, np.linspace(knots[0], knots[-1], 400))  # To find where it leaves.
-        line, *bounds = (np.interp(x, knots, y[:joined]) for y in lines)
+        line, *bounds = (np.interp(x, knots, y[kept]) for y in lines)
         lower, upper = (_thinned(x, y.clip(*ends), slack) for y in bounds)
         band = np.hstack([lower, upper[:, ::-1]])
         yield Series(band[0], band[1], "band", name, colour)
@@ -148,6 +150,14 @@ def with_band(
         half = np.array([[-1], [1]]) * (ruler.scale.high - ruler.scale.low) / 200
         yield Series(apart + half, lines[1:, joined:].clip(*ends), "cells", "", colour, 0.35)
         yield Series(apart, lines[0, joined:], "dotted", "" if joined else name, colour)
+
+
+def _extremes(x: Floats, y: Floats) -> Integers:
+    """The ends, and the lowest and highest point in each thin strip: a date may have thousands."""
+    strips = np.floor((x - x[0]) / (np.ptp(x) or 1.0) * _STRIPS)
+    order = np.lexsort([y, strips])
+    firsts = np.flatnonzero(np.diff(strips[order], prepend=-1))
+    return np.unique(np.r_[0, len(x) - 1, order[firsts], order[firsts - 1]])
 
 
 def _thinned(x: Floats, y: Floats, slack: float) -> Floats:

@@ -12,13 +12,14 @@ from talweg.model.model import Model
 from talweg.model.scoring import Scored
 from talweg.report.accuracy import followed_outcomes, group_count, has_rates
 from talweg.report.bars import class_name
-from talweg.report.charts import Chart, Series, round_scale
+from talweg.report.charts import GREY, Chart, Series, round_scale
 from talweg.report.groups import Groups
 from talweg.report.rulers import Ruler
 from talweg.terms.curve import Curve
 
 _CLASSES = 3
-_LEVELS = 15
+_LEVELS = 24
+_FEW_ROWS = 20  # Such a level joins the others.
 _DEVIATIONS = 1.96
 
 
@@ -46,7 +47,11 @@ class Along:
 
     @classmethod
     def of(
-        cls, column: UsedColumn, cells: np.ndarray, outcomes: tuple[list[int], Floats], weights: Floats
+        cls,
+        column: UsedColumn,
+        cells: np.ndarray,
+        outcomes: tuple[list[int], Floats],
+        weights: Floats,
     ) -> Self:
         outputs, lines = outcomes
         if isinstance(column, NumberColumn):
@@ -68,8 +73,12 @@ class Along:
         return Along(self.outputs, self.groups + other.groups, self.apart + other.apart)
 
     def chart(self, model: Model, column: UsedColumn, rows: int) -> Chart:
-        groups, has_rows = self.groups.merged(group_count(rows)), self.apart[0] > 0
-        sums = np.hstack([np.delete(groups.sums, 1, axis=0), self.apart[:, has_rows]])
+        groups, apart = self.groups.merged(group_count(rows)), self.apart.copy()
+        [rare] = np.nonzero(apart[0, :-1] < apart[0].sum() * min(_FEW_ROWS / rows, 0.01))
+        apart[:, -1] += apart[:, rare].sum(axis=1)
+        apart[:, rare] = 0.0
+        has_rows = apart[0] > 0
+        sums = np.hstack([np.delete(groups.sums, 1, axis=0), apart[:, has_rows]])
         weights = sums[0] * (rows / sums[0].sum())
         if isinstance(column, CategoryColumn):
             labels = [*map(column.text, _shown_levels(column).tolist()), "(others)"]
@@ -88,12 +97,13 @@ class Along:
         _, low, high = scale = round_scale(shown, "%" * is_share)
         scale, histogram = ruler.with_rows(weights, scale)
         series, is_single = [histogram], len(self.outputs) == 1
-        for at, output in enumerate(self.outputs):
+        for output, at in sorted(zip(self.outputs, range(_CLASSES), strict=False)):
+            colour = 0 if is_single else output if model.family.outputs <= GREY else at
             name = "Actual" if is_single else class_name(model, output)
             ends = (actual[at] + np.outer([-1, 1], margins[at])).clip(low, high)
-            series.append(Series(np.tile(ruler.places, (2, 1)), ends, "strokes", "", at, 0.5))
-            series.append(Series(ruler.places, actual[at], "dotted", name, at))
-            line = Series(ruler.places, expected[at], "line", "", 1 if is_single else at)
+            series.append(Series(np.tile(ruler.places, (2, 1)), ends, "strokes", "", colour, 0.5))
+            series.append(Series(ruler.places, actual[at], "dotted", name, colour))
+            line = Series(ruler.places, expected[at], "line", "", 1 if is_single else colour)
             series += _expected(line, ruler, "Expected" * is_single)
         return ruler.chart(short(column.name), "", _y_title(model), scale, series)
 
@@ -118,7 +128,7 @@ def _y_title(model: Model) -> str:
 def _expected(line: Series, ruler: Ruler, name: str) -> list[Series]:
     """Joined along a number, and elsewhere as a dash through each place."""
     joined = ruler.joined * (ruler.joined > 1)
-    half = np.array([[-1], [1]]) * (ruler.scale.high - ruler.scale.low) / 50
+    half = np.array([[-1], [1]]) * (ruler.scale.high - ruler.scale.low) / 64
     x, y = line.x[joined:] + half, np.tile(line.y[joined:], (2, 1))
     dashes = replace(line, x=x, y=y, style="strokes", name=name)
     return [replace(line, x=line.x[:joined], y=line.y[:joined]), dashes]

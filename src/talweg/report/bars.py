@@ -8,6 +8,8 @@ from talweg.figures import figure, short
 from talweg.model.model import Model
 from talweg.report.effects import Effect
 
+_TIMES = "\N{MULTIPLICATION SIGN}"
+
 
 class Bar(NamedTuple):
     effect: Effect
@@ -39,13 +41,15 @@ def bars(model: Model, effects: Sequence[Effect], factors: bool) -> list[Bar]:
         interval = placed(value - margin, 2 * margin) if margin else None
         both = (effect_text(value + side * margin, factors) for side in (-1, 1) if margin)
         place = placed(min(value, 0), abs(value))
-        found.append(Bar(effect, label, text, *place, interval, " to ".join(both)))
+        found.append(
+            Bar(effect, label, text, *place, interval, " to ".join(both).replace(_TIMES, ""))
+        )
     return found
 
 
 def effect_text(value: float, as_factor: bool) -> str:
     if as_factor:
-        return "\N{MULTIPLICATION SIGN}" + figure(math.exp(min(value, 700)), 3)
+        return _TIMES + figure(math.exp(min(value, 700)), 3)
     return "+" * bool(value > 0) + figure(value, 3)
 
 

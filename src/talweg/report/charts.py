@@ -74,8 +74,8 @@ class Chart:
     """For each axis: `%` shows shares as percentages, and anything else follows the number."""
     scales: tuple[Scale, Scale] | None = None
     """Without them, round numbers enclose the series."""
-    slanted: bool = False
-    """Whether the labels below it are."""
+    slant: int = 0
+    """Of the labels below it, in degrees."""
 
     @cached_property
     def x(self) -> Axis:
@@ -84,8 +84,9 @@ class Chart:
 
     @cached_property
     def y(self) -> Axis:
-        labels = self._scale(0).ticks.values() if self.slanted else [""]
-        return Axis(self.y_title, self._scale(1), 236 - 3 * max(map(len, labels)), 10)
+        longest = max(map(len, self._scale(0).ticks.values()), default=0)
+        below = round(5.5 * longest * math.sin(math.radians(self.slant)))
+        return Axis(self.y_title, self._scale(1), 236 - below, 10)
 
     def _scale(self, side: int) -> Scale:
         if self.scales:

@@ -9,7 +9,7 @@ from talweg.arrays import Floats
 from talweg.columns.levels import as_text
 from talweg.diagnostics import Note
 from talweg.errors import TalwegError, counted, listed, quoted
-from talweg.figures import figure, short
+from talweg.figures import figure
 from talweg.model.metrics import Metrics, Tally
 from talweg.model.model import Model
 from talweg.model.scoring import Scored, score_part
@@ -112,16 +112,18 @@ class Comparison:
         side = "lower" if ours < theirs else "higher"
         return f"This model's {name} is {figure(100 * abs(ours / theirs - 1), 3)}% {side}."
 
-    def chart(self, model: Model, label: str) -> Chart | None:
+    def chart(self, model: Model) -> Chart | None:
         """A quantile has no mean to be set against."""
         if (loss := model.target.loss).kinked:
             return None
         groups = self.groups.merged(min(group_count(self.tally.rows), _MOST_GROUPS))
         (gaps, *lines), is_ratio = groups.sums[1:] / groups.sums[0], loss.link != "identity"
-        labels = [figure(x, 3) for x in (np.exp(gaps) if is_ratio else gaps)]
+        labels = [figure(x, 3) for x in gaps]
+        if is_ratio:  # A prediction of zero makes it endless.
+            labels = [figure(x, 3) if x < 1000 else "over 1,000" for x in np.exp(gaps)]
         title = f"This model's prediction {'over' if is_ratio else 'less'} the other's"
         ruler = replace(Ruler.of_labels("", labels), title=title)
-        names = {"Actual": GREY, "This model": 0, f"The other: {short(label)}": 1}
+        names = {"Actual": GREY, "This model": 0, "The other": 1}
         series = [
             Series(ruler.places, line, "marked", *named)
             for line, named in zip(lines, names.items(), strict=True)

@@ -71,7 +71,7 @@ def _add_measurement(sections: dict[str, Any], model: Model, measurement: Measur
     sections |= {"data": data, "stability": stability_section(model, survey)}
     if survey.has_targets and (accuracy := survey.accuracy):
         sections["accuracy"] = accuracy_section(model, accuracy)
-        sections["galleries"].append(along_gallery(model, survey, accuracy.tally.rows))
+        sections["galleries"].insert(0, along_gallery(model, survey, accuracy.tally.rows))
         if survey.comparison:
             sections["comparison"] = comparison_section(model, accuracy, survey.comparison, rival)
 

@@ -79,7 +79,8 @@ def ranked_terms(model: Model) -> list[RankedTerm]:
     for (term, at), importance in terms:
         shape = [x.size + x.spares for x in term.axes] if len(term.axes) == 2 else [term.size]
         seen: Any = (slice(None), *(slice(axis.size) for axis in term.axes))
-        if isinstance(term, Curve) and term.knots[0] < term.number.low:  # Its line goes on.
+        if isinstance(term, Curve) and len(term.knots) > 2 and term.knots[0] < term.number.low:
+            # Its line goes on beyond the rows.
             seen = slice(None), np.delete(np.arange(term.size), [0, len(term.knots) - 1])
             term = Curve(term.number, term.knots[1:-1])
         values, errors, shares = (

@@ -22,6 +22,8 @@ from talweg.report.ranking import RankedTerm, ranked_terms
 from talweg.terms.base import Term
 from talweg.terms.curve import Curve
 
+_TAIL_KNOTS = 12
+
 
 def relativities(model: Model, most: int) -> tuple[list[RankedTerm], str]:
     """Of at least the `most` important, with the way to read them."""
@@ -58,7 +60,10 @@ def _of_number(
 ) -> RankedTerm:
     assert number.histogram is not None
     _, shares, medians = number.histogram
-    curve = Curve(number, np.union1d(medians, [number.low, number.high]))
+    # A long tail needs knots too, at ever wider steps.
+    steps = np.ptp(medians) / len(medians) * 2.0 ** np.arange(_TAIL_KNOTS)
+    knots = np.r_[medians, medians[0] - steps, medians[-1] + steps, number.low, number.high]
+    curve = Curve(number, np.unique(knots.clip(number.low, number.high)))
     rows = np.zeros(len(curve.knots) + 1)
     rows[np.searchsorted(curve.knots, medians)], rows[-1] = shares, 1 - shares.sum()
     cells = np.r_[curve.knots, [np.nan] * number.has_missing, number.mean]

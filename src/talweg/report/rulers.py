@@ -55,10 +55,10 @@ class Ruler:
         self, title: str, caption: str, y_title: str, y: Scale, series: list[Series]
     ) -> Chart:
         """With this ruler along the bottom."""
-        labels = self.scale.ticks.values()
-        slanted = not self.joined and 2 < max(map(len, labels)) > 40 / len(labels)
-        scales = self.scale, y
-        return Chart(title, caption, self.title, y_title, series, scales=scales, slanted=slanted)
+        labels, slant = self.scale.ticks.values(), 0
+        if not self.joined and max(map(len, labels)) > 44 / len(labels):
+            slant = 38 if len(labels) <= _MOST_LEVELS else 65
+        return Chart(title, caption, self.title, y_title, series, ("", ""), (self.scale, y), slant)
 
     def with_rows(self, rows: Floats, y: Scale) -> tuple[Scale, Series]:
         """The scale `y` with room below it, and there a histogram of the entries' `rows`."""

@@ -31,7 +31,7 @@ def comparison_section(
         "label": label,
         "verdict": comparison.verdict(model, metrics),
         "rows": [(name, value, other[name]) for name, value in own.items()],
-        "chart": comparison.chart(model, label),
+        "chart": comparison.chart(model),
     }
 
 
@@ -45,7 +45,7 @@ def along_gallery(model: Model, survey: Survey, rows: int) -> tuple[str, str, li
 
 def stability_section(model: Model, survey: Survey) -> dict[str, Any]:
     shifts, own = column_shifts(model, survey.columns), prediction_shift(model, survey.scores)
-    rows = [(f"({own.name})", own.verdict, [f"{own.psi:.3f}", "", "", ""])] if own else []
+    rows = [(own.name, own.verdict, [f"{own.psi:.3f}", "", "", ""])] if own else []
     shifted = [x for x in shifts if x.verdict.endswith("shift")][:_DRAWN_SHIFTS]
     return {
         "rows": rows + [(x.name, x.verdict, _cells(x)) for x in shifts[:_MOST_SHIFTS]],

@@ -93,15 +93,17 @@ def _of_column(model: Model, column: UsedColumn, counts: Integers) -> Shift:
         labels = [*map(column.text, histogram[0].astype(int).tolist()), "(others)"]
         missing = histogram[1][histogram[0] == column.missing_level].sum()
     else:
-        labels = [*_number_labels(column, histogram[2]), MISSING]
+        is_date, medians = column.kind == "date", histogram[2]
+        labels = [*(column.labels(np.floor(medians)) if is_date else _figures(medians)), MISSING]
         missing = column.has_missing * max(1 - histogram[1].sum(), 0.0)
     shift = _shift(model, column.name, labels, histogram[1], counts)
     return shift._replace(missing=(float(missing), shift.missing[1]))
 
 
-def _number_labels(column: NumberColumn, values: Floats) -> list[str]:
-    is_date = column.kind == "date"
-    return column.labels(np.floor(values)) if is_date else [figure(x, 3) for x in values]
+def _figures(values: Floats) -> list[str]:
+    """With the digits that tell them apart, within reason."""
+    tried = ([figure(x, digits) for x in values] for digits in range(3, 7))
+    return max(tried, key=lambda labels: len(set(labels)))
 
 
 def prediction_shift(model: Model, counts: Integers) -> Shift | None:
@@ -111,7 +113,7 @@ def prediction_shift(model: Model, counts: Integers) -> Shift | None:
         name, labels = "Predicted class", [short(classes[int(x)].as_py()) for x in histogram[0]]
     else:
         name = "Predicted probability" if model.target.labels else "Prediction"
-        labels = [figure(x, 3) for x in model.target.loss.mean(histogram[2])]
+        labels = _figures(model.target.loss.mean(histogram[2]))
     return _shift(model, name, [*labels, "(others)"], histogram[1], counts)
 
 
