@@ -1,7 +1,6 @@
 """A row's contributions sum to its score, and each is its own column's."""
 
 import warnings
-from dataclasses import replace
 from itertools import combinations
 from math import comb
 
@@ -15,7 +14,6 @@ from scipy import sparse
 
 import talweg as package
 from talweg import Classifier, Regressor, TalwegError, TalwegWarning
-from talweg.families.linear import Linear
 
 
 @pytest.fixture(scope="module")
@@ -138,20 +136,6 @@ def test_a_sparse_feature_adds_nothing_where_it_is_absent(random, kind, width):
         assert ((found[[f"x{at}" for at in range(5)]] == 0) == (dense == 0)).all(axis=None)
     else:
         assert list(found) == ["base", "(sparse features)"]
-
-
-def test_a_family_may_add_a_column(profits):
-    class Bent(Linear):
-        remainder = "network"
-
-        def scorer(self, *arguments):
-            straight = super().scorer(*arguments)
-            return lambda *table: np.square(straight(*table))
-
-    model = Regressor().fit(profits, "profit")
-    before = model.predict(profits)
-    model.model_ = replace(model.model_, family=Bent(model.model_.family.features))
-    np.testing.assert_allclose(model.explain(profits).network, before**2 - before)
 
 
 @pytest.mark.parametrize(

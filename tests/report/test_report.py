@@ -141,3 +141,15 @@ def test_groups_from_sampled_bounds_are_those_of_sorting(random):
     groups = Groups.of(predictions, outcomes, np.empty(0)).merged(10)
     tenths = outcomes[np.argsort(predictions)].reshape(10, -1).mean(axis=1)
     np.testing.assert_allclose(groups.actual, tenths, rtol=0.01)
+
+
+def test_only_a_model_that_beats_a_constant_gets_a_tick(profits, random, report):
+    model = Regressor(holdout=0.3).fit(profits, "profit")
+    share = 100 * model.summary_["held_out"]["explained"]
+    assert f"on held-out rows: its loss is {share:.3g}% lower" in page(model.model_)
+    assert "Held out during the fit" in page(model.model_)
+    shuffled = profits.assign(profit=random.permutation(profits.profit))
+    assert "No better than a constant on this table" in report(model, shuffled).text
+    useless = Regressor().fit(shuffled, "profit")
+    for html in (page(useless.model_), useless._repr_html_()):
+        assert "No better than a constant" in html and "verdict good" not in html

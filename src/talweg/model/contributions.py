@@ -14,6 +14,7 @@ from talweg.encoding.transformer import Transformer
 from talweg.families.base import Family
 from talweg.matrix.entries import columns_of, entries_of
 from talweg.matrix.rows import Rows, Sparse
+from talweg.model.reference import Reference
 from talweg.runtime.threads import Threads
 from talweg.tables.table import Table
 
@@ -25,9 +26,9 @@ class Contributions:
     """The intercept's come first. They take in the means of the others, which are centred."""
 
     def __init__(
-        self, transformer: Transformer, family: Family, lines: Floats, centres: Floats | None
+        self, transformer: Transformer, family: Family, lines: Floats, reference: Reference | None
     ) -> None:
-        """`lines` are the family's, with the spare levels. `centres` are a `Reference`'s."""
+        """`lines` are the family's, with the spare levels."""
         encoder, groups = transformer.encoder, grouped_terms(transformer.encoder)
         self.names = ["base", *(":".join(x.name for x in sources) for sources in groups)]
         owner = {term: at for at, terms in enumerate(groups.values(), 1) for term in terms}
@@ -44,9 +45,8 @@ class Contributions:
         spared, flat = family.with_lines(lines)
         self._split_pairs = spared.pair_splitter(flat, self._owners, average)
         self._starts = np.zeros((family.outputs, len(self.names)))
-        if centres is None:
-            centres, of_terms = self._weights * average, self._owners
-        np.subtract.at(self._starts.T, of_terms, centres.T)
+        centres = reference.centres if reference else self._weights * average
+        np.subtract.at(self._starts.T, of_terms if reference else self._owners, centres.T)
         self._starts[:, 0] = self._weights[:, 0] - self._starts[:, 1:].sum(axis=1)
 
     def of(self, table: Table, notes: list[Note]) -> Floats:

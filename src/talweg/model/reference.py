@@ -7,9 +7,9 @@ from talweg.arrays import Floats
 
 @dataclass(frozen=True)
 class Reference:
-    """The files of earlier releases have neither."""
+    """The files of earlier releases have none."""
 
-    centres: Floats | None = None
+    centres: Floats
     """By output and term, in the order of the features: the mean of its part of the scores."""
-    histogram: Floats | None = None
+    histogram: Floats
     """Of the scores without any offset, or under softmax of the likeliest classes."""

@@ -1,7 +1,7 @@
 """A model's terms as pictures: curves, bars for categories, and heat maps for pairs."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +33,10 @@ class Levels(NamedTuple):
     bars: list[Bar]
 
 
+Gallery = tuple[str, str, Sequence[Chart | Levels]]
+"""With its heading and caption."""
+
+
 def importances(model: Model, count: int) -> Levels:
     terms = ranked_terms(model)
     found = bars(model, [Effect(x.title, "", x.importance) for x in terms[:count]], factors=False)
@@ -47,8 +51,7 @@ def importances(model: Model, count: int) -> Levels:
     return Levels("Terms by importance", caption, found)
 
 
-def galleries(model: Model) -> list[tuple[str, str, list[Chart | Levels]]]:
-    """Each with its heading and caption."""
+def galleries(model: Model) -> list[Gallery]:
     terms, reading = relativities(model, _MOST_MAINS + 1)
     mains, pairs = ([x for x in terms if (x.kind == "pair") == side] for side in (False, True))
     of_mains = f"{_meaning(model)} {reading} The grey bars show where the training rows are."
@@ -63,7 +66,7 @@ def galleries(model: Model) -> list[tuple[str, str, list[Chart | Levels]]]:
     drawn: list[Chart | Levels] = [
         (_levels if x.kind == "category" else curve_chart)(model, x) for x in mains[:_MOST_MAINS]
     ]
-    maps: list[Chart | Levels] = [
+    maps = [
         heat_map(model, x, 56 if at < _FINE_PAIRS else 24)
         for at, x in enumerate(pairs[:_MOST_PAIRS])
     ]

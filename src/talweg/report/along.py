@@ -21,6 +21,7 @@ _CLASSES = 3
 _LEVELS = 24
 _FEW_ROWS = 20  # Such a level joins the others.
 _DEVIATIONS = 1.96
+_LARGEST = 1e100  # Its square must not overflow.
 
 
 def outcomes_of(scored: Scored) -> tuple[list[int], Floats]:
@@ -32,7 +33,8 @@ def outcomes_of(scored: Scored) -> tuple[list[int], Floats]:
     followed = dict(followed_outcomes(model, loss.mean(scored.scores), scored.targets, _CLASSES))
     for expected, actual in followed.values():
         expected = np.full(len(actual), model.loss_params[0]) if loss.kinked else expected
-        squares = np.square(actual - expected) * (scored.weights if len(scored.weights) else 1.0)
+        errors = (actual - expected).clip(-_LARGEST, _LARGEST)
+        squares = np.square(errors) * (scored.weights if len(scored.weights) else 1.0)
         lines += [actual, expected, squares]
     return list(followed), np.array(lines)
 

@@ -10,7 +10,8 @@ import numpy as np
 from talweg.diagnostics import Note
 from talweg.errors import counted
 from talweg.families.additive import Additive
-from talweg.figures import figure, short
+from talweg.figures import figure, percent, short
+from talweg.model.metrics import Metrics
 from talweg.model.model import Model
 from talweg.report.additive import Levels, galleries, importances
 from talweg.report.bars import bars, score_name
@@ -22,6 +23,7 @@ from talweg.report.sections import (
     accuracy_section,
     along_gallery,
     comparison_section,
+    held_out_section,
     stability_section,
 )
 from talweg.report.survey import Survey
@@ -51,12 +53,22 @@ def page(model: Model, measurement: Measurement | None = None) -> str:
     if pairs := bars(model, strongest_pairs(model, 8), factors=False):
         caption = "How far each pair typically moves the score, beyond what they do apart."
         rankings.append(Levels("Strongest interactions", caption, pairs))
-    sections = _overview(model) | {"galleries": galleries(model), "data": None}
-    sections |= dict.fromkeys(["accuracy", "comparison", "stability"])
+    sections: dict[str, Any] = dict.fromkeys(["data", "accuracy", "comparison", "stability"])
+    figures, metrics = galleries(model), Metrics()
     if measurement:
-        _add_measurement(sections, model, measurement)
+        data, survey, rival, _ = measurement
+        sections |= {"data": data, "stability": stability_section(model, survey)}
+        if survey.has_targets and (accuracy := survey.accuracy):
+            metrics = accuracy.tally.metrics(model.target.loss)
+            sections["accuracy"] = accuracy_section(model, accuracy, metrics)
+            figures.insert(0, along_gallery(model, survey, accuracy.tally.rows))
+            if comparison := survey.comparison:
+                sections["comparison"] = comparison_section(model, metrics, comparison, rival)
     return template("page.html").render(
         **sections,
+        **_overview(model, metrics),
+        held_out=held_out_section(model),
+        galleries=figures,
         rankings=rankings,
         columns=columns,
         more_columns=more_columns,
@@ -66,19 +78,9 @@ def page(model: Model, measurement: Measurement | None = None) -> str:
     )
 
 
-def _add_measurement(sections: dict[str, Any], model: Model, measurement: Measurement) -> None:
-    data, survey, rival, _ = measurement
-    sections |= {"data": data, "stability": stability_section(model, survey)}
-    if survey.has_targets and (accuracy := survey.accuracy):
-        sections["accuracy"] = accuracy_section(model, accuracy)
-        sections["galleries"].insert(0, along_gallery(model, survey, accuracy.tally.rows))
-        if survey.comparison:
-            sections["comparison"] = comparison_section(model, accuracy, survey.comparison, rival)
-
-
 def summary(model: Model) -> str:
     """A fragment whose styles stay inside it, and suit a light page or a dark one."""
-    return template("summary.html").render(**_overview(model), effects=_effects(model, 8))
+    return template("summary.html").render(**_overview(model, {}), effects=_effects(model, 8))
 
 
 @cache
@@ -117,7 +119,15 @@ def _effects(model: Model, count: int) -> Levels:
     return Levels("Largest effects", _effects_caption(model), rows)
 
 
-def _overview(model: Model) -> dict[str, Any]:
+def _verdict(beats: bool, explained: float | None, where: str) -> tuple[bool, str]:
+    if not beats:
+        return False, f"No better than a constant{where}, beyond what chance would give"
+    share = "" if explained is None else f": its loss is {percent(explained)} lower"
+    return True, f"Better than a constant{where}{share}"
+
+
+def _overview(model: Model, measured: Metrics) -> dict[str, Any]:
+    """What was `measured` on a table counts for more than what the fit found."""
     facts, loss = model.summary, model.target.loss
     size = {"Features": figure(facts.features)}
     if isinstance(model.family, Additive):
@@ -127,13 +137,22 @@ def _overview(model: Model) -> dict[str, Any]:
         **size,
         f"Training {loss.reported_as}": figure(facts.loss),
     }
-    if facts.held_out_loss is not None:
-        tiles[f"Held-out {loss.reported_as}"] = figure(facts.held_out_loss)
+    if facts.constant_loss is not None:
+        tiles["That of a constant"] = figure(facts.constant_loss)
+    if (held_out := facts.held_out["loss"] if facts.held_out else facts.held_out_loss) is not None:
+        tiles[f"Held-out {loss.reported_as}"] = figure(held_out)
+    verdicts = [] if facts.converged else [(False, f"Converged: {facts.verdict}")]
+    if (beats := measured.get("beats_constant")) is not None:
+        verdicts.insert(0, _verdict(bool(beats), measured["explained"], " on this table"))
+    elif facts.beats_constant is not None:
+        explained = facts.held_out and facts.held_out["explained"]
+        where = " on held-out rows" * bool(facts.held_out)
+        verdicts.insert(0, _verdict(facts.beats_constant, explained or None, where))
     article = "An" if model.family.title[0] in "aeiou" else "A"
     return {
         "target": short(model.target.name),
         "kind": f"{article} {model.family.title}. Loss: {loss.name}.",
-        "verdicts": [] if facts.converged else [(False, f"Converged: {facts.verdict}")],
+        "verdicts": verdicts,
         "convergence": f"Converged: {facts.verdict}",
         "tiles": tiles,
         "curve": _curve(model),

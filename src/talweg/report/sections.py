@@ -7,7 +7,7 @@ from talweg.model.metrics import Metrics, named_metrics
 from talweg.model.model import Model
 from talweg.report import along
 from talweg.report.accuracy import Accuracy
-from talweg.report.charts import Chart
+from talweg.report.additive import Gallery
 from talweg.report.comparison import Comparison
 from talweg.report.importance import column_importances
 from talweg.report.stability import Shift, column_shifts, prediction_shift
@@ -16,26 +16,31 @@ from talweg.report.survey import Survey
 _MOST_SHIFTS, _DRAWN_SHIFTS = 40, 5
 
 
-def accuracy_section(model: Model, accuracy: Accuracy) -> dict[str, Any]:
-    metrics = _shown(model, accuracy.tally.metrics(model.target.loss))
+def held_out_section(model: Model) -> dict[str, Any] | None:
+    if not (held_out := model.summary.held_out):
+        return None
+    metrics = {key: value for key, value in held_out.items() if key != "split"}
+    return {"metrics": _shown(model, metrics), "split": held_out["split"]}
+
+
+def accuracy_section(model: Model, accuracy: Accuracy, metrics: Metrics) -> dict[str, Any]:
     skipped = accuracy.tally.rows_without_target
-    return {"metrics": metrics, "skipped": skipped, "charts": accuracy.charts(model)}
+    return {"metrics": _shown(model, metrics), "skipped": skipped, "charts": accuracy.charts(model)}
 
 
 def comparison_section(
-    model: Model, accuracy: Accuracy, comparison: Comparison, label: str
+    model: Model, metrics: Metrics, comparison: Comparison, label: str
 ) -> dict[str, Any]:
-    metrics = accuracy.tally.metrics(model.target.loss)
     own, other = _shown(model, metrics), _shown(model, comparison.metrics(model))
     return {
         "label": label,
         "verdict": comparison.verdict(model, metrics),
-        "rows": [(name, value, other[name]) for name, value in own.items()],
+        "rows": [(name, value, other[name]) for name, value in own.items() if name != "Rows"],
         "chart": comparison.chart(model),
     }
 
 
-def along_gallery(model: Model, survey: Survey, rows: int) -> tuple[str, str, list[Chart]]:
+def along_gallery(model: Model, survey: Survey, rows: int) -> Gallery:
     followed = (x for x in column_importances(model) if x.name in survey.along)
     charts = [survey.along[column.name].chart(model, column, rows) for column in followed]
     remark = f" These are the {len(charts)} most important columns."

@@ -61,7 +61,7 @@ def column_counts(column: UsedColumn, cells: np.ndarray) -> Integers:
 
 def score_counts(model: Model, scores: Floats) -> Integers:
     """Likewise. `scores` have no offset."""
-    histogram = model.reference.histogram
+    histogram = model.reference.histogram if model.reference else None
     if len(scores) == 1:
         return np.append(_in_bins(histogram, scores[0]), [0, 0])
     by_class = np.bincount(likeliest(scores), minlength=len(scores))
@@ -107,8 +107,9 @@ def _figures(values: Floats) -> list[str]:
 
 
 def prediction_shift(model: Model, counts: Integers) -> Shift | None:
-    if (histogram := model.reference.histogram) is None:
+    if not model.reference:
         return None
+    histogram = model.reference.histogram
     if model.family.outputs > 1 and (classes := model.target.labels):
         name, labels = "Predicted class", [short(classes[int(x)].as_py()) for x in histogram[0]]
     else:

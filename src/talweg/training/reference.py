@@ -1,7 +1,6 @@
 """A fitted model's `Reference`, from one visit to each shard of its training rows."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -15,7 +14,6 @@ from talweg.columns.histograms import (
     sketch,
 )
 from talweg.encoding.grouping import average_row, by_feature
-from talweg.engines.protocol import Engine
 from talweg.families.base import Splitter
 from talweg.matrix.entries import entries_of
 from talweg.matrix.products import feature_totals
@@ -25,11 +23,12 @@ from talweg.model.contributions import tiles
 from talweg.model.metrics import likeliest
 from talweg.model.model import Model
 from talweg.model.reference import Reference
+from talweg.preparing.encoding import Prepared
 from talweg.terms.base import Stored
+from talweg.training.encoded_scores import Scores, encoded_scores
 
 
-def with_reference(model: Model, engine: Engine, scorer: Callable[[Shard], Floats]) -> Model:
-    """`scorer` gives a line of scores for each output, without any offset."""
+def reference_of(model: Model, prepared: Prepared) -> Reference:
     encoder, family = model.encoder, model.family
     owners = by_feature(encoder, np.arange(len(encoder.terms)), spares=False)
     average = average_row(encoder, spares=False)
@@ -40,7 +39,8 @@ def with_reference(model: Model, engine: Engine, scorer: Callable[[Shard], Float
     )
     is_known = is_known or family.is_centred
     summed = None if is_known else partial(_term_totals, model.weights, owners, split_pairs)
-    parts = engine.collect(partial(_of_shard, scorer, summed))
+    scorer = encoded_scores(model, prepared.encoder)
+    parts = prepared.engine.collect(partial(_of_shard, scorer, summed))
     if is_known:
         centres = _by_term(model.weights * average, owners)
     else:
@@ -50,15 +50,11 @@ def with_reference(model: Model, engine: Engine, scorer: Callable[[Shard], Float
     sketches, sizes = [part[0] for part in parts], [int(part[1][0]) for part in parts]
     points = merge_sketches(sketches, sizes)
     if family.outputs == 1:
-        histogram = number_histogram(points)
-    else:
-        histogram = level_histogram(np.bincount(points.astype(int)))
-    return replace(model, reference=Reference(centres, histogram))
+        return Reference(centres, number_histogram(points))
+    return Reference(centres, level_histogram(np.bincount(points.astype(int))))
 
 
-def _of_shard(
-    scorer: Callable[[Shard], Floats], summed: Callable[[Shard], Arrays] | None, shard: Shard
-) -> Arrays:
+def _of_shard(scorer: Scores, summed: Callable[[Shard], Arrays] | None, shard: Shard) -> Arrays:
     scores = scorer(shard_of(taken_rows(shard, shard.start + sampled_rows(shard.size))))
     points = sketch(scores[0] if len(scores) == 1 else 1.0 * likeliest(scores))
     points = points.astype(np.float32).astype(float)  # No bin may start within rounding's reach.
