@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from talweg.arrays import Floats, Integers
-from talweg.columns.fitted import CategoryColumn, NumberColumn, UsedColumn
+from talweg.arrays import Flags, Floats, Integers
+from talweg.columns.fitted import CategoryColumn, UsedColumn
 from talweg.figures import short
 from talweg.model.model import Model
 from talweg.model.scoring import Scored
@@ -56,20 +56,21 @@ class Along:
         weights: Floats,
     ) -> Self:
         outputs, lines = outcomes
-        if isinstance(column, NumberColumn):
-            is_apart, slots, count = np.isnan(cells), np.zeros(len(cells), int), 1
-        else:
-            count = len(levels := _shown_levels(column)) + 1
-            slot_of = np.full(column.size + 1, count - 1)
-            slot_of[levels] = np.arange(count - 1)
-            is_apart, slots = np.ones(len(cells), bool), slot_of[cells]
-        weights = weights if len(weights) else np.ones(len(cells))
-        within, rest = _where(~is_apart), _where(is_apart)
-        sums = [np.bincount(slots[rest], x * weights[rest], count) for x in (1, *lines[:, rest])]
-        own = np.ascontiguousarray(lines[:, within])
-        return cls(
-            outputs, Groups.of(cells[within].astype(float), own, weights[within]), np.array(sums)
-        )
+        if isinstance(column, CategoryColumn):
+            count = len(levels := _shown_levels(column))
+            slot_of = np.full(column.size + 1, count)
+            slot_of[levels] = np.arange(count)
+            groups = Groups.of(np.empty(0), lines, weights)
+            return cls(outputs, groups, _sums(slot_of[cells], count + 1, lines, weights))
+
+        def rows(flags: Flags) -> tuple[Floats, Floats]:
+            if flags.all():
+                return lines, weights
+            return lines.compress(flags, axis=1), weights[flags] if len(weights) else weights
+
+        is_missing = np.isnan(cells)
+        groups = Groups.of(cells[~is_missing] if is_missing.any() else cells, *rows(~is_missing))
+        return cls(outputs, groups, _sums(np.zeros(is_missing.sum(), int), 1, *rows(is_missing)))
 
     def __add__(self, other: Self) -> "Along":
         return Along(self.outputs, self.groups + other.groups, self.apart + other.apart)
@@ -144,6 +145,6 @@ def _shown_levels(column: CategoryColumn) -> Integers:
     return np.sort(levels[np.argsort(-shares, kind="stable")[:_LEVELS]]).astype(int)
 
 
-def _where(flags: np.ndarray) -> Integers | slice:
-    """A slice makes no copy."""
-    return slice(None) if flags.all() else np.flatnonzero(flags)
+def _sums(slots: Integers, count: int, lines: Floats, weights: Floats) -> Floats:
+    weighted = [weights, *(lines * weights)] if len(weights) else [None, *lines]
+    return np.array([np.bincount(slots, line, count) for line in weighted], float)

@@ -6,13 +6,14 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from talweg.arrays import Floats
+from talweg.arrays import Floats, Integers
 from talweg.compiling.kernels import kernel
+from talweg.matrix.interpolation import search_tile
 
 Key = TypeVar("Key")
 
-_HALVINGS = 11
-_KEPT = 1 << _HALVINGS
+_KEPT = 2_048
+_TILE = 512
 _SAMPLED = 16 * _KEPT
 
 
@@ -38,7 +39,7 @@ class Groups:
         if len(sample) > _SAMPLED:
             sample = sample[np.random.default_rng(0).integers(len(sample), size=_SAMPLED)]
         lowest = np.sort(sample)[np.arange(_KEPT) * len(sample) // _KEPT]
-        _add_to_groups(predictions, outcomes, weights, lowest, sums)
+        _add_to_groups(predictions, outcomes, weights, lowest, np.empty(_TILE, np.uint64), sums)
         return cls(lowest[sums[:, 0] > 0], sums[sums[:, 0] > 0].T)
 
     def __add__(self, other: Self) -> "Groups":
@@ -82,15 +83,14 @@ def added(first: Mapping[Key, Any], second: Mapping[Key, Any]) -> dict[Key, Any]
 
 @kernel
 def _add_to_groups(
-    predictions: Floats, outcomes: Floats, weights: Floats, lowest: Floats, sums: Floats
+    keys: Floats, outcomes: Floats, weights: Floats, lowest: Floats, groups: Integers, sums: Floats
 ) -> None:
-    for row in range(len(predictions)):
-        prediction, weight = predictions[row], weights[row] if len(weights) else 1.0
-        group = np.uint64(0)
-        for halving in range(_HALVINGS):  # A binary search with no branch to mispredict.
-            step = np.uint64(_KEPT >> (halving + 1))
-            group += step * np.uint64(lowest[group + step] <= prediction)
-        sums[group, 0] += weight
-        sums[group, 1] += weight * prediction
-        for line in range(len(outcomes)):
-            sums[group, 2 + line] += weight * outcomes[line, row]
+    for start in range(0, len(keys), _TILE):
+        own = keys[start : start + _TILE]
+        search_tile(own, lowest, groups)
+        for at in range(len(own)):
+            group, weight = groups[at], weights[start + at] if len(weights) else 1.0
+            sums[group, 0] += weight
+            sums[group, 1] += weight * own[at]
+            for line in range(len(outcomes)):
+                sums[group, 2 + line] += weight * outcomes[line, start + at]

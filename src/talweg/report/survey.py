@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from talweg.arrays import Integers
+from talweg.columns.fitted import UsedColumn
 from talweg.diagnostics import Note
 from talweg.model.model import Model
 from talweg.model.scoring import check_finite, score_part
@@ -14,6 +15,7 @@ from talweg.report.comparison import Comparison, Rival, kept_rows
 from talweg.report.groups import added
 from talweg.report.importance import column_importances
 from talweg.report.stability import column_counts, score_counts
+from talweg.runtime.threads import Threads
 from talweg.tables.table import Column, Table
 
 _MOST_FOLLOWED = 36
@@ -70,16 +72,17 @@ class Surveyor:
             model.transformer.locate(part)
             check_finite(scores := model.scores(part, list(before) if scored else notes), part)
         cells, used = model.transformer.cells(part, before), model.encoder.used
-        counts = {column.name: column_counts(column, cells[column]) for column in used}
-        drift = part.rows, score_counts(model, scores), counts
-        if not scored:
-            return Survey(*drift, {})
-        kept, outcomes = kept_rows(scored, part), outcomes_of(scored)
-        along = {
-            x.name: Along.of(x, cells[x][kept], outcomes, scored.weights)
-            for x in used
-            if x.name in self.followed
-        }
+        with Threads(for_rows=part.rows) as threads:
+            counts = dict(threads.map(lambda x: (x.name, column_counts(x, cells[x])), used))
+            drift = part.rows, score_counts(model, scores), counts
+            if not scored:
+                return Survey(*drift, {})
+            kept, outcomes, weights = kept_rows(scored, part), outcomes_of(scored), scored.weights
+
+            def follow(column: UsedColumn) -> tuple[str, Along]:
+                return column.name, Along.of(column, cells[column][kept], outcomes, weights)
+
+            along = dict(threads.map(follow, (x for x in used if x.name in self.followed)))
         rival = self.rival
         comparison = Comparison.of(scored, rival.means(scored, part, notes)) if rival else None
         return Survey(*drift, along, Accuracy.of(scored), comparison)
