@@ -242,3 +242,38 @@ def test_a_wide_table_and_odd_columns(random, report):
     assert len(text) < 50_000
     for words in ("first 15 of 500", "the 36 most", "the 60 most", "And 460 others"):
         assert words in text
+
+
+@pytest.mark.parametrize("options", [{"spline": "age"}, {"cross": "age:fuel"}, {"loss": "softmax"}])
+def test_intervals_are_those_of_statsmodels(options, report):
+    sm = pytest.importorskip("statsmodels.api")
+    frame, is_softmax = policies(0).assign(one=1).drop(columns="years"), "loss" in options
+    frame["claims"] = frame.claims.clip(0, 2)
+    model = (Classifier if is_softmax else Regressor)(errors="classical", **options)
+    terms = {x.title: x for x in relativities(model.fit(frame, "claims").model_, 9)[0]}
+    curves = [x.curves for x in model.model_.encoder.derived if x.kind == "spline"]
+
+    def design(rows):
+        levels = 1.0 * np.array([rows.fuel == level for level in (MARKUP, "diesel")])
+        bends = [x((rows.age - frame.age.mean()) / frame.age.std(ddof=0)).T for x in curves]
+        slopes = [levels * rows.age.to_numpy()] * ("cross" in options)
+        numbers = rows.one, rows.age, rows.value.fillna(0), rows.value.isna()
+        return np.vstack([*numbers, levels, *bends, *slopes]).T.astype(float)
+
+    fit = (sm.MNLogit if is_softmax else sm.OLS)(frame.claims.to_numpy(), design(frame)).fit(disp=0)
+    usual = {"one": 1, "age": frame.age.mean(), "value": frame.value.mean(), "fuel": "petrol"}
+    cells = {
+        "age": terms["age"].term.knots,
+        "value": [*terms["value"].term.knots, np.nan],
+        "fuel": [MARKUP, "diesel", "petrol"],
+    }
+    for name in cells.keys() - ({"fuel"} if "cross" in options else set()):
+        moved = design(pd.DataFrame(usual | {name: cells[name]})) - design(pd.DataFrame([usual]))
+        last = slice(-moved.shape[1], None)  # Under softmax, the last class against the first.
+        errors = np.sqrt((moved @ fit.cov_params()[last, last] * moved).sum(axis=1))
+        np.testing.assert_allclose(terms[name].errors[-1], errors, rtol=1e-3, atol=1e-9)
+        values = moved @ fit.params.T.ravel()[last]
+        np.testing.assert_allclose(terms[name].values[-1], values, atol=1e-3)
+    text = report(model, frame).text
+    assert "rows, the base" in text and "For fuel, p " in text and "intervals: classical" in text
+    assert ("It has no intervals" in text) == ("cross" in options)

@@ -20,6 +20,14 @@ def grouped_terms(encoder: Encoder) -> dict[tuple[UsedColumn, ...], list[Term]]:
     return {key: found[key] for key in singles} | found
 
 
+def number_terms(encoder: Encoder) -> dict[UsedColumn, list[Term]]:
+    """Those of each number alone that have no levels: its line, its curve, its being missing."""
+    singles = (
+        (sources[0], x) for sources, x in grouped_terms(encoder).items() if len(sources) == 1
+    )
+    return {number: own for number, x in singles if (own := [t for t in x if not t.levels_from])}
+
+
 def by_feature(encoder: Encoder, by_term: Integers, spares: bool) -> Integers:
     """Each term's value, in the order of the features, for all of its features."""
     return np.repeat(by_term, [term.size + spares * term.spares for term in encoder.features_of])

@@ -13,14 +13,13 @@ from talweg.model.model import Model
 from talweg.report.bars import Bar, bars, class_name, effect_text, score_name
 from talweg.report.charts import GREY, Chart, Scale, Series, bent_ticks, round_scale, ticks_within
 from talweg.report.effects import Effect
-from talweg.report.ranking import RankedTerm, entry_text, has_rows, ranked_terms
+from talweg.report.ranking import DEVIATIONS, RankedTerm, entry_text, has_rows, ranked_terms
 from talweg.report.relativities import relativities
 from talweg.report.rulers import Ruler
 
-_DEVIATIONS = 1.96
 _CLASSES = 3
 _MOST_MAINS, _MOST_PAIRS, _FINE_PAIRS = 60, 120, 12
-_MOST_LEVELS = 20
+_MOST_LEVELS = 24
 _SHADES = 6
 _STRIPS = 170  # Each is about two pixels wide.
 _TAIL = 0.002  # Of the rows.
@@ -90,16 +89,19 @@ def _as_factors(model: Model) -> bool:
 
 
 def _caption(each: RankedTerm) -> str:
-    return f"Importance {figure(each.importance, 3)}."
+    return f"Importance {figure(each.importance, 3)}.{each.remark}"
 
 
 def _levels(model: Model, each: RankedTerm) -> Levels:
     """Those that make up most of its importance, each for the class that it favours most."""
     outputs, effects = each.values.argmax(axis=0), []
     strengths = each.rows * np.square(each.values).sum(axis=0)
+    is_base = each.has_base & ~each.values.any(axis=0) & ~each.errors.any(axis=0)
+    strengths[np.argmax(is_base * each.rows)] += np.inf if is_base.any() else 0.0
     for level in np.argsort(-strengths, kind="stable")[:_MOST_LEVELS]:
         at, rows = (outputs[level], level), counted(round(each.rows[level]), "row")
-        value, margin = float(each.values[at]), _DEVIATIONS * float(each.errors[at])
+        rows += ", the base" * bool(np.isinf(strengths[level]))
+        value, margin = float(each.values[at]), DEVIATIONS * float(each.errors[at])
         effects.append(Effect(entry_text(each.term, level), rows, value, int(at[0]), margin))
     caption = _caption(each)
     if len(outputs) > _MOST_LEVELS:
@@ -111,7 +113,7 @@ def _levels(model: Model, each: RankedTerm) -> Levels:
 def curve_chart(model: Model, each: RankedTerm) -> Chart:
     """Of a number, or of levels that have an order."""
     ruler, outputs = Ruler.of(each.term, each.rows), np.sort(each.outputs[:_CLASSES])
-    values, margins = each.values[outputs], _DEVIATIONS * each.errors[outputs]
+    values, margins = each.values[outputs], DEVIATIONS * each.errors[outputs]
     # A steep or uncertain tail of a few rows must not flatten the rest.
     passed, usual = np.cumsum(each.rows) / each.rows.sum(), np.median(margins)
     first, last = np.searchsorted(passed, [_TAIL, 1 - _TAIL])

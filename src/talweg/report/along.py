@@ -14,13 +14,13 @@ from talweg.report.accuracy import followed_outcomes, group_count, has_rates
 from talweg.report.bars import class_name
 from talweg.report.charts import GREY, Chart, Series, round_scale
 from talweg.report.groups import Groups
+from talweg.report.ranking import DEVIATIONS
 from talweg.report.rulers import Ruler
 from talweg.terms.curve import Curve
 
 _CLASSES = 3
 _LEVELS = 24
 _FEW_ROWS = 20  # Such a level joins the others.
-_DEVIATIONS = 1.96
 _LARGEST = 1e100  # Its square must not overflow.
 
 
@@ -93,7 +93,7 @@ class Along:
             ruler = Ruler.of_labels(column.name, [""] * len(weights))
         actual, expected, squares = (sums[at::3] / sums[0] for at in (1, 2, 3))
         # As in a robust standard error, but around the expected values.
-        margins, loss = _DEVIATIONS * np.sqrt(squares / sums[0]), model.target.loss
+        margins, loss = DEVIATIONS * np.sqrt(squares / sums[0]), model.target.loss
         is_share, usual = loss.classifies or loss.kinked, np.median(margins)
         shown = np.r_[actual - usual, actual + usual, expected]
         shown = shown.clip(0 if is_share or loss.link == "log" else None, 1 if is_share else None)
@@ -138,11 +138,12 @@ def _expected(line: Series, ruler: Ruler, name: str) -> list[Series]:
 
 
 def _shown_levels(column: CategoryColumn) -> Integers:
-    """The commonest in training, in their own order."""
-    if column.histogram is None:
-        return np.arange(min(column.size, _LEVELS))
-    levels, shares = column.histogram
-    return np.sort(levels[np.argsort(-shares, kind="stable")[:_LEVELS]]).astype(int)
+    """The commonest in training, in their own order, or if they are whole numbers, by size."""
+    levels = np.arange(min(column.size, _LEVELS))
+    if column.histogram is not None:
+        levels = column.histogram[0].astype(int)
+    lengths = [len(x) if (x := column.text(at)).isdigit() else np.inf for at in levels.tolist()]
+    return levels[np.argsort(lengths, kind="stable")]
 
 
 def _sums(slots: Integers, count: int, lines: Floats, weights: Floats) -> Floats:

@@ -79,7 +79,7 @@ class Chart:
 
     @cached_property
     def x(self) -> Axis:
-        left = 28 + _LETTER * max(map(len, self.y.ticks.values()), default=0)
+        left = 31 + _LETTER * max(map(len, self.y.ticks.values()), default=0)
         return Axis(self.x_title, self._scale(0), left, 400)
 
     @cached_property

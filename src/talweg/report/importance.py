@@ -36,7 +36,7 @@ def _variances(model: Model) -> Iterator[tuple[Sequence[UsedColumn], float]]:
         for term, deviation in zip(encoder.features_of, family.importances, strict=True):
             yield term.sources, deviation**2
         return
-    lines = at_average_row(model)
+    lines = telling_lines(model)
     for sources, terms in grouped_terms(encoder).items():
         with_levels = [x for x in terms if x.levels_from]
         variances = [level_variance(encoder, x, lines) for x in with_levels]
@@ -48,8 +48,14 @@ def _variances(model: Model) -> Iterator[tuple[Sequence[UsedColumn], float]]:
         yield term.sources, float(np.vdot(own, everything - own)) / family.outputs / 2
 
 
+def telling_lines(model: Model) -> Floats:
+    """Those `at_average_row`, less what all classes share, which changes no probability."""
+    lines = at_average_row(model)
+    return lines - lines.mean(axis=0) if len(lines) > 1 else lines
+
+
 def level_variance(encoder: Encoder, term: Term, lines: Floats) -> float:
-    """`lines` are `at_average_row`, so they are centred."""
+    """These are `telling_lines`, so they are centred."""
     return float(
         (np.square(lines[:, encoder.features_of[term]]) @ level_shares(encoder, term)).mean()
     )
@@ -62,7 +68,7 @@ def number_variance(encoder: Encoder, terms: Sequence[Term], lines: Floats) -> f
     bins = None if others else number.histogram
     missing = 0.0 if bins is None else max(1 - bins[1].sum(), 0.0)
     if bins is not None and any(term.is_derived for term in terms):
-        effects = number_effects(encoder, terms, lines, np.append(bins[2], np.nan))
+        effects = weights_of(encoder, terms, lines) @ number_features(terms, np.r_[bins[2], np.nan])
         shares = np.append(bins[1], missing)
         return float((np.square(effects - (effects @ shares)[:, None]) @ shares).mean())
     variance = 0.0
@@ -72,7 +78,10 @@ def number_variance(encoder: Encoder, terms: Sequence[Term], lines: Floats) -> f
     return variance
 
 
-def number_effects(encoder: Encoder, terms: Sequence[Term], lines: Floats, cells: Floats) -> Floats:
-    """By line: what one number's terms that have no levels give for these cells."""
-    features = [x for term in terms for x in term.transform({terms[0].sources[0]: cells})]
-    return np.hstack([lines[:, encoder.features_of[term]] for term in terms]) @ np.array(features)
+def number_features(terms: Sequence[Term], cells: Floats) -> Floats:
+    """Of one number's terms that have no levels: a line for each feature."""
+    return np.array([x for term in terms for x in term.transform({terms[0].sources[0]: cells})])
+
+
+def weights_of(encoder: Encoder, terms: Sequence[Term], lines: Floats) -> Floats:
+    return np.hstack([lines[:, encoder.features_of[term]] for term in terms])

@@ -13,6 +13,7 @@ from talweg.model.model import Model
 from talweg.terms.base import Term
 from talweg.terms.curve import Curve
 
+DEVIATIONS = 1.96  # To either end of a 95% interval.
 _FEW_ROWS = 2
 _WIGGLE = 0.1  # Of a curve's range: how far it may turn back and still be said to rise or fall.
 
@@ -25,6 +26,9 @@ class RankedTerm:
     """By output, then by the knots or levels of each axis. Unseen levels are left out."""
     errors: Floats
     rows: Floats
+    remark: str = ""
+    has_base: bool = False
+    """Whether its levels are set against one of them."""
 
     @property
     def kind(self) -> str:
