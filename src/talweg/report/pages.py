@@ -1,5 +1,6 @@
 """Fills the templates. They escape every value, so that users' text stays text."""
 
+import re
 from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -64,7 +65,7 @@ def page(model: Model, measurement: Measurement | None = None) -> str:
             figures.insert(0, along_gallery(model, survey, accuracy.tally.rows))
             if comparison := survey.comparison:
                 sections["comparison"] = comparison_section(model, metrics, comparison, rival)
-    return template("page.html").render(
+    html = template("page.html").render(
         **sections,
         **_overview(model, metrics),
         held_out=held_out_section(model),
@@ -76,6 +77,7 @@ def page(model: Model, measurement: Measurement | None = None) -> str:
         more_notes=len(notes[_MOST_NOTES:]),
         settings=_settings(model),
     )
+    return re.sub(r"\n\s+", "\n", html)
 
 
 def summary(model: Model) -> str:
