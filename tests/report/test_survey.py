@@ -275,5 +275,5 @@ def test_intervals_are_those_of_statsmodels(options, report):
         values = moved @ fit.params.T.ravel()[last]
         np.testing.assert_allclose(terms[name].values[-1], values, atol=1e-3)
     text = report(model, frame).text
-    assert "rows, the base" in text and "For fuel, p " in text and "intervals: classical" in text
+    assert "petrol base, " in text and "For fuel, p " in text and "intervals: classical" in text
     assert ("It has no intervals" in text) == ("cross" in options)

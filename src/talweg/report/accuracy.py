@@ -16,6 +16,7 @@ from talweg.report.charts import Chart, Series
 from talweg.report.groups import Groups, added
 
 _SAMPLED = 600
+_LARGEST = 1e100
 _FOLLOWED_CLASSES = 24
 _DRAWN_CLASSES = 6
 
@@ -32,7 +33,7 @@ class Accuracy:
     @classmethod
     def of(cls, scored: Scored) -> Self:
         model, targets = scored.model, scored.targets
-        means = model.target.loss.mean(scored.scores)
+        means = drawable_means(scored)
         followed = followed_outcomes(model, means, targets, _FOLLOWED_CLASSES)
         groups = {key: Groups.of(*pair, scored.weights) for key, pair in followed}
         # Parts on Spark do not know their places, so their lots are seeded by their content.
@@ -55,6 +56,11 @@ class Accuracy:
         else:
             second = _cloud(self.sample[1], self.sample[2], rows)
         return [_averages(model, groups[0], rows), second]
+
+
+def drawable_means(scored: Scored) -> Floats:
+    """A row far from the training data may overflow, and must not stop the page."""
+    return scored.model.target.loss.mean(scored.scores).clip(-_LARGEST, _LARGEST)
 
 
 def _lowest_lots(rows: int, random: np.random.Generator) -> tuple[Integers, Floats]:

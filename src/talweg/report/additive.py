@@ -100,7 +100,7 @@ def _levels(model: Model, each: RankedTerm) -> Levels:
     strengths[np.argmax(is_base * each.rows)] += np.inf if is_base.any() else 0.0
     for level in np.argsort(-strengths, kind="stable")[:_MOST_LEVELS]:
         at, rows = (outputs[level], level), counted(round(each.rows[level]), "row")
-        rows += ", the base" * bool(np.isinf(strengths[level]))
+        rows = f"base, {rows}" if np.isinf(strengths[level]) else rows
         value, margin = float(each.values[at]), DEVIATIONS * float(each.errors[at])
         effects.append(Effect(entry_text(each.term, level), rows, value, int(at[0]), margin))
     caption = _caption(each)

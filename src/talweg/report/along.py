@@ -10,7 +10,7 @@ from talweg.columns.fitted import CategoryColumn, UsedColumn
 from talweg.figures import short
 from talweg.model.model import Model
 from talweg.model.scoring import Scored
-from talweg.report.accuracy import followed_outcomes, group_count, has_rates
+from talweg.report.accuracy import drawable_means, followed_outcomes, group_count, has_rates
 from talweg.report.bars import class_name
 from talweg.report.charts import GREY, Chart, Series, round_scale
 from talweg.report.groups import Groups
@@ -21,7 +21,6 @@ from talweg.terms.curve import Curve
 _CLASSES = 3
 _LEVELS = 24
 _FEW_ROWS = 20  # Such a level joins the others.
-_LARGEST = 1e100  # Its square must not overflow.
 
 
 def outcomes_of(scored: Scored) -> tuple[list[int], Floats]:
@@ -30,11 +29,10 @@ def outcomes_of(scored: Scored) -> tuple[list[int], Floats]:
     That is weighted once here, and once more as it is summed.
     """
     model, loss, lines = scored.model, scored.model.target.loss, []
-    followed = dict(followed_outcomes(model, loss.mean(scored.scores), scored.targets, _CLASSES))
+    followed = dict(followed_outcomes(model, drawable_means(scored), scored.targets, _CLASSES))
     for expected, actual in followed.values():
         expected = np.full(len(actual), model.loss_params[0]) if loss.kinked else expected
-        errors = (actual - expected).clip(-_LARGEST, _LARGEST)
-        squares = np.square(errors) * (scored.weights if len(scored.weights) else 1.0)
+        squares = np.square(actual - expected) * (scored.weights if len(scored.weights) else 1.0)
         lines += [actual, expected, squares]
     return list(followed), np.array(lines)
 

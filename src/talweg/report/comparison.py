@@ -13,7 +13,7 @@ from talweg.figures import figure
 from talweg.model.metrics import Metrics, Tally
 from talweg.model.model import Model
 from talweg.model.scoring import Scored, score_part
-from talweg.report.accuracy import followed_outcomes, group_count, has_rates
+from talweg.report.accuracy import drawable_means, followed_outcomes, group_count, has_rates
 from talweg.report.bars import class_name
 from talweg.report.charts import GREY, Chart, Series, round_scale
 from talweg.report.groups import Groups
@@ -82,8 +82,7 @@ class Comparison:
         impossible = np.count_nonzero((means[0] <= 0) & (targets > 0)) if link == "log" else 0
         theirs = replace(scored, scores=_scores(link, means))
         (output, (own, actual)), (_, (other, _)) = (
-            next(followed_outcomes(model, model.target.loss.mean(x.scores), targets, 1))
-            for x in (scored, theirs)
+            next(followed_outcomes(model, drawable_means(x), targets, 1)) for x in (scored, theirs)
         )
         logs = np.log(np.clip([own, other], _LEAST_MEAN, None))
         gaps = own - other if link == "identity" else logs[0] - logs[1]

@@ -110,11 +110,12 @@ class _MainEffects:
     ) -> RankedTerm:
         names = [x for x in dict.fromkeys(term.name for term in terms) if x in self._tests]
         remark = "".join(f" For {short(x)}, p {_p_text(self._tests[x])}." for x in names)
+        errors = errors * self._widening  # It is NaN without a degree of freedom.
         if self._model.inference and np.isnan(errors).any():
             remark += (
                 " It has no intervals." if np.isnan(errors).all() else " Some have no interval."
             )
-        errors, rows = np.nan_to_num(errors) * self._widening, shares * self._model.summary.rows
+        errors, rows = np.nan_to_num(errors), shares * self._model.summary.rows
         return RankedTerm(axis, math.sqrt(variance), values, errors, rows, remark, self.has_bases)
 
 
