@@ -24,11 +24,15 @@ def sketch(values: Floats) -> Floats:
 
 def merge_sketches(sketches: Sequence[Floats], cells: Sequence[float]) -> Floats:
     """Each stands for so many cells."""
-    points, sizes = np.concatenate(sketches), np.array(list(map(len, sketches)))
-    if not len(points) or sum(cells) <= _POINTS:
-        return np.sort(points)
-    order = np.argsort(points, kind="stable")
-    below = np.cumsum(np.repeat(np.divide(cells, sizes.clip(1)), sizes)[order])
+    sizes = np.array(list(map(len, sketches)))
+    return weighted_sketch(np.concatenate(sketches), np.repeat(cells / sizes.clip(1), sizes))
+
+
+def weighted_sketch(points: Floats, cells: Floats) -> Floats:
+    """Of points that each stand for so many cells."""
+    if not len(order := np.argsort(points, kind="stable")):
+        return points
+    below = np.cumsum(cells[order])
     return points[order[np.searchsorted(below, _middles(below[-1]))]]
 
 
@@ -60,7 +64,8 @@ def sampled_rows(rows: int) -> Integers:
 
 
 def _middles(length: float) -> Floats:
-    return (np.arange(_POINTS) + 0.5) * (length / _POINTS)
+    count = min(_POINTS, round(length))
+    return (np.arange(count) + 0.5) * (length / count)
 
 
 @kernel
