@@ -33,16 +33,16 @@ _TAIL_KNOTS = 12
 
 def relativities(model: Model, most: int) -> tuple[list[RankedTerm], str]:
     """Of at least the `most` important, with the way to read them."""
+    how = f": {short(model.inference.title)}" if model.inference else ", given the other terms"
+    intervals = f"Bands and whiskers are 95% intervals{how}."
     if isinstance(model.family, Additive):
-        return ranked_terms(model), (
-            "Over the training rows, each is centred on no effect. "
-            "Bands and whiskers are 95% intervals, given the other terms."
-        )
+        centred = "Over the training rows, each is centred on no effect."
+        return ranked_terms(model), f"{centred} {intervals}"
     effects = _MainEffects(model)
     base = "its base level" if effects.has_bases else "the average row"
     reading = f"A level is set against {base}, and a number against its mean. "
     if model.inference:
-        reading += f"Bands and whiskers are 95% intervals: {short(model.inference.title)}."
+        reading += intervals
     elif model.family.is_linear:
         reading += "For intervals, fit with --errors."
     else:
