@@ -7,7 +7,7 @@ a weight is the name of one of its columns, or on this machine a value for each 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, partial
 from importlib import metadata
 from typing import Any, TypeVar
 
@@ -17,16 +17,17 @@ import pyarrow as pa
 from talweg.diagnostics import Note, Topic
 from talweg.encoding.encoder import Encoder
 from talweg.errors import TalwegError
+from talweg.model.explaining import explained, explanation_of_no_rows
 from talweg.model.metrics import Metrics
 from talweg.model.model import Model
-from talweg.model.scoring import Scored, measured, scored_parts
+from talweg.model.scoring import Scored, measured, parts_to_score, score_part, scored_parts
 from talweg.options import Options
 from talweg.preparing.local import prepare
 from talweg.runtime.progress import Progress, no_progress
 from talweg.sources.location import Location, is_location
 from talweg.sources.parts import Dataset, open_dataset
 from talweg.sources.read_options import ReadOptions
-from talweg.tables.table import Column
+from talweg.tables.table import Column, Table
 from talweg.training.fitting import fit_prepared
 from talweg.training.unused_options import unused_options
 from talweg.writing.keys import Keys
@@ -93,7 +94,7 @@ def fit(data: Any, target: Any, options: Options, caller: Caller, weight: Any = 
     if caller.spark is not None or _is_spark_frame(data):
         from talweg.spark.fitting import fit_on_spark
 
-        _require_names(target, weight)
+        require_names(target, weight)
         model = fit_on_spark(data, target, options, caller.progress)
         named = is_location(data) or "x0" in data.columns  # A vector's elements have no names.
         unused["memory"] = "Spark's own settings bound its memory"
@@ -153,12 +154,12 @@ def scored_here(
 def evaluate(
     model: Model, data: Any, caller: Caller, target: Any = None, weight: Any = None
 ) -> Metrics:
-    if not _scores_on_spark(data, caller):
+    if not scores_on_spark(data, caller):
         parts = scored_here(model, data, caller, target, weight)
         return measured(model, (part.tally for part in parts))
     from talweg.spark import scoring
 
-    _require_names(target := model.target.name if target is None else target, weight)
+    require_names(target := model.target.name if target is None else target, weight)
     with scoring.opened(model, caller.located(data), caller.spark, [target]) as table:
         return scoring.evaluate(model, table, caller.notes, target, weight)
 
@@ -171,23 +172,51 @@ def predict(
     receive: Callable[[Result], object],
     keep: Collection[str] = (),
 ) -> None:
-    """`receive` gets, in order, what `take` makes of each part where that is scored.
+    """`receive` gets, in order, what `take` makes of each part where that is scored."""
+    _each_part(model, data, caller, partial(_scored, model, take), receive, keep)
 
-    Spark has no part for a DataFrame without rows.
-    """
+
+def _scored(
+    model: Model, take: Callable[[Scored, Keys], Result], part: Table, notes: list[Note], keys: Keys
+) -> Result:
+    return take(score_part(model, part, notes), keys)
+
+
+def _each_part(
+    model: Model,
+    data: Any,
+    caller: Caller,
+    make: Callable[[Table, list[Note], Keys], Result],
+    receive: Callable[[Result], object],
+    keep: Collection[str],
+    results: int = 1,
+) -> None:
+    """With so many `results` for each row and output. Spark has no part for an empty DataFrame."""
     data = caller.located(data).for_predictions() if is_location(data) else data
-    if _scores_on_spark(data, caller):
+    if scores_on_spark(data, caller):
         from talweg.spark import scoring
 
         with scoring.opened(model, data, caller.spark, keep, in_order=True) as table:
-            scoring.predict(model, table, caller.notes, take, receive, keep)
+            scoring.each_part(model, table, caller.notes, make, receive, keep)
         return
     dataset, _, _ = caller.opened(data, model.encoder.nulls, model.encoder, None, keep=keep)
-    keys = Keys(dataset, keep)
-    for scored in scored_parts(
-        model, dataset, caller.notes, None, None, caller.memory, caller.progress
-    ):
-        receive(take(scored, keys))
+    keys, results = Keys(dataset, keep), results * model.family.outputs
+    for part in parts_to_score(dataset, results, caller.memory, caller.progress):
+        receive(make(part, caller.notes, keys))
+
+
+def explain(model: Model, data: Any, caller: Caller, write: Write, keep: Collection[str]) -> int:
+    """Beside the columns to `keep`. Returns the rows that it wrote."""
+    counts, results = [], len(model.contributions.names)
+
+    def receive(explanations: pa.Table) -> None:
+        write(explanations)
+        counts.append(len(explanations))
+
+    _each_part(model, data, caller, partial(explained, model), receive, keep, results)
+    if not counts:
+        write(explanation_of_no_rows(model))
+    return sum(counts)
 
 
 def write_predictions(
@@ -215,7 +244,7 @@ def _is_spark_frame(data: object) -> bool:
     return type(data).__module__.startswith("pyspark.sql")
 
 
-def _scores_on_spark(data: object, caller: Caller) -> bool:
+def scores_on_spark(data: object, caller: Caller) -> bool:
     return _is_spark_frame(data) or (caller.spark is not None and is_location(data))
 
 
@@ -223,7 +252,7 @@ def _are_names(*columns: object) -> bool:
     return all(name is None or isinstance(name, str) for name in columns)
 
 
-def _require_names(target: object, weight: object) -> None:
+def require_names(target: object, weight: object) -> None:
     for role, given in (("target", target), ("weights", weight)):
         if not _are_names(given):
             raise TalwegError(f"on Spark the {role} must be the name of a column")

@@ -18,6 +18,7 @@ from talweg.encoding.coefficients import in_own_units
 from talweg.errors import TalwegError, TalwegWarning
 from talweg.inputs import (
     has_names,
+    in_kind,
     width_of,
 )
 from talweg.losses.registry import LOSSES
@@ -29,7 +30,6 @@ from talweg.model.warm_start import with_earlier_options
 from talweg.options import Options, Settings
 from talweg.pickling import MAY_HOLD_ROWS, Withheld, withheld
 from talweg.runtime.uris import PathLike
-from talweg.sources.location import Location, is_location
 from talweg.terms.intercept import Intercept
 from talweg.terms.numeric import Numeric
 
@@ -121,18 +121,26 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
         score = self.evaluate(X, y, sample_weight)[self._headline]
         return np.nan if score is None else score
 
+    def explain(self, X: Any, keep: str | Sequence[str] = ()) -> Any:
+        """The table of `talweg explain`: a frame if `X` is of pandas or Polars, or else Arrow's."""
+        model, caller, parts = self._fitted, self._caller(), list[pa.Table]()
+        api.explain(model, X, caller, parts.append, [keep] if isinstance(keep, str) else keep)
+        _warn(caller.notes)
+        return in_kind(pa.concat_tables(parts), X)
+
     def save(self, path: PathLike | IO[bytes]) -> None:
         """Write the model file, which `talweg.load` and the command line read."""
         save_model(self._fitted, path)
 
-    def report(self, path: PathLike, X: Any = None, y: Any = None) -> None:
-        """Write the page of `talweg report`, with the accuracy on `X` if that is given."""
-        from talweg.report.pages import write_report
+    def report(self, path: PathLike, X: Any = None, y: Any = None, against: Any = None) -> None:
+        """Write the page of `talweg report`, which also tells of the table `X` if that is given.
 
-        model, caller = self._fitted, self._caller()
-        parts = None if X is None else api.scored_here(model, X, caller, y)
-        label = Location.of(X).label if is_location(X) else "the table"
-        write_report(model, path, label, parts, caller.notes)
+        `against` is an estimator, a model's file, a column of `X`, or a prediction for each row.
+        """
+        from talweg.reporting import write_report
+
+        against = against._fitted if isinstance(against, _Estimator) else against
+        write_report(self._fitted, path, X, caller := self._caller(), y, against)
         _warn(caller.notes)
 
     def _html_repr(self) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
+import pyarrow as pa
 from scipy import sparse
 from sklearn.utils.validation import check_array, column_or_1d
 
@@ -107,6 +108,17 @@ def index_notes(X: Any, **vectors: Any) -> Iterator[Note]:
         own, other = vector.index, X.index
         if len(own) == len(other) and not own.equals(other) and own.isin(other).all():
             yield _OTHER_ORDER(name=name)
+
+
+def in_kind(table: pa.Table, X: Any) -> Any:
+    """As a frame if `X` is one. The `table` has the same number of rows for each of `X`'s."""
+    if nw.dependencies.is_polars_dataframe(X):
+        return nw.from_arrow(table, backend="polars").to_native()
+    if not nw.dependencies.is_pandas_dataframe(X):
+        return table
+    frame, copies = table.to_pandas(use_threads=False), len(table) // max(len(X), 1)
+    frame.index = X.index if copies == 1 else X.index.repeat(copies)
+    return frame
 
 
 def _is_pandas(given: Any) -> bool:

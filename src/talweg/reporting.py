@@ -30,13 +30,14 @@ def write_report(
     """`against` is a model, its file, a column of the `data`, or a prediction for each row."""
     if data is None and against is not None:
         raise TalwegError("a comparison needs a table that has the target")
-    if isinstance(against, str | os.PathLike) and is_input(place_of(out), [os.fspath(against)]):
-        raise TalwegError(f"{place_of(out)} is what to compare with; write to another file")
     measurement = None
     if data is not None:
         label = Location.of(data).label if is_location(data) else "the table"
         survey_of = _on_spark if scores_on_spark(data, caller) else _here
         survey, rival = survey_of(model, data, caller, target, against)
+        is_file = rival and isinstance(rival.source, Model) and is_location(against)
+        if is_file and is_input(place_of(out), [os.fspath(against)]):
+            raise TalwegError(f"{place_of(out)} is the model to compare with; choose another file")
         if not survey.rows:
             raise TalwegError(f"{label} has no rows")
         if not survey.has_targets:
@@ -101,8 +102,9 @@ def _rival(model: Model, against: Any, table: Any) -> Rival | None:
             rival = Rival(str(place_of(against)), load_model(against))
         except (TalwegError, OSError) as error:
             problem = f"{quoted(str(place_of(against)))} is no column of {table.label}"
-            raise TalwegError(f"{problem}, and no model: {error}") from error
+            reason = getattr(error, "strerror", None) or error
+            raise TalwegError(f"{problem}, and no model: {reason}") from error
     else:
-        rival = Rival("a model" if isinstance(against, Model) else against.name, against)
+        rival = Rival("another model" if isinstance(against, Model) else against.name, against)
     rival.check(model)
     return rival

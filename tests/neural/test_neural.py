@@ -166,3 +166,15 @@ def test_the_commands(talweg, tmp_path):
     assert "network" in talweg("show", "m").stdout
     talweg("report", "m", "t.csv", "--out", "m.html")
     assert "also have a network" in (tmp_path / "m.html").read_text()
+
+
+def test_the_network_is_one_column_of_an_explanation(model, tmp_path):
+    found = model.explain(FRAME)
+    np.testing.assert_allclose(found.sum(axis=1), model.predict(FRAME), atol=1e-9)
+    assert (
+        found.columns[-1] == "network"
+        and found.network.std() > found.drop(columns="network").std().median()
+    )
+    model.report(tmp_path / "r.html", FRAME)
+    html = (tmp_path / "r.html").read_text("utf-8")
+    assert "what the network adds is left out" in html and " shift</span>" not in html

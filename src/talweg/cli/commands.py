@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
 import talweg
 from talweg.cli import inference, reproduce, terminal
@@ -28,7 +28,9 @@ from talweg.cli.arguments import (
     called_by,
     check_output,
 )
+from talweg.cli.explain import explain
 from talweg.cli.fit import fit
+from talweg.cli.report import report
 from talweg.errors import TalwegError
 
 app = typer.Typer(
@@ -155,31 +157,8 @@ def show(model_file: ModelFile, as_json: AsJson = False) -> None:
     terminal.show(report if as_json else terminal.coefficient_lines(report, model.target.loss.link))
 
 
-@app.command()
-def report(
-    context: typer.Context,
-    model_file: ModelFile,
-    out: Annotated[str, Option(metavar="FILE", help="The HTML file to write.")],
-    data: Annotated[Texts, Argument(metavar="[DATA...]", help="Rows with the target.")] = None,
-    separator: Separator = None,
-    header_row: HeaderRow = None,
-    encoding: Encoding = None,
-    decimal: Decimal = None,
-    sheet: Sheet = None,
-    memory: Memory = None,
-) -> None:
-    """Write one self-contained page about a model, and about its accuracy on a table."""
-    from talweg.api import scored_here
-    from talweg.model.format import load_model
-    from talweg.report.pages import write_report
-
-    check_output(out, data or (), model_file)
-    model = load_model(model_file)
-    with called_by(context) as caller:
-        parts = scored_here(model, data, caller) if data else None
-        write_report(model, out, caller.located(data).label if data else "", parts, caller.notes)
-    terminal.print_notes(caller.notes)
-    terminal.show([f"Wrote {terminal.shown(out)}"])
+app.command()(explain)
+app.command()(report)
 
 
 @app.command()

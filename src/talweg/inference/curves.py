@@ -25,12 +25,12 @@ def number_covariances(
     """
     outputs, slopes = len(errors[kept[0]]), [x for x in kept if isinstance(x, Slopes)]
     places, found = (
-        split(np.arange(len(matrix)).reshape(outputs, -1), kept),
+        split(np.arange(len(matrix), dtype=float).reshape(outputs, -1), kept),
         [np.empty((outputs, 0))],
     )
     for number, terms in number_terms(encoder).items():
         involved = [*terms, *(x for x in slopes if x.number is number)]
-        at = np.hstack([places[term] for term in involved]).ravel()
+        at = np.hstack([places[term] for term in involved]).ravel().astype(int)
         blocks = matrix[np.ix_(at, at)]
         for _ in range(2):  # The contrasts are taken on both sides.
             moved = rebased(split(blocks.reshape(len(blocks), outputs, -1), involved), bases)

@@ -23,6 +23,7 @@ from talweg.inference.covariance import (
     gram,
     inverted,
 )
+from talweg.inference.curves import number_covariances
 from talweg.inference.design import Design
 from talweg.matrix.subsets import without_categories
 from talweg.model.inference import Inference
@@ -104,6 +105,8 @@ def inferred(
         {term: _wald(own[term], *test, covariance) for term, test in tests.items()},
         [term.name for term in absorbed],
     )
+    curves = number_covariances(covariance.matrix, encoder, kept, bases, errors)
+    inference = replace(inference, curves=curves * scaling.score_unit**2)
     if absorbed or not unknown:
         return point, inference, not (is_separated or unknown)
     null = sandwich.information.null / np.abs(sandwich.information.null).max(axis=0)

@@ -108,19 +108,24 @@ def positions(values: Floats, knots: Floats, if_missing: float, kind: type) -> F
 def _locate(
     values: Floats, edges: Floats, scales: Floats, if_missing: float, below: Integers, out: Floats
 ) -> None:
-    """Binary search, a step at a time over a tile, so that no row waits for its last step."""
     for start in range(0, len(values), _TILE):
-        own, found, step = values[start : start + _TILE], out[start:], np.uint64(len(edges) // 2)
-        for row in range(len(own)):
-            below[row] = 0
-        while step:
-            for row in range(len(own)):
-                below[row] += step * np.uint64(edges[below[row] + step] <= own[row])
-            step >>= np.uint64(1)
+        own, found = values[start : start + _TILE], out[start:]
+        search_tile(own, edges, below)
         for row in range(len(own)):
             knot = below[row]
             position = knot + max((own[row] - edges[knot]) * scales[knot], 0.0)
             found[row] = if_missing if np.isnan(own[row]) else position
+
+
+def search_tile(values: Floats, edges: Floats, below: Integers) -> None:
+    """Binary search, a step at a time over a tile, so that no row waits for its last step."""
+    step = np.uint64(len(edges) // 2)
+    for row in range(len(values)):
+        below[row] = 0
+    while step:
+        for row in range(len(values)):
+            below[row] += step * np.uint64(edges[below[row] + step] <= values[row])
+        step >>= np.uint64(1)
 
 
 def _corner(grid: Grid, row: int) -> int:

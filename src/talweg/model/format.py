@@ -24,6 +24,7 @@ from talweg.model.calibration import Calibration
 from talweg.model.inference import Inference
 from talweg.model.migration import migrated
 from talweg.model.model import Model
+from talweg.model.reference import Reference
 from talweg.model.summary import FitSummary
 from talweg.runtime.files import File, replacing
 from talweg.runtime.uris import PathLike
@@ -123,7 +124,7 @@ def model_from(content: bytes, label: str) -> Model:
 _COLUMN_NAMES = {NumberColumn: "number", CategoryColumn: "category", LeftOut: "left out"}
 _COLUMN_KINDS = {name: kind for kind, name in _COLUMN_NAMES.items()}
 _CHECKED = (NumberColumn, CategoryColumn, Term, int)
-_OPTIONAL = {"calibration": Calibration, "inference": Inference}
+_OPTIONAL = {"calibration": Calibration, "inference": Inference, "reference": Reference}
 _OF_THE_ENCODER = ("nulls", "shares", "clips_all", "named")
 
 

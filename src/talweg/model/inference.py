@@ -30,6 +30,8 @@ class Inference:
     tests: Sequence[tuple[str, int, float]]
     """A term, its degrees of freedom, and Wald's statistic."""
     absorbed: Sequence[str]
+    curves: Floats | None = None
+    """The covariances of each number's own weights, as `number_covariances` gives them."""
 
     @classmethod
     def of(
@@ -58,11 +60,18 @@ class Inference:
         absorbed = f", with {', '.join(self.absorbed)} absorbed" if self.absorbed else ""
         return self.kind + (f" by {by}" if by else "") + absorbed
 
+    @property
+    def deviations(self) -> float:
+        """From a coefficient to either end of its interval, in standard errors."""
+        from scipy.special import stdtrit
+
+        return float(stdtrit(self.freedom, (1 + LEVEL) / 2))
+
     def figures(self, coefficients: Floats) -> dict[str, Floats]:
         """In the shape of the `errors`. A base level has an error of 0, and no statistic."""
-        from scipy.special import stdtr, stdtrit
+        from scipy.special import stdtr
 
-        margins = stdtrit(self.freedom, (1 + LEVEL) / 2) * self.errors
+        margins = self.deviations * self.errors
         statistics = coefficients / np.where(self.errors > 0, self.errors, np.nan)
         return {
             "coefficient": coefficients,

@@ -19,9 +19,11 @@ from talweg.errors import TalwegError, quoted
 from talweg.families.base import Family, Scorer
 from talweg.losses.loss import LossParams
 from talweg.model.calibration import Calibration
+from talweg.model.contributions import Contributions
 from talweg.model.inference import Inference
 from talweg.model.metrics import Tally, likeliest
 from talweg.model.one_row import RowScorer
+from talweg.model.reference import Reference
 from talweg.model.summary import FitSummary
 from talweg.runtime.threads import Threads
 from talweg.tables.table import Table
@@ -43,6 +45,7 @@ class Model:
     summary: FitSummary
     calibration: Calibration | None = None
     inference: Inference | None = None
+    reference: Reference | None = None
     threshold: float | None = None
     interval: float | None = None
     """These two are what is `asked` of its predictions, and are not stored."""
@@ -71,6 +74,10 @@ class Model:
     @cached_property
     def _row_scorer(self) -> RowScorer:
         return RowScorer(self.transformer, self.family, self._with_spares)
+
+    @cached_property
+    def contributions(self) -> Contributions:
+        return Contributions(self.transformer, self.family, self._with_spares, self.reference)
 
     def scores(self, table: Table, notes: list[Note]) -> Floats:
         """One line an output, without any offset."""

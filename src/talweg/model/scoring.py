@@ -51,7 +51,7 @@ class Scored:
         if self.exposures is not None:
             means = means * self.exposures
         if means is not self.scores:
-            _check_finite(means, self.part)
+            check_finite(means, self.part)
         return means
 
     @property
@@ -83,7 +83,7 @@ def score_part(
     if len(outcomes.offsets):
         scores += outcomes.offsets
     exposures = outcomes.exposures if len(outcomes.exposures) else None
-    _check_finite(scores, part)
+    check_finite(scores, part)
     return Scored(model, part, scores, exposures, targets, weights, missing, outcomes.offsets)
 
 
@@ -99,19 +99,27 @@ def scored_parts(
     """The target and the weights are columns of the dataset by name, or else from outside."""
     if isinstance(target, str) and not dataset.names.find(target):
         target = dataset.resolve_target(target)
-    columns = len(dataset.names) + 4
-    # Each thread sums its own scores, and they are copied a few times on their way out.
-    lines = (core_count() + 2) * model.family.outputs
-    enough = max(_PART_BYTES, columns * _PART_BYTES_A_COLUMN)
-    room = min(part_bytes(memory), enough) * columns // (columns + lines)
-    if dataset.in_memory and dataset.names:
-        room = min(room, footprint(_CACHED_ROWS, len(dataset.names), 0))
-    for part in dataset.parts(room):
+    for part in parts_to_score(dataset, model.family.outputs, memory, progress):
         own = (
             part.column(x) if isinstance(x, str) else x and x.within(part)
             for x in (target, sample_weight)
         )
         yield score_part(model, part, notes, *own)
+
+
+def parts_to_score(
+    dataset: Dataset, results: int, memory: int | str | None, progress: Progress
+) -> Iterator[Table]:
+    """With room for so many `results` a row."""
+    columns = len(dataset.names) + 4
+    # Each thread sums its own scores, and they are copied a few times on their way out.
+    lines = (core_count() + 2) * results
+    enough = max(_PART_BYTES, columns * _PART_BYTES_A_COLUMN)
+    room = min(part_bytes(memory), enough) * columns // (columns + lines)
+    if dataset.in_memory and dataset.names:
+        room = min(room, footprint(_CACHED_ROWS, len(dataset.names), 0))
+    for part in dataset.parts(room):
+        yield part
         progress("Scoring", part.first_row + part.rows, dataset.rows)
 
 
@@ -122,7 +130,7 @@ def measured(model: Model, tallies: Iterable[Tally]) -> Metrics:
     return tally.metrics(model.target.loss)
 
 
-def _check_finite(lines: Floats, part: Table) -> None:
+def check_finite(lines: Floats, part: Table) -> None:
     if not np.isfinite(lines).all():
         place = part.place(int(np.argmin(np.isfinite(lines).all(axis=0))))
         raise TalwegError(f"{place} has a number too far from the training data to be scored")

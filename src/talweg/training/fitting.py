@@ -20,6 +20,7 @@ from talweg.runtime.progress import Progress, no_progress
 from talweg.training.additive import additive_model
 from talweg.training.judging import judged
 from talweg.training.linear import linear_model, linear_part
+from talweg.training.reference import reference_of
 from talweg.training.train import Trained
 
 _ONCE = ("holdout", "cv", "split_by", "errors", "cluster", "base", "checkpoint", "warm_start")
@@ -39,6 +40,7 @@ def fit_prepared(
     with serial_blas(), preparing as prepared:
         read = perf_counter()
         model, trained = _fit(prepared, options, earlier, progress, began)
+        model = replace(model, reference=reference_of(model, prepared))
         stages = {**model.summary.seconds}
         stages["finish"] = (fitted := perf_counter()) - read - sum(stages.values())
         if options.holds_out or prepared.validation:
