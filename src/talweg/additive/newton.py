@@ -119,10 +119,10 @@ class Newton:
         The leverages add up to the degrees of freedom. So a row that outweighs the others, and is
         fitted whatever its noise, says nothing of that noise.
         """
-        [curvatures], rows = self.derivatives.curvatures, self.sample.size
+        curvatures, rows = self.derivatives.curvatures[0], self.sample.size
         share: float = self.copying * (1 + self.degrees_of_freedom) / self.rows
         spent = min(share, _MOST_SPENT) * rows
-        c = curvatures.sum() / spent
+        c = float(curvatures.sum()) / spent
         for _ in range(_MOST_BACKTRACKS):
             rest = c / (curvatures + c)
             if (found := rows - rest.sum()) > 0.99 * spent:

@@ -11,17 +11,20 @@ import numpy as np
 from talweg.arrays import Floats
 from talweg.tables.buffers import SECONDS_A_DAY
 
+GREY = 6  # The colours below it tell series apart.
 _TICKS = 5
 _LETTER, _LINE = 6.5, 11  # In pixels.
 _SUFFIXES = [(1e9, "B"), (1e6, "M"), (1e4, "k")]
+
+Style = Literal["line", "marked", "cloud", "guide", "dotted", "band", "rows", "cells", "strokes"]
 
 
 @dataclass(frozen=True)
 class Series:
     x: Floats
     y: Floats
-    style: Literal["line", "marked", "cloud", "guide", "dotted", "band", "rows", "cells"] = "marked"
-    """Rows and cells are rectangles: `x` and `y` have a line for each of two opposite corners."""
+    style: Style = "marked"
+    """For rows and cells, `x` and `y` have a line for two opposite corners; for strokes, ends."""
     name: str = ""
     colour: int = 0
     opacity: float = 1.0
@@ -71,18 +74,19 @@ class Chart:
     """For each axis: `%` shows shares as percentages, and anything else follows the number."""
     scales: tuple[Scale, Scale] | None = None
     """Without them, round numbers enclose the series."""
-    slanted: bool = False
-    """Whether the labels below it are."""
+    slant: int = 0
+    """Of the labels below it, in degrees."""
 
     @cached_property
     def x(self) -> Axis:
-        left = 28 + _LETTER * max(map(len, self.y.ticks.values()), default=0)
+        left = 31 + _LETTER * max(map(len, self.y.ticks.values()), default=0)
         return Axis(self.x_title, self._scale(0), left, 400)
 
     @cached_property
     def y(self) -> Axis:
-        labels = self._scale(0).ticks.values() if self.slanted else [""]
-        return Axis(self.y_title, self._scale(1), 236 - 3 * max(map(len, labels)), 10)
+        longest = max(map(len, self._scale(0).ticks.values()), default=0)
+        below = round(5.5 * longest * math.sin(math.radians(self.slant)))
+        return Axis(self.y_title, self._scale(1), 236 - below, 10)
 
     def _scale(self, side: int) -> Scale:
         if self.scales:
@@ -94,6 +98,10 @@ class Chart:
         """As a path, in whole pixels."""
         corners = np.rint([*self.x.pixels(series.x), *self.y.pixels(series.y)]).astype(int)
         return "".join(f"M{a},{c}H{b}V{d}H{a}" for a, b, c, d in corners.T.tolist() if c != d)
+
+    def strokes(self, series: Series) -> str:
+        ends = np.array([*self.x.pixels(series.x), *self.y.pixels(series.y)]).T.tolist()
+        return "".join(f"M{a:g},{c:g} {b:g},{d:g}" for a, b, c, d in ends)
 
     def points(self, series: Series) -> list[str]:
         pairs = zip(self.x.pixels(series.x), self.y.pixels(series.y), strict=True)

@@ -13,6 +13,7 @@ from talweg.model.model import Model
 from talweg.terms.base import Term
 from talweg.terms.curve import Curve
 
+DEVIATIONS = 1.96  # To either end of a 95% interval.
 _FEW_ROWS = 2
 _WIGGLE = 0.1  # Of a curve's range: how far it may turn back and still be said to rise or fall.
 
@@ -25,6 +26,9 @@ class RankedTerm:
     """By output, then by the knots or levels of each axis. Unseen levels are left out."""
     errors: Floats
     rows: Floats
+    remark: str = ""
+    has_base: bool = False
+    """Whether its levels are set against one of them."""
 
     @property
     def kind(self) -> str:
@@ -79,7 +83,8 @@ def ranked_terms(model: Model) -> list[RankedTerm]:
     for (term, at), importance in terms:
         shape = [x.size + x.spares for x in term.axes] if len(term.axes) == 2 else [term.size]
         seen: Any = (slice(None), *(slice(axis.size) for axis in term.axes))
-        if isinstance(term, Curve) and term.knots[0] < term.number.low:  # Its line goes on.
+        if isinstance(term, Curve) and len(term.knots) > 2 and term.knots[0] < term.number.low:
+            # Its line goes on beyond the rows.
             seen = slice(None), np.delete(np.arange(term.size), [0, len(term.knots) - 1])
             term = Curve(term.number, term.knots[1:-1])
         values, errors, shares = (
