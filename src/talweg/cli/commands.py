@@ -28,8 +28,8 @@ from talweg.cli.arguments import (
     called_by,
     check_output,
 )
-from talweg.cli.export import export
 from talweg.cli.explain import explain
+from talweg.cli.export import export
 from talweg.cli.fit import fit
 from talweg.cli.report import report
 from talweg.errors import TalwegError
