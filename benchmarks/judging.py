@@ -4,6 +4,7 @@ import argparse
 import warnings
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
@@ -68,6 +69,20 @@ def beside_pyfixest(_, rows=10_000_000):
     )
 
 
+def wide_on_spark(_, rows=300_000):
+    """Ten categories of 1,000 levels, none of which is absorbed."""
+    random = np.random.default_rng(0)
+    codes = random.integers(1_000, size=(rows, 10))
+    table = pd.DataFrame(codes).add_prefix("c").map("v{}".format)
+    table["y"] = np.sin(codes).sum(axis=1) + random.normal(size=rows)
+    with TemporaryDirectory() as folder:
+        table.to_parquet(path := Path(folder, "wide.parquet"))
+        model = talweg.Regressor(errors="robust", spark="local[2]", workers=2)
+        seconds = timed(partial(model.fit, path, "y"))[1]
+    errors = model.coefficient_table().to_pandas().query("standard_error > 0").standard_error
+    print(f"On Spark: {len(errors):,} errors in {seconds:.0f} s, of {errors.median():.4f}")
+
+
 def prediction_intervals(given):
     for name in QUANTITIES:
         table, shares = real_table(given.data, name), []
@@ -110,6 +125,7 @@ JOBS = {
     "tpcds": on_tpcds,
     "glum": beside_glum,
     "pyfixest": beside_pyfixest,
+    "spark": wide_on_spark,
     "prediction": prediction_intervals,
     "confidence": confidence_intervals,
 }

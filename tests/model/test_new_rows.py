@@ -148,6 +148,18 @@ def test_format_3_still_opens(name, stored):
     np.testing.assert_allclose(model.predict(X), rows[name], rtol=1e-9)
 
 
+@quiet
+def test_an_additive_model_still_opens_with_its_errors_and_intervals(stored):
+    model, rows = (
+        load(stored / "format-3-additive.model"),
+        pd.read_csv(stored / "format-3-additive.csv"),
+    )
+    found = model.predict(rows, interval=0.9)
+    np.testing.assert_allclose(found, rows[["prediction", "lower", "upper"]].T, rtol=1e-9)
+    np.testing.assert_allclose(model.explain(rows).sum(axis=1), rows.prediction, rtol=1e-9)
+    assert model.standard_errors_["plan=a"] > 0
+
+
 def test_no_column_stands_in_for_another(random):
     frame = pd.DataFrame(random.random((50, 5)), columns=["Y", "y", "a b", "a_b", "W"])
     frame["w"] = 1.0

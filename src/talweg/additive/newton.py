@@ -106,10 +106,10 @@ class Newton:
         squares = float(np.vdot(gradients, gradients))
         self.copying = self._copies.inflation(gradients)
         if self.spec.loss.classifies:
-            expected = np.vdot(gradients, gradients / self._weights)
+            expected = float(np.vdot(gradients, gradients / self._weights))
             expected /= self.spec.transform.weight_factor
         else:
-            expected = np.vdot(curvatures, self.unexplained())
+            expected = float(np.vdot(curvatures, self.unexplained()))
         noise = self.copying * squares / max(expected, 1e-300) * self.sample.size / self.rows
         self.noise = max(noise, self._least_noise, 1e-100)
 
