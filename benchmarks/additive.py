@@ -22,7 +22,7 @@ import talweg
 from talweg.experiments.tpcds import write_tpcds
 
 SPLITS = (0, 1, 2)
-PEERS_TABLES = ["telco_churn", "california", "diamonds", "bike_sharing"]
+PEERS_TABLES = ["telco_churn", "credit_default", "diamonds", "bike_sharing"]
 
 
 def ours(table, model="additive", **options):

@@ -53,7 +53,9 @@ def scanned(table: Input, request: Request, validation: Input | None = None) -> 
     with ExitStack() as caches:
         target = request.target
         roles = filter(None, (target.name, target.weight, target.exposure, target.offset))
-        parts = table.parts([*request.features, *roles])
+        parts = table.parts(
+            list(dict.fromkeys([*request.interpreted, *roles, *request.tags.clusters]))
+        )
         encoding, packs = until_settled(partial(_read, parts, table.label, caches), request)
         tables, rows = [packs], encoding.target.rows
         if validation:
