@@ -14,6 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 from itertools import product
 from pathlib import Path
+from time import process_time
 
 import numpy as np
 import pandas as pd
@@ -32,9 +33,10 @@ def fit(data, trial):
     warnings.simplefilter("ignore")
     settings = dict(zip(KEYS, trial, strict=True))
     table = load(data, settings.pop("table"), settings["seed"])
+    began = process_time()
     model = estimator(table, model="neural", device="cpu", **settings)
+    facts = {"seconds": process_time() - began, "held_out": model.summary_["held_out_loss"]}
     means = (model.predict_proba if table.classifies else model.predict)(table.test)
-    facts = {"held_out": model.summary_["held_out_loss"], "epochs": model.summary_["epochs"]}
     return dict(zip(KEYS, trial, strict=True)) | facts | {"loss": table.test_loss(means)}
 
 
@@ -68,7 +70,7 @@ def main():
         "Test loss over AdamW's": np.exp(by_table.mean()),
         "Standard error, over tables": by_table.sem(),
         "Tables won": by_table.rank(axis=1).eq(1).sum(),
-        "Epochs": np.exp(np.log(found.epochs.clip(1)).groupby([found[x] for x in KEYS[2:]]).mean()),
+        "CPU seconds a seed": found.groupby(KEYS[2:]).seconds.sum() / 3,
     }
     print(
         np.exp(by_table).round(3).to_string(),

@@ -1,3 +1,5 @@
+from unittest.mock import MagicMock
+
 import numpy as np
 import pytest
 import torch
@@ -6,14 +8,14 @@ from torch.nn import functional
 from talweg.losses.registry import LOSSES
 from talweg.matrix.rows import Rows
 from talweg.neural import learner as learners
-from talweg.neural.blueprint import Blueprint
+from talweg.neural.blueprint import Blueprint, share_below
 from talweg.neural.embedding import Embedding
 from talweg.neural.learner import Learner
 from talweg.rules import RULES
 from talweg.solvers.scaling import Scaling
 
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
-ROWS, COUNTS = 96, [np.array([99, 3, 50, 1, 40])]
+ROWS, COUNTS = 96, [np.array([9_900, 3, 50, 1, 400])]
 
 
 @pytest.fixture(autouse=True)
@@ -29,7 +31,7 @@ def example(random, loss):
     embedding = Embedding.of([x[:50] for x in rows.numbers()], COUNTS)
     outputs, value = loss.outputs(3), loss.parameter.default if loss.parameter else 0.0
     blueprint = Blueprint(
-        embedding, Scaling(loss, value, 0.0, 1.0, np.zeros(outputs), 1.0, 1.0, 1.0)
+        embedding, Scaling(loss, value, 0.0, 1.0, np.zeros(outputs), 1.0, 1.0, 1.0), COUNTS
     )
     weights = blueprint.first_weights(0) + random.normal(0, 0.05, blueprint.size)
     targets = random.integers(outputs + (outputs == 1), size=ROWS) + (loss.targets == "above zero")
@@ -47,9 +49,13 @@ def learner_at(blueprint, weights, rule, device):
     return learner
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("dense", [(), DEVICES], ids=["lookups", "products"])
 @pytest.mark.parametrize("loss", LOSSES.values(), ids=LOSSES)
-def test_the_backward_pass_is_autograd_s_and_the_losses_are_the_kernels(random, loss, device):
+def test_the_backward_pass_is_autograd_s_and_the_losses_are_the_kernels(
+    random, loss, dense, monkeypatch
+):
+    monkeypatch.setattr(learners, "_DENSE", dense)
+    device = DEVICES[-1] if dense else "cpu"
     blueprint, weights, batch = example(random, loss)
     learner = learner_at(blueprint, weights, "sgd", device)
     learner.step(batch.to(device), 0.0)
@@ -57,12 +63,16 @@ def test_the_backward_pass_is_autograd_s_and_the_losses_are_the_kernels(random, 
     flat, batch = torch.tensor(weights, requires_grad=True), batch.double()
     (table, *layers), first = blueprint.split(flat), blueprint.embedding.first_level
     curves = torch.tensor(blueprint.basis) @ blueprint.curves(table)
-    table, places = torch.cat([curves.flatten(0, 1), table[first:]]), batch[:, :3].long()
+    levels = torch.tensor(blueprint.paces) * table[first:]
+    table, places = torch.cat([curves.flatten(0, 1), levels]), batch[:, :3].long()
     sums = torch.lerp(table[places], table[places + 1], batch[:, :3, None].frac()).sum(dim=1)
-    for layer, mask in zip(layers, learner._dropout_masks(ROWS).cpu(), strict=True):
-        sums = (functional.silu(sums) * mask) @ layer[:-1] + layer[-1]
+    for layer in layers:
+        sums = functional.silu(sums) @ layer[:-1] + layer[-1]
     below, (offsets, targets, row_weights) = batch[:, 3:-3], batch[:, -3:].T
-    scores, params = 0.7 * below + sums + offsets[:, None], (blueprint.scaling.parameter, 0.0)
+    scores, params = (
+        share_below(1) * below + sums + offsets[:, None],
+        (blueprint.scaling.parameter, 0.0),
+    )
     if loss.link == "softmax":
         total = functional.cross_entropy(scores, targets.long(), reduction="none") @ row_weights
     else:
@@ -72,14 +82,14 @@ def test_the_backward_pass_is_autograd_s_and_the_losses_are_the_kernels(random, 
     (total / ROWS).backward()
     assert (learner.weights.grad.cpu() - flat.grad).norm() < 1e-4 * flat.grad.norm()
 
-    network, positions = blueprint.network(weights, 0.5, COUNTS), batch[:, :3].T.float().numpy()
+    network, positions = blueprint.network(weights, 0.5), batch[:, :3].T.float().numpy()
     scores = torch.from_numpy(network.scores(positions, below.T.numpy()).T) + offsets[:, None]
     if loss.link == "softmax":
         expected = functional.cross_entropy(scores, targets.long(), reduction="none").numpy()
     else:
         pairs = zip(scores[:, 0].tolist(), targets.tolist(), strict=True)
         expected = np.array([loss.derivatives(*pair, params)[0] for pair in pairs])
-    [found] = learner.losses(batch.float().to(device), [0.5])
+    [found] = learner.losses(batch.float().to(device), [0.5]).cpu().numpy()
     assert found == pytest.approx(expected * row_weights.numpy(), rel=1e-3, abs=1e-5)
 
 
@@ -96,6 +106,18 @@ def test_every_rule_is_an_optimizer_with_that_state(random, rule):
     ]
     assert len(learner.state) == len(own.state)
     assert learner.weights[-50:].numpy() == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("loss", LOSSES.values(), ids=LOSSES)
+def test_a_step_reads_nothing_back_as_a_graph_requires(random, loss, monkeypatch):
+    """The meta device has no values to read, and refuses to mix with the CPU's."""
+    monkeypatch.setattr(learners, "_DENSE", ["meta"])
+    monkeypatch.setattr(learners, "_product_type", lambda device: torch.bfloat16)
+    blueprint, _, batch = example(random, loss)
+    monkeypatch.setitem(learners._OPTIMIZERS, "adamw", MagicMock())  # It has its own such tests.
+    learner = Learner(blueprint, "adamw", 0.1, "meta")
+    learner.step(batch.to("meta"), 0.01)
+    assert learner.losses(batch.to("meta"), [1.0, 0.5]).shape == (2, ROWS)
 
 
 @pytest.mark.skipif(len(DEVICES) == 1, reason="it needs a GPU")

@@ -15,8 +15,9 @@ from talweg.neural.network import Network
 from talweg.solvers.scaling import Scaling
 
 WIDTH, DEPTH = 128, 3
-_SLOPE, _RISE = 3.0, 0.4  # How fast they learn, against a level's vector.
-_HANDED_OVER = 0.3
+_SLOPE, _RISE = 3.0, 0.3  # How fast they learn, against a level's vector.
+_HANDED_OVER = 0.6
+_COMMON = 1 / 32  # Of the rows. A number's knot has about as many.
 
 
 def share_below(factor: Any) -> Any:
@@ -32,6 +33,8 @@ def share_below(factor: Any) -> Any:
 class Blueprint:
     embedding: Embedding
     scaling: Scaling
+    counts: Sequence[Floats]
+    """For each category, the rows of its levels."""
 
     @cached_property
     def _shapes(self) -> list[tuple[int, int]]:
@@ -67,6 +70,18 @@ class Blueprint:
             own[-1, -1] = 1.0
         return basis
 
+    @cached_property
+    def paces(self) -> Floats:
+        """For each level, from its weights to its vector.
+
+        An adaptive rule would move a rare level as far as a common one, on the noise of its few
+        rows. The root of its share of the rows undoes that.
+        """
+        shares = np.zeros((self.embedding.height, 1))
+        for places, rows in zip(self.embedding.by_category, self.counts, strict=True):
+            np.add.at(shares[:, 0], places[:-1], rows / rows.sum())
+        return np.sqrt(np.minimum(shares[self.embedding.first_level :] / _COMMON, 1))
+
     def first_weights(self, seed: int) -> Floats:
         """The network starts as a constant."""
         flat = np.random.default_rng([seed, 3]).standard_normal(self.size)
@@ -78,11 +93,12 @@ class Blueprint:
         layers[-1][:-1], layers[-1][-1] = 0.0, _HANDED_OVER * self.scaling.intercepts
         return flat
 
-    def network(self, flat: Floats, factor: float, counts: Sequence[Floats]) -> Network:
-        """In the target's own unit. An unseen level gets the mean vector, by the `counts`."""
+    def network(self, flat: Floats, factor: float) -> Network:
+        """In the target's own unit. An unseen level gets the mean vector."""
         table, *layers = self.split(flat.copy())
         self.curves(table)[:] = self.basis @ self.curves(table)
-        for places, rows in zip(self.embedding.by_category, counts, strict=True):
+        table[self.embedding.first_level :] *= self.paces
+        for places, rows in zip(self.embedding.by_category, self.counts, strict=True):
             table[places[-1]] = rows @ table[places[:-1]] / rows.sum()
         table, *layers = (x.astype(np.float32) for x in (table, *layers))
         share, scaling = share_below(factor), self.scaling

@@ -16,9 +16,9 @@ from talweg.compiling.kernels import kernel
 from talweg.matrix.interpolation import positions
 from talweg.matrix.rows import Rows
 
-KNOTS = 33
+_FEWEST_KNOTS, _MOST_KNOTS = 3, 33
 _FEWEST_ROWS = 30
-_MOST_LEVELS = 4_096  # A step updates every vector.
+_MOST_VECTORS = 4_096  # For the numbers, and for the levels. A step updates every vector.
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,14 +35,15 @@ class Embedding:
     @classmethod
     def of(cls, samples: Sequence[Floats], counts: Sequence[Floats]) -> "Embedding":
         """From some values of each number, and the rows that each category's levels have."""
-        knots = np.zeros((len(samples), KNOTS))
+        count = np.clip(_MOST_VECTORS // max(1, len(samples)), _FEWEST_KNOTS, _MOST_KNOTS)
+        knots = np.zeros((len(samples), count))
         for line, values in zip(knots, samples, strict=True):
             if len(values := values[~np.isnan(values)]):
                 points, repeats = np.unique(values, return_counts=True)
-                own = points[spread(repeats, KNOTS - 1)[0]]
-                line[:] = np.pad(own, (0, KNOTS - len(own)), "edge")
-        ranked = np.sort(np.concatenate([np.zeros(_MOST_LEVELS + 1), *counts]))
-        too_few, places, first = max(_FEWEST_ROWS - 1, ranked[-_MOST_LEVELS - 1]), [], 0
+                own = points[spread(repeats, count - 1)[0]]
+                line[:] = np.pad(own, (0, count - len(own)), "edge")
+        ranked = np.sort(np.concatenate([np.zeros(_MOST_VECTORS + 1), *counts]))
+        too_few, places, first = max(_FEWEST_ROWS - 1, ranked[-_MOST_VECTORS - 1]), [], 0
         for rows in counts:
             is_common = np.append(rows > too_few, True)
             places.append(first + is_common * np.cumsum(is_common))

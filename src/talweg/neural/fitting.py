@@ -24,6 +24,7 @@ from talweg.neural.plan import NetworkPlan
 from talweg.neural.program import Made, NetworkSteps
 from talweg.neural.stages import Training
 from talweg.options import Options
+from talweg.runtime.memory import part_bytes
 from talweg.runtime.threads import core_count
 from talweg.selection.holdout import Losses
 from talweg.solvers.monitor import FitMonitor
@@ -32,6 +33,7 @@ from talweg.solvers.scaling import Scaling
 
 _SAMPLED_ROWS = 50_000
 _ROWS_A_THREAD = 256
+_MOST_ROOM = 1 << 29
 
 
 class Ground(NamedTuple):
@@ -78,7 +80,7 @@ def fit_network(
 
     def program_for(ground: Ground) -> NetworkSteps:
         transform = scaling.transform._replace(folds=ground.folds)
-        reading = Reading(ground.scores, transform, len(task.features.squares), ground.share)
+        reading = Reading(ground.scores, transform, features, ground.share, room)
         return NetworkSteps(blueprint, plan, device, reading, made)
 
     def losses(ground: Ground, factors: Sequence[float], weights: Floats) -> list[Losses]:
@@ -88,19 +90,26 @@ def fit_network(
 
     engine, scaling, device = engine_of(task.whole), task.scaling, chosen_device(options.device)
     counts = [task.features.squares[a:b] for a, b in pairwise(task.features.level_bounds)]
-    blueprint = Blueprint(Embedding.of(_sampled_numbers(engine), counts), scaling)
+    blueprint = Blueprint(Embedding.of(_sampled_numbers(engine), counts), scaling, counts)
     plan, made = NetworkPlan.of(options, engine), Made()
+    features, room = len(task.features.squares), _room(options, device) // len(plan.shard_sizes)
     threads = min(core_count() // len(plan.shard_sizes), plan.batch_size // _ROWS_A_THREAD)
     with _torch_threads(threads):
         weights = blueprint.first_weights(options.seed)
         training = Training(engine, plan, partial(losses, task.held_out), weights)
         if not training.run(program_for(task.kept), options.epochs, deadline, monitor):
             return FittedNetwork(None, None, device, plan, training)
+        made.pages.clear()
         weights, factor = training.finish(program_for(task.whole)), training.chosen.factor
         [own] = losses(task.whole, [factor], weights)
-    return FittedNetwork(
-        blueprint.network(weights, factor, counts), own.mean, device, plan, training
-    )
+    return FittedNetwork(blueprint.network(weights, factor), own.mean, device, plan, training)
+
+
+def _room(options: Options, device: str) -> int:
+    """The bytes in which rows stay on the device. The others are encoded in each epoch."""
+    if device == "cuda":
+        return torch.cuda.mem_get_info()[0] // 2
+    return min(part_bytes(options.memory) // 2, _MOST_ROOM)
 
 
 @contextmanager

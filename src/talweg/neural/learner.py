@@ -8,11 +8,9 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from talweg.arrays import Floats
 from talweg.compiling.rebinding import rebind
 from talweg.losses.loss import Loss
 from talweg.neural.blueprint import DEPTH, WIDTH, Blueprint, share_below
@@ -22,7 +20,8 @@ from talweg.torch import optimizers
 OFFSET, TARGET, WEIGHT = -3, -2, -1
 """A batch has a line for each row: its positions, the scores below the network, and these."""
 
-_DROPOUT = 0.1
+_DENSE = ("cuda",)
+_JUDGED_ROWS, _DESIGN_CELLS = 2_048, 1 << 28
 _ROUNDING = 1e-6  # Of a kink, which has no gradient.
 _OPTIMIZERS: dict[str, Callable[..., Any]] = {
     "sgd": optimizers.SGD,
@@ -74,12 +73,12 @@ class Learner:
 
     def __init__(self, blueprint: Blueprint, rule: str, decay: float, device: str) -> None:
         self._blueprint, self._columns = blueprint, blueprint.embedding.columns
-        self._type = _product_type(device)
+        self._type, self._is_dense = _product_type(device), device in _DENSE
         self.weights = torch.zeros(blueprint.size, dtype=torch.float32, device=device)
         self.weights.grad = torch.zeros_like(self.weights)
         self._table, *self._layers = blueprint.split(self.weights)
         self._of_table, *self._of_layers = blueprint.split(self.weights.grad)
-        self._basis = self.weights.new_tensor(blueprint.basis)
+        self._basis, self._paces = map(self.weights.new_tensor, (blueprint.basis, blueprint.paces))
         self._vectors = torch.empty_like(self._table)
         self._rate = self.weights.new_zeros((), dtype=torch.float64)
         self._optimizer = _OPTIMIZERS[rule](
@@ -88,7 +87,6 @@ class Learner:
         self._optimizer.step()  # At a rate of 0, so that its state exists.
         state = dict(self._optimizer.state[self.weights])
         self.count, self.state = state.pop("step", torch.zeros(())), list(state.values())
-        self._masks: dict[int, Tensor] = {}
         self._graphs: dict[int, tuple[Tensor, torch.cuda.CUDAGraph]] = {}
 
     def step(self, batch: Tensor, rate: float) -> None:
@@ -100,55 +98,58 @@ class Learner:
             static.copy_(batch)
             graph.replay()
         else:
-            self._step(static := batch.clone())
-            with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            static, graph = batch.clone(), torch.cuda.CUDAGraph()
+            self._step(static)  # Capturing takes no step.
+            with torch.cuda.graph(graph, capture_error_mode="thread_local"):
                 self._step(static)
             self._graphs[len(batch)] = static, graph
 
-    def losses(self, batch: Tensor, factors: Sequence[float]) -> Floats:
+    def losses(self, rows: Tensor, factors: Sequence[float]) -> Tensor:
         """For each factor of the network's outputs, the rows' weighted losses."""
-        outputs = self._forward(batch, self._design(batch), None)[0][-1]
+        size = _DESIGN_CELLS // len(self._table) if self._is_dense else _JUDGED_ROWS
+        return torch.hstack([self._losses(batch, factors) for batch in torch.split(rows, size)])
+
+    def _losses(self, batch: Tensor, factors: Sequence[float]) -> Tensor:
+        outputs = self._forward(batch, self._design(batch))[0][-1]
         batch, factor = batch.double(), batch.new_tensor(factors).double()[:, None, None]
         scores = share_below(factor) * batch[:, self._columns : OFFSET] + factor * outputs
-        return (self._derivatives(scores, batch)[0].sum(dim=-1) * batch[:, WEIGHT]).cpu().numpy()
+        return self._derivatives(scores, batch)[0].sum(dim=-1) * batch[:, WEIGHT]
 
     def _step(self, batch: Tensor) -> None:
-        design, masks = self._design(batch), self._dropout_masks(len(batch))
-        sums, units, layers = self._forward(batch, design, masks)
+        design = self._design(batch)
+        sums, units, layers = self._forward(batch, design)
         scores = sums[-1].add(batch[:, self._columns : OFFSET], alpha=share_below(1.0))
         gradient = self._derivatives(scores, batch)[1] * (batch[:, WEIGHT, None] / len(batch))
         gradient = gradient.to(self._type)
         for at in reversed(range(DEPTH)):
             self._of_layers[at][:-1] = units[at].T @ gradient
             self._of_layers[at][-1] = gradient.sum(dim=0)
-            gradient = (gradient @ layers[at][:-1].T).mul_(masks[at])
-            gradient = torch.ops.aten.silu_backward(gradient, sums[at])
+            gradient = torch.ops.aten.silu_backward(gradient @ layers[at][:-1].T, sums[at])
         if design is None:
             table = self._of_table.zero_().numpy()
             add_embedding_gradient(batch.numpy(), self._columns, gradient.float().numpy(), table)
         else:
-            torch.mm(design.T, gradient.float(), out=self._of_table)
+            self._of_table.copy_(design.T @ gradient)
         curves = self._blueprint.curves(self._of_table)
         curves.copy_(self._basis.mT @ curves)
+        self._of_table[self._blueprint.embedding.first_level :] *= self._paces
         self._optimizer.step()
 
     def _forward(
-        self, batch: Tensor, design: Tensor | None, masks: Tensor | None
+        self, batch: Tensor, design: Tensor | None
     ) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:
         """The sums before and after each layer, the units that it reads, and the layer itself."""
         curves, levels = self._blueprint.curves, slice(self._blueprint.embedding.first_level, None)
         torch.bmm(self._basis, curves(self._table), out=curves(self._vectors))
-        self._vectors[levels] = self._table[levels]
+        torch.mul(self._paces, self._table[levels], out=self._vectors[levels])
         if design is None:
             total = batch.new_empty((len(batch), WIDTH))
             embed(batch.numpy(), self._columns, self._vectors.numpy(), total.numpy())
         else:
-            total = design @ self._vectors
+            total = design @ self._vectors.to(self._type)
         sums, units, layers = [total.to(self._type)], [], [x.to(self._type) for x in self._layers]
         for at, layer in enumerate(layers):
             units.append(torch.nn.functional.silu(sums[-1]))
-            if masks is not None:
-                units[-1] *= masks[at]
             sums.append(torch.addmm(layer[-1], units[-1], layer[:-1]))
         return sums, units, layers
 
@@ -163,16 +164,9 @@ class Learner:
 
     def _design(self, batch: Tensor) -> Tensor | None:
         """On a GPU, each row's share of every vector. Two products then replace the lookups."""
-        if not batch.is_cuda:
+        if not self._is_dense:
             return None
         positions = batch[:, : self._columns]
-        places, shares = positions.long(), positions.frac()
-        design = batch.new_zeros((len(batch), len(self._table)))
+        places, shares = positions.long(), positions.frac().to(self._type)
+        design = shares.new_zeros((len(batch), len(self._table)))
         return design.scatter_add_(1, places, 1 - shares).scatter_add_(1, places + 1, shares)
-
-    def _dropout_masks(self, rows: int) -> Tensor:
-        """One for each place in a batch, drawn once: rows change places, and drawing is slow."""
-        if rows not in self._masks:
-            is_kept = np.random.default_rng(0).random((DEPTH, rows, WIDTH)) >= _DROPOUT
-            self._masks[rows] = self.weights.new_tensor(is_kept / (1 - _DROPOUT), dtype=self._type)
-        return self._masks[rows]

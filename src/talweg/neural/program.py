@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
-import numpy as np
 import torch
 
 from talweg.arrays import Floats
@@ -25,7 +24,6 @@ WEIGHTS, AVERAGE, MERGED = range(3)
 """What the server holds before the rule's state. Only with momentum is there a `MERGED`: the
 workers' mean after the round before the last."""
 
-_JUDGED_AT_ONCE = {"cpu": 2_048, "cuda": 16_384}
 _AVERAGED_EVERY = 4
 
 
@@ -34,7 +32,8 @@ class Made:
 
     def __init__(self) -> None:
         self.idle: list[Learner] = []
-        self.pages: dict[tuple[int, Reading], Pages] = {}
+        self.pages: dict[Reading, tuple[Floats, dict[tuple[int, int], Pages]]] = {}
+        """The targets of the block that was last read, and each worker's pages of it."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Made, ()
@@ -93,16 +92,17 @@ class NetworkSteps:
 
     def grouped_losses(self, factors: Sequence[float], weights: Floats, shard: Shard) -> Floats:
         """For each factor of the outputs, the groups of `Losses` and then their weight."""
-        pages, sums = self._pages(shard), np.zeros((len(factors), FOLDS + 1))
+        pages, done = self._pages(shard), 0
+        is_folded = self.reading.transform.folds != ALL_FOLDS
+        groups = torch.from_numpy(shard.folds[pages.rows] if is_folded else pages.rows)
         with self._learner() as learner:
             learner.weights.copy_(torch.from_numpy(weights))
-            for page, rows in enumerate(pages.rows):
-                batches = torch.split(pages[page], _JUDGED_AT_ONCE[self.device])
-                losses = np.hstack([learner.losses(batch, factors) for batch in batches])
-                groups = rows if self.reading.transform.folds == ALL_FOLDS else shard.folds[rows]
-                sums[:, :-1] += [np.bincount(groups % FOLDS, line, FOLDS) for line in losses]
-                sums[:, -1] += pages[page][:, WEIGHT].double().sum().item()
-        return sums.ravel()
+            sums = learner.weights.new_zeros((len(factors), FOLDS + 1), dtype=torch.float64)
+            for page in pages:
+                own = groups[done : (done := done + len(page))].to(self.device).long() % FOLDS
+                sums.index_add_(1, own, learner.losses(page, factors))
+                sums[:, -1] += page[:, WEIGHT].double().sum()
+        return sums.cpu().numpy().ravel()
 
     @contextmanager
     def _learner(self) -> Iterator[Learner]:
@@ -115,7 +115,9 @@ class NetworkSteps:
         self.made.idle.append(learner)
 
     def _pages(self, shard: Shard) -> Pages:
-        made, key = self.made.pages, (shard.start, self.reading)
-        if key not in made or made[key].shard.targets is not shard.targets:
-            made[key] = Pages(shard, self.reading, self.blueprint.embedding, self.device)
-        return made[key]
+        targets, made = self.made.pages.setdefault(self.reading, (shard.targets, {}))
+        if targets is not shard.targets:
+            _, made = self.made.pages[self.reading] = shard.targets, {}
+        if (span := (shard.start, shard.stop)) not in made:
+            made[span] = Pages(shard, self.reading, self.blueprint.embedding, self.device)
+        return made[span]

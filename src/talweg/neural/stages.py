@@ -27,12 +27,14 @@ Judge = Callable[[Sequence[float], Floats], list[Losses]]
 
 _FIRST_STEPS = 48
 _LENGTHENING, _LAST_STAGE = 0.35, 0.25  # A stage's rows, over those of all before it.
-_PATIENCE = 3
+_LAST_PASS = 0.3  # Measuring a row's loss, over training on it.
+_PATIENCE = 2
 _FEWEST_STAGES = 7  # What the model below has left is slow to be found.
-_GAIN_A_MILLION_ROWS = 0.002
+_GAIN_A_MILLION_ROWS = 0.005
 _MOST_EPOCHS = 400
 _DIVERGED = 3.0
 _SPOILT = 1.02  # The last stage's loss, over the best before it.
+_FEW_JUDGES = 500
 _FACTORS = 1.0, 0.75, 0.5, 0.25
 
 
@@ -66,7 +68,8 @@ class Training:
             self._best = ConsensusState(kept["best_server"], kept["best_workers"])
         while (rows := self._next_rows(epochs)) > 0:
             began, seen = perf_counter(), self.stages[-1].seen
-            in_time = ((deadline - began) / seconds_a_row - _LAST_STAGE * seen) / (1 + _LAST_STAGE)
+            owed = _LAST_STAGE * seen + _LAST_PASS * self._shard
+            in_time = ((deadline - began) / seconds_a_row - owed) / (1 + _LAST_STAGE)
             self.ran_out = in_time < rows / 2
             if self.ran_out:
                 break
@@ -89,7 +92,9 @@ class Training:
                 )
         self.epochs = self.stages[-1].seen / self._shard
         [losses] = self._judge([self.chosen.factor], self._best.server[self._judged])
-        return losses.clearly_below(self._below, large_share=1 / math.sqrt(1 + losses.weight))
+        if losses.weight < _FEW_JUDGES:  # They may hold none of the rows where it is badly wrong.
+            return losses.clearly_below(self._below, large_share=1.0, by_plain_gains=True)
+        return losses.clearly_below(self._below, large_share=0.0)
 
     def finish(self, program: NetworkSteps) -> Floats:
         """The weights after the last stage, which takes the rows of this `program`."""
@@ -114,7 +119,10 @@ class Training:
         # The longer it has run, the more the next stages cost, and the more they must promise.
         worth = _GAIN_A_MILLION_ROWS * max(1, seen * self._workers / 1e6)
         worth += (seen / self._shard / _MOST_EPOCHS) ** 2
-        return rows * (self.chosen.loss < (1 - worth) * min(x.loss for x in stages[:-_PATIENCE]))
+        return rows * (
+            min(x.loss for x in stages[1:])
+            < (1 - worth) * min(x.loss for x in stages[1:-_PATIENCE])
+        )
 
     def _take_stage(self, program: NetworkSteps, steps: Steps) -> None:
         """If its steps diverge, they are undone and the rate is lowered."""

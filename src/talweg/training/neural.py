@@ -27,7 +27,7 @@ from talweg.training.describing import DIVERGED, column_facts
 from talweg.training.train import RESUMED
 from talweg.training.unused_options import OF_THE_ROUNDS
 
-_FEWEST_ROWS = 200
+_FEWEST_ROWS = 1_000
 _JUDGED_ROWS = 800_000  # Of which the held-out folds are a part.
 _NO_NETWORK = Topic("{reason}, so the model is additive")
 _OUT_OF_TIME = Topic("the time limit ended the network's training{remedy}")
@@ -42,7 +42,7 @@ def neural_model(
     if not (fit := train_additive(prepared, options, monitor)):
         return None
     below = model_of(fit, prepared, options, monitor)
-    if prepared.target.rows < _FEWEST_ROWS or not encoder.used:
+    if prepared.target.rows < max(_FEWEST_ROWS, len(encoder.used)) or not encoder.used:
         notes.append(_NO_NETWORK(reason="the table is too small for a network"))
         return below
     task, checkpoint = _task(fit, prepared, options, monitor), _checkpoint(below, options)
