@@ -2,16 +2,17 @@
 
     OMP_NUM_THREADS=1 python benchmarks/neural_rules.py DATA WORK [--processes N]
 
-Each gets three rates on seed 0, and takes the one with the least held-out loss over all tables to
-seeds 1 and 2. A seed draws the test rows too. Results are kept in WORK/neural-rules.jsonl, and the
-same command goes on from there.
+Each tries three rates on four tables, and takes the one with the least held-out loss to all tables
+and three seeds. A seed draws the test rows too. Results are kept in WORK/neural-rules.jsonl, and
+the same command goes on from there.
 """
 
 import argparse
 import json
 import warnings
 from concurrent.futures import ProcessPoolExecutor
-from functools import cache, partial
+from dataclasses import replace
+from functools import lru_cache, partial
 from itertools import product
 from pathlib import Path
 from time import process_time
@@ -22,11 +23,18 @@ import real_tables
 from neural import estimator
 
 TABLES = [*real_tables.NAMES, *real_tables.MULTICLASS]
+TUNED_ON = ["bike_sharing", "california", "electricity", "hotel_bookings"]
+MOST_ROWS = 40_000
 RATES = {"adamw": 0.007, "adabelief": 0.007, "diffgrad": 0.014, "adadb": 0.007}
 """The middle of each one's three. diffGrad halves a step whose gradient is small."""
 GROWTHS = 1.0, 1.1
 KEYS = ["table", "seed", "optimizer", "batch_growth", "learning_rate"]
-load = cache(real_tables.real_table)
+
+
+@lru_cache(1)
+def load(data, name, seed):
+    table = real_tables.real_table(data, name, seed)
+    return replace(table, train=table.train.sample(frac=1, random_state=0)[:MOST_ROWS])
 
 
 def fit(data, trial):
@@ -58,7 +66,7 @@ def main():
     given = parser.parse_args()
     with ProcessPoolExecutor(given.processes) as pool:
         run = partial(results, pool, given.data, given.work / "neural-rules.jsonl")
-        every = product(TABLES, RATES, GROWTHS, (0.5, 1, 2))
+        every = product(TUNED_ON, RATES, GROWTHS, (0.5, 1, 2))
         tried = run([(table, 0, rule, growth, RATES[rule] * x) for table, rule, growth, x in every])
         means = np.log(tried.held_out).groupby([tried[key] for key in KEYS[2:]]).mean()
         best = means.groupby(level=[0, 1]).idxmin()

@@ -148,7 +148,7 @@ class Learner:
         else:
             total = design @ self._vectors.to(self._type)
         sums, units, layers = [total.to(self._type)], [], [x.to(self._type) for x in self._layers]
-        for at, layer in enumerate(layers):
+        for layer in layers:
             units.append(torch.nn.functional.silu(sums[-1]))
             sums.append(torch.addmm(layer[-1], units[-1], layer[:-1]))
         return sums, units, layers
