@@ -20,7 +20,7 @@ from talweg.runtime.threads import Threads
 from talweg.tables.table import Table
 from talweg.terms.base import Term
 
-_ROWS_AT_ONCE = 2_048
+_ROWS_AT_ONCE = 1_024
 _EFFORT = 10  # A row's work, in those of a linear model.
 _NOTHING: Any = partial(np.empty, 0)
 
@@ -43,20 +43,21 @@ class Neural(Additive):
 
     @classmethod
     def above(cls, below: Family, inputs: Sequence[Term], network: Network) -> Self:
-        *hidden, last = network.layers
+        """Its file holds the weights as they were trained, in single precision."""
+        table, *hidden, last = (x.astype(np.float32) for x in (network.table, *network.layers))
         embedding = {x: getattr(network.embedding, x) for x in ("knots", "places", "sizes")}
-        layers: dict[str, Any] = {"table": network.table, "hidden": np.array(hidden), "last": last}
+        layers: dict[str, Any] = {"table": table, "hidden": np.array(hidden), "last": last}
         return cls(**vars(below), inputs=list(inputs), **embedding, **layers, blend=network.blend)
 
     @property
     def network(self) -> Network:
-        table, *layers = (np.array(x, np.float32) for x in (self.table, *self.hidden, self.last))
+        table, *layers = (np.array(x, np.float64) for x in (self.table, *self.hidden, self.last))
         return Network(Embedding(self.knots, self.places, self.sizes), table, layers, self.blend)
 
     def check(self, encoder: Encoder) -> None:
         if not all(isinstance(term, Term) for term in self.inputs):
             raise ValueError("its network's inputs are not terms")
-        own, width = self._encoder(encoder), len(self.last) - 1
+        own, width = self.input_encoder(encoder), len(self.last) - 1
         height, shapes = self.network.embedding.height, (self.hidden.shape[1:], self.last.shape)
         if not (
             self.table.shape == (height, width)
@@ -71,10 +72,10 @@ class Neural(Additive):
             raise ValueError("its network does not match its columns")
 
     def scorer(self, transformer: Transformer, lines: Floats) -> Scorer:
-        own = Transformer(self._encoder(transformer.encoder), transformer.target)
+        own = Transformer(self.input_encoder(transformer.encoder), transformer.target)
         return partial(_scores, super().scorer(transformer, lines), own, self.network)
 
-    def _encoder(self, below: Encoder) -> Encoder:
+    def input_encoder(self, below: Encoder) -> Encoder:
         return Encoder(below.columns, self.inputs, below.nulls)
 
 
@@ -91,7 +92,7 @@ def _scores(
 
     def add(start: int) -> None:
         stop = min(start + _ROWS_AT_ONCE, table.rows)
-        positions = network.embedding.positions(rows, start, stop)
+        positions = network.embedding.positions(rows, start, stop, np.float64)
         scores[:, start:stop] = network.scores(positions, scores[:, start:stop])
 
     with serial_blas(), Threads(_EFFORT * table.rows) as more:

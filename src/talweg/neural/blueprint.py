@@ -61,12 +61,12 @@ class Blueprint:
         The weights are a slope, the rise at each knot, and the missing cell's vector. So a step
         moves a curve smoothly, and a knot learns from the rows beyond its neighbours too.
         """
-        knots = self.embedding.knots
-        basis = np.zeros((len(knots), knots.shape[1] + 1, knots.shape[1] + 1))
-        for own, line in zip(basis, knots, strict=True):
-            rises = np.tri(used := line.argmax() + 1)
+        numbers, count = self.embedding.knots.shape
+        basis = np.zeros((numbers, count + 1, count + 1))
+        for own, knots in zip(basis, self.embedding.by_number, strict=True):
+            rises = np.tri(used := len(knots))
             own[:used, :used] = _RISE * (rises - rises.mean(axis=0))
-            own[:used, 0] = _SLOPE * line[:used] / np.hypot(1, line[:used] / 3)  # Short tails.
+            own[:used, 0] = _SLOPE * knots / np.hypot(1, knots / 3)  # Short tails.
             own[-1, -1] = 1.0
         return basis
 
@@ -100,7 +100,6 @@ class Blueprint:
         table[self.embedding.first_level :] *= self.paces
         for places, rows in zip(self.embedding.by_category, self.counts, strict=True):
             table[places[-1]] = rows @ table[places[:-1]] / rows.sum()
-        table, *layers = (x.astype(np.float32) for x in (table, *layers))
         share, scaling = share_below(factor), self.scaling
         blend = share, factor * scaling.score_unit, (1 - share) * scaling.score_centre
         return Network(self.embedding, table, layers, np.array(blend))

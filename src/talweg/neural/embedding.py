@@ -68,15 +68,20 @@ class Embedding:
         """Its levels' places in the table."""
         return np.split(self.first_level + self.places, np.cumsum(self.sizes))[:-1]
 
-    def positions(self, rows: Rows, start: int, stop: int) -> Floats:
+    @cached_property
+    def by_number(self) -> list[Floats]:
+        """Its distinct knots."""
+        return [line[: line.argmax() + 1] for line in self.knots]
+
+    def positions(self, rows: Rows, start: int, stop: int, kind: type = np.float32) -> Floats:
         """A line for each column."""
-        out, count = np.empty((self.columns, stop - start), np.float32), self.knots.shape[1]
-        for line, (knots, values) in enumerate(zip(self.knots, rows.numbers(), strict=True)):
-            knots = knots[: knots.argmax() + 1]
+        out: Floats = np.empty((self.columns, stop - start), kind)
+        count = self.knots.shape[1]
+        for line, (knots, values) in enumerate(zip(self.by_number, rows.numbers(), strict=True)):
             # If training saw no missing cell, the mean stands in for one.
             has_missing = rows.number_columns[line, 1]
             if_missing = count if has_missing else np.interp(0.0, knots, range(len(knots)))
-            own = positions(values[start:stop], knots, float(if_missing), np.float32)
+            own = positions(values[start:stop], knots, float(if_missing), kind)
             out[line] = line * (count + 1) + own
         for at, places in enumerate(self.by_category):
             out[len(self.knots) + at] = places[rows.codes(at)[start:stop]]

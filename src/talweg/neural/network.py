@@ -20,8 +20,11 @@ class Network:
     """A score is the first times the score below, the second times the last `x`, and the third."""
 
     def scores(self, positions: Floats, below: Floats) -> Floats:
-        """From a line for each column to a line for each output."""
-        sums = np.empty((positions.shape[1], self.table.shape[1]), np.float32)
+        """From a line for each column to a line for each output.
+
+        In doubles, so that a row scores alike in any batch, on any machine and when exported.
+        """
+        sums = np.empty((positions.shape[1], self.table.shape[1]))
         embed(np.ascontiguousarray(positions.T), len(positions), self.table, sums)
         for layer in self.layers:
             sums *= 0.5

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 
@@ -9,10 +10,12 @@ import numpy as np
 
 from talweg.additive.fit import AdditiveFit, fit_additive
 from talweg.additive.purification import tables_of
+from talweg.arrays import Flags, Floats
 from talweg.diagnostics import Topic
-from talweg.engines.folded import FoldedEngine
+from talweg.engines.masked import Mask, MaskedEngine
 from talweg.families.neural import Neural
-from talweg.matrix.folds import complement
+from talweg.matrix.folds import complement, rows_in
+from talweg.matrix.rows import Shard
 from talweg.model.model import Model
 from talweg.model.summary import FitSummary
 from talweg.neural.fitting import FittedNetwork, Ground, Task, fit_network
@@ -80,13 +83,22 @@ def _task(fit: AdditiveFit, prepared: Prepared, options: Options, monitor: FitMo
         held_out = whole._replace(engine=prepared.validation)
     else:
         folds = 0, 12 if 2 * rows < _JUDGED_ROWS else 8
-        others = FoldedEngine(engine, complement(folds), prepared.encoder.width)
+        mask = partial(_is_in, complement(folds), prepared.encoder.width)
+        others = MaskedEngine(engine, mask, int(engine.total(partial(_count, mask))[0]))
         link = fit.link._replace(objective=replace(fit.link.objective, engine=others))
         terms = fit_additive([link], prepared.terms, options, monitor).terms
         kept = Ground(engine, tables_of(terms).scores, complement(folds))
         held_out = kept._replace(folds=folds, share=min(1, _JUDGED_ROWS / rows))
     scaling = replace(fit.link.scaling, parameter=fit.parameter)
     return Task(kept, held_out, whole, prepared.features, scaling)
+
+
+def _is_in(folds: tuple[int, int], features: int, shard: Shard) -> Flags:
+    return np.bincount(rows_in(shard, folds, features) - shard.start, minlength=shard.size) > 0
+
+
+def _count(mask: Mask, shard: Shard) -> Floats:
+    return np.array([mask(shard).sum()], np.float64)
 
 
 def _checkpoint(below: Model, options: Options) -> Checkpoint:
