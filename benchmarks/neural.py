@@ -1,6 +1,6 @@
 """The neural model against boosted trees and other networks, from a raw frame.
 
-    OMP_NUM_THREADS=1 python benchmarks/neural.py DATA WORK [--only NAME]... [--tables NAME]...
+    python benchmarks/neural.py DATA WORK [--only NAME]... [--tables NAME]...
 
 Each result is kept in WORK/neural.jsonl as it comes, and the table shows the latest of each.
 `catboost` and `realmlp` need the packages catboost and pytabkit.
@@ -11,7 +11,7 @@ import json
 import warnings
 from functools import partial
 from pathlib import Path
-from time import process_time
+from time import perf_counter, process_time
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,7 @@ import real_tables
 from real_tables import for_peers
 
 import talweg
+from talweg.runtime.threads import core_count
 
 TABLES = [*real_tables.NAMES, *real_tables.MULTICLASS, "TPC-DS"]
 
@@ -89,7 +90,7 @@ def catboost(table, features, y, weights):
 
     loss = {"loss_function": "Poisson"} if table.loss == "poisson" else {}
     kind = CatBoostClassifier if table.classifies else CatBoostRegressor
-    model = kind(**loss, thread_count=1, verbose=0, allow_writing_files=False)
+    model = kind(**loss, thread_count=core_count(), verbose=0, allow_writing_files=False)
     model.fit(
         _with_texts(features), y, list(features.select_dtypes("category")), sample_weight=weights
     )
@@ -107,7 +108,7 @@ def realmlp(table, features, y, _):
     else:
         model = RealMLP_TD_Regressor()
     medians = features.median(numeric_only=True)
-    model.set_params(n_threads=1, device="cpu", random_state=0).fit(features.fillna(medians), y)
+    model.set_params(n_threads=core_count(), device="cpu", random_state=0).fit(features.fillna(medians), y)
     predict = model.predict_proba if table.classifies else model.predict
     return lambda rows: np.maximum(predict(rows.fillna(medians)), 1e-9)
 
@@ -124,22 +125,19 @@ CONTENDERS = {
 def measure(table, name):
     warm = real_tables.RealTable(**vars(table) | {"train": table.train[:2000]})
     if name in ("neural", "additive"):  # So that no timed fit imports or compiles.
-        CONTENDERS[name](warm)
-    began = process_time()
+        ours(warm, model=name, epochs=1)
+    began, cpu = perf_counter(), process_time()
     predict = CONTENDERS[name](table)
-    seconds = process_time() - began
+    times = {"seconds": perf_counter() - began, "cpu": process_time() - cpu}
     loss = table.test_loss(predict(table.test))
-    return {"table": table.name, "contender": name, "loss": loss, "seconds": seconds}
+    return {"table": table.name, "contender": name, "loss": loss, **times}
 
 
 def report(results):
     latest = results.groupby(["table", "contender"], sort=False).last().unstack()
-    ratios, seconds = latest.loss.div(latest.loss.stopped, axis=0), latest.seconds
-    ratios.loc["Geometric mean"], seconds.loc["Total"] = (
-        np.exp(np.log(ratios).mean()),
-        seconds.sum(),
-    )
-    print(ratios.round(3).to_string(), seconds.round(1).to_string(), sep="\n\n")
+    ratios, times = latest.loss.div(latest.loss.stopped, axis=0), latest[["seconds", "cpu"]].copy()
+    ratios.loc["Geometric mean"], times.loc["Total"] = np.exp(np.log(ratios).mean()), times.sum()
+    print(ratios.round(3).to_string(), times.round(1).to_string(), sep="\n\n")
 
 
 def main():
