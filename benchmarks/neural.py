@@ -108,7 +108,9 @@ def realmlp(table, features, y, _):
     else:
         model = RealMLP_TD_Regressor()
     medians = features.median(numeric_only=True)
-    model.set_params(n_threads=core_count(), device="cpu", random_state=0).fit(features.fillna(medians), y)
+    model.set_params(n_threads=core_count(), device="cpu", random_state=0).fit(
+        features.fillna(medians), y
+    )
     predict = model.predict_proba if table.classifies else model.predict
     return lambda rows: np.maximum(predict(rows.fillna(medians)), 1e-9)
 

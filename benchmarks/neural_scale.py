@@ -21,11 +21,8 @@ def line(name, model, work):
     facts = model.summary_
     error = model.evaluate(work / "sf1" / "test.parquet")["rmse"] ** 2
     seconds = (f"{facts['seconds'][x]:.3g}" for x in ("network", "total"))
-    print(
-        found := [name, f"{error:,.0f}", facts["epochs"], facts["consensus_rounds"], *seconds],
-        file=sys.stderr,
-    )
-    return list(map(str, found))
+    epochs = f"{facts['curve'][-1]['passes']:.2f}"  # Before the last stage.
+    return [name, f"{error:,.0f}", epochs, str(facts["consensus_rounds"]), *seconds]
 
 
 def neural(path, **settings):

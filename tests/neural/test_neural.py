@@ -5,12 +5,14 @@ import sys
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from triples import error, fitted, planted
 
 import talweg
 from talweg.model.format import model_bytes, model_from
-from talweg.neural import stages
+from talweg.neural import fitting, pages, stages
+from talweg.neural.embedding import Embedding
 from talweg.neural.learner import Learner
 from talweg.neural.pages import Pages
 
@@ -87,8 +89,8 @@ def test_a_saved_model_scores_alike_without_torch(model, tmp_path):
         "assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True, capture_output=True)
-    assert np.load(tmp_path / "found.npy") == pytest.approx(expected, abs=1e-5)
-    assert model.predict(rows[5:6]) == pytest.approx(expected[5:6], abs=1e-5)
+    assert np.load(tmp_path / "found.npy") == pytest.approx(expected, abs=1e-12)
+    assert model.predict(rows[5:6]) == pytest.approx(expected[5:6], abs=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -100,6 +102,46 @@ def test_a_network_that_does_not_suit_its_file_is_refused(model, field):
     family = replace(family, **{field: array[:, 1:] if field == "hidden" else array[:-1]})
     with pytest.raises(talweg.TalwegError, match="not a valid"):
         model_from(model_bytes(replace(model.model_, family=family)), "it")
+
+
+def test_a_stored_model_scores_as_it_did(stored):
+    rows = pd.read_csv(stored / "neural.csv")
+    with pytest.warns(talweg.TalwegWarning, match="unseen"):
+        found = talweg.load(stored / "neural.model").predict(rows.drop(columns="expected"))
+    assert found == pytest.approx(rows.expected, abs=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_huge_cell_scores_as_the_largest_of_training(model):
+    rows = FRAME[:20]
+    found, expected = (model.predict(rows.assign(gaps=x)) for x in (1e12, FRAME.gaps.max()))
+    assert found == pytest.approx(expected)
+
+
+def test_many_rare_levels_still_learn_their_own_slopes(random):
+    """Their vectors move slowly, which must not stop them."""
+    a, b = random.choice([-1.0, 1.0], (2, 20_000)) * random.uniform(0.8, 1, (2, 20_000))
+    shop = random.integers(200, size=20_000)
+    frame = pd.DataFrame({"a": a, "b": b, "shop": [f"s{x}" for x in shop]})
+    frame["y"] = a * b * random.normal(size=200)[shop] + a + shop % 3
+    model = fitted(frame[2_000:], epochs=25)
+    assert model.evaluate(frame[:2_000])["rmse"] < 0.3
+
+
+def test_a_wide_table_gets_fewer_knots():
+    embedding = Embedding.of([np.arange(99.0)] * 1_000, [])
+    assert embedding.height < 6_000 and embedding.knots[0, [0, -1]].tolist() == [0, 98]
+
+
+def test_rows_that_do_not_stay_give_the_same_model(model, monkeypatch):
+    monkeypatch.setattr(pages, "_PAGE_ROWS", 1_000)
+    monkeypatch.setattr(fitting, "_MOST_ROOM", 50_000)
+    assert fitted(FRAME).predict(FRAME) == pytest.approx(model.predict(FRAME), abs=1e-6)
+
+
+def test_a_time_limit_that_is_over_gives_the_additive_model():
+    summary = fitted(FRAME, time_limit=0.001).summary_
+    assert summary["model"] == "additive" and not summary["converged"]
 
 
 def test_steps_that_diverge_are_rolled_back(monkeypatch):
@@ -144,8 +186,8 @@ def test_it_trains_beyond_memory(tmp_path, monkeypatch):
     planted(100_000)[0].sort_values("y").to_parquet(
         path := tmp_path / "t.parquet", row_group_size=5_000
     )
-    made, pages = [], Pages.__init__
-    monkeypatch.setattr(Pages, "__init__", lambda *x: made.append(x[1].size) or pages(*x))
+    made, make = [], Pages.__init__
+    monkeypatch.setattr(Pages, "__init__", lambda *x: made.append(x[1].size) or make(*x))
     assert error(fitted(path, memory="8MB", epochs=3)) < 0.02 and max(made) < 50_000
 
 

@@ -22,6 +22,7 @@ from talweg.terms.base import Term
 
 _ROWS_AT_ONCE = 1_024
 _EFFORT = 10  # A row's work, in those of a linear model.
+_NEAREST = 1e-300  # Knots, whose distance is inverted.
 _NOTHING: Any = partial(np.empty, 0)
 
 
@@ -58,15 +59,17 @@ class Neural(Additive):
         if not all(isinstance(term, Term) for term in self.inputs):
             raise ValueError("its network's inputs are not terms")
         own, width = self.input_encoder(encoder), len(self.last) - 1
-        height, shapes = self.network.embedding.height, (self.hidden.shape[1:], self.last.shape)
+        embedding, shapes = self.network.embedding, (self.hidden.shape[1:], self.last.shape)
         if not (
-            self.table.shape == (height, width)
+            self.table.shape == (embedding.height, width)
             and shapes == ((width + 1, width), (width + 1, self.outputs))
             and self.knots.shape[:-1] == own.missing_features.shape
+            and all((np.diff(x) > _NEAREST).all() for x in embedding.by_number)
             and np.isfinite(self.knots).all()
             and self.sizes.tolist() == [term.size + 1 for term in own.coded]
             and self.blend.shape == (3,)
             and self.places.shape == (self.sizes.sum(),)
+            and self.places.dtype.kind == "i"
             and (self.places >= 0).all()
         ):
             raise ValueError("its network does not match its columns")

@@ -32,7 +32,7 @@ from talweg.solvers.objective import FeatureStats
 from talweg.solvers.scaling import Scaling
 
 _SAMPLED_ROWS = 50_000
-_ROWS_A_THREAD = 256
+_ROWS_A_THREAD = 2_048  # Of a batch. With fewer, a second thread slows a fit.
 _MOST_ROOM = 1 << 29
 
 
@@ -75,7 +75,7 @@ def fit_network(
     task: Task, options: Options, monitor: FitMonitor, deadline: float
 ) -> FittedNetwork:
     def engine_of(ground: Ground) -> Engine:
-        """One worker needs the fewest epochs, and its products use all cores."""
+        """One worker needs the fewest epochs."""
         return ground.engine if options.workers else ground.engine.as_one()
 
     def program_for(ground: Ground) -> NetworkSteps:

@@ -14,7 +14,7 @@ from talweg.torch.consensus.momentum import Momentum
 _RULE, _DECAY = "adamw", 0.1
 _LARGEST_BATCH = 4_096
 _WARMING_STEPS = 32
-_LONE_ROUND = 1_024  # A lone worker's rounds only let it hear Ctrl-C.
+_LONE_ROUND = 256  # A lone worker's rounds only let it hear Ctrl-C.
 _ROUND, _COSTLY_ROUND = 16, 32
 
 

@@ -48,10 +48,13 @@ def neural_model(
     if prepared.target.rows < max(_FEWEST_ROWS, len(encoder.used)) or not encoder.used:
         notes.append(_NO_NETWORK(reason="the table is too small for a network"))
         return below
-    task, checkpoint = _task(fit, prepared, options, monitor), _checkpoint(below, options)
-    if resumed := checkpoint.open():
+    deadline = began + (options.time_limit or math.inf)
+    if perf_counter() > deadline and not options.checkpoint:
+        notes.append(_NO_NETWORK(reason="the time limit left none for a network"))
+        return replace(below, summary=replace(below.summary, converged=False, gap=None))
+    if resumed := (checkpoint := _checkpoint(below, options)).open():
         notes.append(RESUMED(folder=options.checkpoint))
-    started, deadline = perf_counter(), began + (options.time_limit or math.inf)
+    task, started = _task(fit, prepared, options, monitor), perf_counter()
     fitted = fit_network(task, options, replace(monitor, checkpoint=checkpoint), deadline)
     seconds = {**below.summary.seconds, "network": perf_counter() - started}
     summary = replace(below.summary, method=options.method, resumed=resumed, seconds=seconds)
