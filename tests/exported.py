@@ -4,6 +4,7 @@ import warnings
 from dataclasses import replace
 from decimal import Decimal
 from functools import cache
+from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 
 from talweg import Classifier, Regressor, TalwegWarning, api
 from talweg.families.fm import FactorizationMachine
+from talweg.neural.stages import Training
 
 ZONE = "Europe/Paris"
 AGE, TOWN = 'age "in" `years`\\', "town's -- naïve\n/* name */ _0_ {x} %s ?"
@@ -126,8 +128,8 @@ CASES = {
 
 
 @cache
-def fitted(case):
-    (table, score), options = _training(), dict(CASES[case])
+def fitted(case, **changes):
+    (table, score), options = _training(), CASES[case] | changes
     if "like" in options:
         return _with_factors(fitted(options["like"]))
     loss = options.get("loss")
@@ -141,6 +143,13 @@ def fitted(case):
     with warnings.catch_warnings(action="ignore"):
         model = estimator(null=["unknown", "-1", "inf", "1970-01-05"], **options)
         return model.fit(table.append_column("y", pa.array(targets.get(loss, score))), "y")
+
+
+def with_network(case):
+    """It is kept whether it helps or not."""
+    last = property(lambda training: training.stages[-1])
+    with patch.object(Training, "chosen", last), patch.object(Training, "helps", True):
+        return fitted(case, model="neural", epochs=3)
 
 
 def _with_factors(linear):

@@ -47,7 +47,7 @@ def test_what_no_form_can_hold_is_named(tmp_path, profits, stored, assume, name)
     ("name", "options", "problem"),
     [
         ("model.pmml", {}, "must end in .sql, .onnx, .xlsx or .csv"),
-        ("model.onnx", {"keep": ["age"]}, "only SQL can keep"),
+        ("model.onnx", {"keep": ["age"]}, "only SQL has"),
         ("model.sql", {"keep": ["prediction"]}, "'prediction' cannot be kept"),
         ("model.sql", {"keep": ["AGE"]}, "cannot tell the names 'age', 'AGE' apart"),
         ("model.sql", {"table": "a..b"}, "cannot hold the name ''"),

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 from databases import in_onnx, onnx_session
-from exported import CASES, ZONE, distance, fitted, later_rows, predicted
+from exported import CASES, ZONE, distance, fitted, later_rows, predicted, with_network
 from pyarrow import csv
 
 from talweg import Regressor, TalwegError, load
@@ -53,3 +53,16 @@ def test_an_input_cannot_have_an_outputs_name(tmp_path):
     with pytest.raises(TalwegError, match="an input named 'prediction'"):
         model.export(tmp_path / "model.onnx")
     assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("case", ["additive", "additive classes"])
+def test_a_network_equals_predict_and_other_forms_refuse_it(tmp_path, case):
+    model, rows = with_network(case), later_rows()
+    rows = rows.filter(pc.not_equal(rows["a.grade"], "0020").fill_null(True))
+    model.export(path := tmp_path / "model.onnx")
+    onnx.checker.check_model(path, full_check=True)
+    assert distance(in_onnx(path, rows, ZONE), predicted(model, rows)) < 1e-9
+    assert model.model_.family.last[:-1].any()
+    for name in ("model.sql", "model.csv"):
+        with pytest.raises(TalwegError, match=r"cannot hold a (network|neural)"):
+            model.export(tmp_path / name)

@@ -62,7 +62,7 @@ def test_the_backward_pass_is_autograd_s_and_the_losses_are_the_kernels(
 
     flat, batch = torch.tensor(weights, requires_grad=True), batch.double()
     (table, *layers), first = blueprint.split(flat), blueprint.embedding.first_level
-    curves = torch.tensor(blueprint.basis) @ blueprint.curves(table)
+    curves = torch.tensor(blueprint.basis) @ blueprint.embedding.curves(table)
     levels = torch.tensor(blueprint.paces) * table[first:]
     table, places = torch.cat([curves.flatten(0, 1), levels]), batch[:, :3].long()
     sums = torch.lerp(table[places], table[places + 1], batch[:, :3, None].frac()).sum(dim=1)

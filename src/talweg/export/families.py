@@ -1,12 +1,17 @@
-"""Each model family's scores as a graph. A family that is not listed here cannot be exported."""
+"""Each model family's scores as a graph."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from talweg.export.graph import Node, total
+from talweg.encoding.encoder import Encoder
+from talweg.export.graph import Node, sigmoid, total
 from talweg.export.walk import Walk, with_weights
+from talweg.families.neural import Neural
+from talweg.neural.network import Network
 from talweg.terms.base import Stored
+from talweg.terms.expressions import Expression, Interpolated, Knots
+from talweg.terms.numeric import Numeric
 
 
 def _linear(walk: Walk) -> Node:
@@ -28,9 +33,35 @@ def _factorization_machine(walk: Walk) -> Node:
     return _linear(walk) + (sums * sums @ by_output - total(squares or [0.0])) * 0.5
 
 
+def _neural(walk: Walk) -> Node:
+    family = walk.model.family
+    assert isinstance(family, Neural)
+    network, encoder = family.network, family.input_encoder(walk.model.encoder)
+    sums = total(map(walk.node, _embeddings(network, encoder)))
+    for layer in network.layers:
+        sums = (sums * sigmoid(sums)) @ layer[:-1] + layer[-1]
+    below, own, shift = network.blend
+    return _linear(walk) * below + sums * own + shift
+
+
+def _embeddings(network: Network, encoder: Encoder) -> Iterator[Expression]:
+    embedding = network.embedding
+    for line, (term, vectors) in enumerate(
+        zip(encoder.dense, embedding.curves(network.table), strict=True)
+    ):
+        assert isinstance(term, Numeric)
+        number, knots = term.number, embedding.by_number[line]
+        in_own_units = number.mean + knots * number.scale if len(knots) > 1 else knots
+        if_missing = embedding.if_missing(line, encoder.missing_features[line] > 0)
+        yield Interpolated([Knots(number, in_own_units.tolist(), if_missing)], vectors)
+    for term, places in zip(encoder.coded, embedding.by_category, strict=True):
+        yield term.export(network.table[places].T)
+
+
 SCORES: dict[str, Callable[[Walk], Node]] = {
     "linear": _linear,
     "additive": _linear,
+    "neural": _neural,
     "fm": _factorization_machine,
 }
 """They have a line for each output, and no offset."""

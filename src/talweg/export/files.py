@@ -31,8 +31,8 @@ def export_model(
     suffix = PurePath((place := place_of(path)).name).suffix.lower()
     if suffix not in (".sql", ".onnx", ".xlsx", ".csv"):
         raise TalwegError(f"cannot write {place}: its name must end in .sql, .onnx, .xlsx or .csv")
-    if suffix != ".sql" and keep:
-        raise TalwegError(f"cannot write {place}: only SQL can keep columns")
+    if suffix != ".sql" and (keep or (dialect, table) != ("duckdb", "data")):
+        raise TalwegError(f"cannot write {place}: only SQL has a dialect, a table or kept columns")
     check_writable(path)
     if suffix in (".xlsx", ".csv"):
         from talweg.export.rating_files import write_rating_tables

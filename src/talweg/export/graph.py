@@ -20,6 +20,8 @@ Operation = Literal[
     "take", "dot", "largest", "argmax", "label",
 ]  # fmt: skip
 
+_FARTHEST = 700.0  # PostgreSQL refuses an exponential that is too large or too small.
+
 
 @dataclass(frozen=True, eq=False)
 class Node:
@@ -82,6 +84,14 @@ def filled(values: Node, if_missing: Any) -> Node:
 def clipped(values: Node, low: float, high: float) -> Node:
     below_high = where(apply("less", high, values), high, values)
     return where(apply("less", values, low), low, below_high)
+
+
+def exp(values: Node) -> Node:
+    return apply("exp", clipped(values, -_FARTHEST, _FARTHEST))
+
+
+def sigmoid(values: Node) -> Node:
+    return constant(1.0) / (exp(constant(0.0) - values) + 1.0)
 
 
 def total(parts: Iterable[Any]) -> Node:

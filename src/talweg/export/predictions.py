@@ -4,21 +4,16 @@ import math
 
 import numpy as np
 
-from talweg.errors import TalwegError
 from talweg.export.cells import check_columns
 from talweg.export.families import SCORES
-from talweg.export.graph import Node, apply, clipped, constant, where
+from talweg.export.graph import Node, apply, exp, sigmoid, where
 from talweg.export.walk import Walk
 from talweg.model.model import Model
-
-_FARTHEST = 700.0  # PostgreSQL refuses an exponential that is too large or too small.
 
 
 def predictions(model: Model, form: str) -> dict[str, Node]:
     """By name. `form` is for the error, if it cannot hold the model."""
     check_columns(model, form)
-    if model.family.name not in SCORES:
-        raise TalwegError(f"{form} cannot hold a {model.family.title}")
     walk, target = Walk(model), model.target
     scores = SCORES[model.family.name](walk)
     if target.offset is not None:
@@ -45,12 +40,8 @@ def _likeliest(scores: Node, threshold: float | None) -> Node:
 
 def _means(scores: Node, link: str) -> Node:
     if link == "softmax":
-        odds = _exp(scores - Node("largest", (scores,)))
+        odds = exp(scores - Node("largest", (scores,)))
         return odds / (odds @ np.ones((odds.width, 1)))
     if link == "logit":
-        return constant(1.0) / (_exp(constant(0.0) - scores) + 1.0)
-    return _exp(scores) if link == "log" else scores
-
-
-def _exp(values: Node) -> Node:
-    return apply("exp", clipped(values, -_FARTHEST, _FARTHEST))
+        return sigmoid(scores)
+    return exp(scores) if link == "log" else scores

@@ -11,6 +11,7 @@ from talweg.export.graph import Node
 from talweg.export.predictions import predictions
 from talweg.export.sql_cells import SqlCells
 from talweg.export.stages import Sql, Stage, in_stages, joined, put, shared
+from talweg.families.neural import Neural
 from talweg.model.model import Model
 
 _TEMPLATES = {
@@ -50,6 +51,8 @@ def query(model: Model, dialect: Dialect, table: str, keep: Sequence[str] = ()) 
 
 def stages_of(model: Model, dialect: Dialect, keep: Sequence[str] = ()) -> list[Stage]:
     """Of expressions over the raw columns. The last adds those to `keep`, and then `predict`'s."""
+    if isinstance(model.family, Neural):  # Its products would be 30,000 terms, written out.
+        raise TalwegError("SQL cannot hold a network; export it to ONNX, or fit the additive model")
     outputs, names = predictions(model, "SQL"), list(dict.fromkeys([*input_names(model), *keep]))
     if taken := [name for name in keep if name in outputs]:
         raise TalwegError(

@@ -50,10 +50,6 @@ class Blueprint:
         spans = pairwise(accumulate(map(math.prod, self._shapes), initial=0))
         return [flat[a:b].reshape(x) for (a, b), x in zip(spans, self._shapes, strict=True)]
 
-    def curves(self, table: Any) -> Any:
-        """A view of the numbers' part, with a matrix for each."""
-        return table[: self.embedding.first_level].reshape(*self.basis.shape[:2], WIDTH)
-
     @cached_property
     def basis(self) -> Floats:
         """For each number, from its weights to its vectors.
@@ -96,7 +92,8 @@ class Blueprint:
     def network(self, flat: Floats, factor: float) -> Network:
         """In the target's own unit. An unseen level gets the mean vector."""
         table, *layers = self.split(flat.copy())
-        self.curves(table)[:] = self.basis @ self.curves(table)
+        curves = self.embedding.curves(table)
+        curves[:] = self.basis @ curves
         table[self.embedding.first_level :] *= self.paces
         for places, rows in zip(self.embedding.by_category, self.counts, strict=True):
             table[places[-1]] = rows @ table[places[:-1]] / rows.sum()

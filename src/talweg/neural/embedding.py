@@ -7,6 +7,7 @@ piecewise-linear embedding (Gorishniy, Rubachev and Babenko, NeurIPS 2022) at tw
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -73,16 +74,23 @@ class Embedding:
         """Its distinct knots."""
         return [line[: line.argmax() + 1] for line in self.knots]
 
+    def if_missing(self, line: int, has_missing: bool) -> float:
+        """The position of a number's missing cell. If training saw none, that is the mean's."""
+        knots = self.by_number[line]
+        return float(self.knots.shape[1] if has_missing else np.interp(0, knots, range(len(knots))))
+
+    def curves(self, table: Any) -> Any:
+        """A view of the numbers' part of an array or a tensor, with a matrix for each."""
+        numbers, count = self.knots.shape
+        return table[: self.first_level].reshape(numbers, count + 1, table.shape[1])
+
     def positions(self, rows: Rows, start: int, stop: int, kind: type = np.float32) -> Floats:
         """A line for each column."""
         out: Floats = np.empty((self.columns, stop - start), kind)
-        count = self.knots.shape[1]
         for line, (knots, values) in enumerate(zip(self.by_number, rows.numbers(), strict=True)):
-            # If training saw no missing cell, the mean stands in for one.
-            has_missing = rows.number_columns[line, 1]
-            if_missing = count if has_missing else np.interp(0.0, knots, range(len(knots)))
-            own = positions(values[start:stop], knots, float(if_missing), kind)
-            out[line] = line * (count + 1) + own
+            if_missing = self.if_missing(line, rows.number_columns[line, 1] > 0)
+            own = positions(values[start:stop], knots, if_missing, kind)
+            out[line] = line * (self.knots.shape[1] + 1) + own
         for at, places in enumerate(self.by_category):
             out[len(self.knots) + at] = places[rows.codes(at)[start:stop]]
         return out

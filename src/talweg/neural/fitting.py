@@ -97,7 +97,8 @@ def fit_network(
     with _torch_threads(threads):
         weights = blueprint.first_weights(options.seed)
         training = Training(engine, plan, partial(losses, task.held_out), weights)
-        if not training.run(program_for(task.kept), options.epochs, deadline, monitor):
+        training.run(program_for(task.kept), options.epochs, deadline, monitor)
+        if not training.helps:
             return FittedNetwork(None, None, device, plan, training)
         made.pages.clear()
         weights, factor = training.finish(program_for(task.whole)), training.chosen.factor

@@ -130,7 +130,7 @@ class Learner:
             add_embedding_gradient(batch.numpy(), self._columns, gradient.float().numpy(), table)
         else:
             self._of_table.copy_(design.T @ gradient)
-        curves = self._blueprint.curves(self._of_table)
+        curves = self._blueprint.embedding.curves(self._of_table)
         curves.copy_(self._basis.mT @ curves)
         self._of_table[self._blueprint.embedding.first_level :] *= self._paces
         self._optimizer.step()
@@ -139,7 +139,8 @@ class Learner:
         self, batch: Tensor, design: Tensor | None
     ) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:
         """The sums before and after each layer, the units that it reads, and the layer itself."""
-        curves, levels = self._blueprint.curves, slice(self._blueprint.embedding.first_level, None)
+        embedding = self._blueprint.embedding
+        curves, levels = embedding.curves, slice(embedding.first_level, None)
         torch.bmm(self._basis, curves(self._table), out=curves(self._vectors))
         torch.mul(self._paces, self._table[levels], out=self._vectors[levels])
         if design is None:

@@ -1,5 +1,6 @@
 """A trained network, and its scores. This needs no torch."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +15,7 @@ class Network:
 
     embedding: Embedding
     table: Floats
-    layers: list[Floats]
+    layers: Sequence[Floats]
     """Each is its matrix, with its bias as a last line."""
     blend: Floats
     """A score is the first times the score below, the second times the last `x`, and the third."""

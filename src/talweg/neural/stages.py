@@ -59,8 +59,7 @@ class Training:
 
     def run(
         self, program: NetworkSteps, epochs: int | None, deadline: float, monitor: FitMonitor
-    ) -> bool:
-        """Returns whether the network clearly helps."""
+    ) -> None:
         name, seconds_a_row = f"network-{self._workers}-workers", 1e-12
         if kept := monitor.checkpoint.recall(name):
             self.stages = [Stage(int(a), int(b), *rest) for a, b, *rest in kept["stages"].tolist()]
@@ -91,6 +90,10 @@ class Training:
                     "Training the network", self.stages[-1].seen // self._shard, epochs
                 )
         self.epochs = self.stages[-1].seen / self._shard
+
+    @property
+    def helps(self) -> bool:
+        """Whether the held-out rows clearly gain by the network."""
         [losses] = self._judge([self.chosen.factor], self._best.server[self._judged])
         if losses.weight < _FEW_JUDGES:  # They may hold none of the rows where it is badly wrong.
             return losses.clearly_below(self._below, large_share=1.0, by_plain_gains=True)
