@@ -173,7 +173,7 @@ def test_collinear_columns_get_no_errors_and_the_others_keep_theirs():
     table = policies().assign(twice=lambda t: 2 * t.age + (t.zone == "d"))
     with pytest.warns(TalwegWarning) as notes:
         found = fit(table, errors="classical").standard_errors_
-    assert any("no standard errors for 'age', 'twice', 'zone'" in str(x.message) for x in notes)
+    assert any("of 'age', 'twice', 'zone' have no standard" in str(x.message) for x in notes)
     assert {name for name in found if found[name] is None} == {"age", "twice", "zone=d"}
     assert found["x"] == pytest.approx(smf.ols(FORMULA, table).fit().bse["x"])
 
@@ -240,3 +240,23 @@ def test_an_additive_models_errors_cover_its_curves(options):
             expected = curve(own.name.str[2:].astype(float)) - curve(table[name]).mean()
             covered.append(expected.between(own.lower, own.upper).mean())
     assert np.mean(covered) == pytest.approx(0.95, abs=0.04)
+
+
+def test_errors_leave_an_additive_model_as_it_is():
+    table = policies("poisson", 5_000).assign(y=lambda t: t.y + (t.x * t.year > 9))
+    plain, robust = (
+        fit(table, "poisson", "w", model="additive", errors=x) for x in (None, "robust")
+    )
+    assert any(":" in name for name in plain.summary_["terms"])
+    assert robust.predict(table) == pytest.approx(plain.predict(table), rel=1e-12)
+
+
+def test_a_numbers_gaps_have_a_test_of_their_own_name():
+    table = policies().assign(x=lambda t: t.x.where(t.firm > 5))
+    names = fit(table, errors="robust").term_tests()["term"].to_pylist()
+    assert sorted(names) == ["age", "x", "x=(missing)", "zone"]
+
+
+def test_one_cluster_is_refused():
+    with pytest.raises(TalwegError, match="'firm' has one value"):
+        fit(policies().assign(firm=7), cluster="firm")

@@ -215,3 +215,34 @@ def test_a_warm_start_brings_the_earlier_options():
     later = Regressor(warm_start=earlier, l2=0.02).fit(table := policies(2_000, 1), "y")
     expected = Regressor(**options | {"l2": 0.02, "ignore": ()}).fit(table, "y")
     assert later.coefficients_ == pytest.approx(expected.coefficients_, rel=1e-5)
+
+
+@pytest.mark.parametrize("seed", [2, 3])
+def test_without_a_penalty_a_fold_keeps_nothing_of_its_held_out_rows(seed):
+    """The fit of all rows singles out the rare class, whose two rows have nothing in common."""
+    random, rows = np.random.default_rng(seed), np.arange(600)
+    table = pd.DataFrame(random.normal(size=(600, 8))).add_prefix("x")
+    table["c"], table["fold"] = [f"{x}k" for x in random.integers(20, size=600)], rows % 2
+    table["y"] = np.where(
+        rows < 2, "rare", np.where(table.x0 + random.normal(size=600) > 0, "a", "b")
+    )
+    with warnings.catch_warnings(action="ignore"):
+        model = Classifier(l2=0, cv=2, split_by="fold", ignore="fold").fit(table, "y")
+    assert model.summary_["held_out"]["f1"] < 0.55
+
+
+def test_intervals_hold_by_rows_when_weights_are_precisions(random):
+    table = pd.DataFrame({"x": random.normal(size=8_000), "w": random.choice([1, 50], 8_000)})
+    table["y"] = table.x + random.normal(size=8_000) / np.sqrt(table.w)
+    model, later = Regressor(weight="w", cv=3).fit(table[:4_000], "y"), table[4_000:]
+    _, lower, upper = model.predict(later, interval=0.9)
+    assert later.y.between(lower, upper).mean() == pytest.approx(0.9, abs=0.02)
+
+
+def test_options_that_a_warm_start_brings_get_no_notes_and_no_stale_penalty():
+    table = policies(2_000, 0)
+    earlier = Regressor(exposure="years", errors="robust").fit(table, "y")
+    additive = Regressor(model="additive", warm_start=earlier).fit(table, "y")
+    assert additive.model_.target.exposure == "years" and not additive.summary_["notes"]
+    with warnings.catch_warnings(action="ignore"):
+        assert Regressor(model="fm", warm_start=earlier).fit(table, "y").summary_["l2"] > 0

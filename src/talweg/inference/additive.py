@@ -35,7 +35,11 @@ def too_much(fit: AdditiveFit) -> str | None:
 
 
 def set_joint_errors(fit: AdditiveFit, options: Options) -> Covariance:
-    """Of the intercept and the terms that have a prior, which also take one exact Newton step."""
+    """Of the intercept and the terms that have a prior.
+
+    Sweeps may leave overlapping effects further from the posterior's mean than its deviation. The
+    model stays as it is, so that distance counts in the errors.
+    """
     from scipy.linalg import block_diag
 
     objective = fit.link.objective.on(params=(fit.parameter, 0.0))
@@ -53,19 +57,16 @@ def set_joint_errors(fit: AdditiveFit, options: Options) -> Covariance:
     ridge = np.append(0.0, np.ones(basis.shape[1] - 1))
     hessian = gram(design, objective, "information")
     information, own = inverted(in_basis(hessian), ridge), [fit.terms[0], *mains]
-    if not objective.loss.kinked:  # Sweeps leave overlapping effects further off than their errors.
-        target = hessian @ np.hstack([x.values.ravel() for x in own]) - objective.total(
-            design.gradient
-        )
-        values = basis @ (information.inverse @ (basis.T @ target))
-        for each, line in zip(own, np.split(values, starts[:-1]), strict=True):
-            each.values[0] = line.reshape(each.values.shape[1:])
-        design = replace(design, scores=tables_of(fit.terms).scores)
+    means = values = np.hstack([x.values.ravel() for x in own])
+    if not objective.loss.kinked:  # By one Newton step.
+        target = hessian @ values - objective.total(design.gradient)
+        means = basis @ (information.inverse @ (basis.T @ target))
     scaling = replace(fit.link.scaling, parameter=fit.parameter)
     sandwich = Sandwich(design, objective, scaling, information, in_basis=in_basis)
     covariance = sandwich.covariance(options.errors, len(options.cluster))
     variances = np.einsum("ij,ij->i", basis @ covariance.matrix, basis)
-    errors = np.split(np.sqrt(np.where(variances >= 0, variances, np.nan)), starts[:-1])
+    squares = np.where(variances >= 0, variances + np.square(means - values), np.nan)
+    errors = np.split(np.sqrt(squares), starts[:-1])
     for each, line in zip(own, errors, strict=True):
         each.errors = line[None]
     return covariance

@@ -36,7 +36,8 @@ def chosen_bases(wishes: Sequence[str], encoder: Encoder, counts: Floats, target
     for wish in wishes:
         if not (found := next(_readings(wish, Names(owners)), None)):
             known = f"the categories are {listed(owners)}" if owners else "the model has none"
-            raise TalwegError(f"base must be CATEGORY=LEVEL, not {quoted(wish)}; {known}")
+            problem = "names no category" if "=" in wish else "is not CATEGORY=LEVEL"
+            raise TalwegError(f"the base {quoted(wish)} {problem}; {known}")
         name, level = found
         labels = pa.array(x.labels(), TEXT) if (x := owners[name]) else as_text(target.labels)
         if (at := int(match_levels(pa.array([level], TEXT), labels)[0])) < 0:

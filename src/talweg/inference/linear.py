@@ -43,7 +43,7 @@ _PENALISED = Topic(
     "with l2 above 0 the standard errors are Bayesian, under that ridge as the prior"
 )
 _UNDETERMINED = Topic(
-    "there are no standard errors for {names:listed}: the data do not fix those coefficients, as "
+    "some coefficients of {names:listed} have no standard errors: the data do not fix them, as "
     "columns are collinear, a level has no rows, or some rows are fitted perfectly"
 )
 
@@ -93,7 +93,7 @@ def inferred(
     if absorbed:
         errors[Intercept()][:] = np.nan
     if unknown := [x.name for x in kept[bool(absorbed) :] if np.isnan(errors[x]).any()]:
-        notes.append(_UNDETERMINED(names=unknown))
+        notes.append(_UNDETERMINED(names=list(dict.fromkeys(unknown))))
     if not objective.penalty.is_zero:
         notes.append(_PENALISED())
     own = rebased(split(point.weights.reshape(outputs, -1), list(encoder.features_of)), bases)

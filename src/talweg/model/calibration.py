@@ -51,7 +51,11 @@ class Calibration:
         below, above = cls(*facts, means, means)._spreads_at(means)
         scores = np.maximum((means - targets) / below, (targets - means) / above)
         order = np.argsort(scores)
-        levels = np.cumsum(weights[order]) / (weights.sum() + weights.mean())
+        # A weight may be a count or a precision, so a share has to hold by weight and by rows.
+        by_weight, by_rows = (
+            np.cumsum(x[order]) / (x.sum() + x.mean()) for x in (weights, weights > 0)
+        )
+        levels = np.minimum(by_weight, by_rows)
         # Wide intervals are the usual ones, so the levels that are kept crowd towards 1.
         shares = 1 - np.linspace(1, 0, _MOST_LEVELS) ** 2
         kept = np.unique(np.rint(shares * (len(order) - 1)).astype(np.int64))

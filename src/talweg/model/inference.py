@@ -8,10 +8,13 @@ from typing import Any, Self
 import numpy as np
 
 from talweg.arrays import Floats
+from talweg.columns.fitted import MISSING
 from talweg.encoding.coefficients import by_name, in_own_units
 from talweg.encoding.encoder import Encoder
+from talweg.errors import TalwegError, quoted
 from talweg.options import Options
 from talweg.terms.base import Term
+from talweg.terms.missing import Missing
 
 LEVEL = 0.95
 
@@ -51,7 +54,10 @@ class Inference:
             lines.append([intercept, *named.values()])
         kind = "clustered" if options.cluster else str(options.errors)
         clusters = list(zip(options.cluster, counts[2], strict=False))
-        found = [(x.name, *tests[x]) for x in encoder.terms if x in tests and tests[x][0]]
+        for name in (name for name, count in clusters if count < 2):
+            raise TalwegError(f"{quoted(name)} has one value, and errors need several clusters")
+        tested = (x for x in encoder.terms if x in tests and tests[x][0])
+        found = [(x.name + f"={MISSING}" * isinstance(x, Missing), *tests[x]) for x in tested]
         return cls(kind, np.array(lines), *counts[:2], clusters, found, absorbed)
 
     @property

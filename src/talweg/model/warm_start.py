@@ -59,6 +59,8 @@ def with_earlier_options(given: dict[str, Any], others: Collection[str] = ()) ->
     given, stored = {k: v for k, v in given.items() if v is not None}, earlier.options
     changed = (name for name in _DEPENDENT if given.get(name, stored.get(name)) != stored.get(name))
     stale = {x for name in changed for x in _DEPENDENT[name]}.union(others)
+    if "errors" in stale and stored.get("errors"):  # They brought its l2 of 0.
+        stale.add("l2")
     wanted = (name for name in _INHERITED if name not in given and name not in stale)
     brought = {x: stored[x] for x in wanted if stored.get(x) not in (None, [])}
     for name, rivals in _OVERRULED.items():

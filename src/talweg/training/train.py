@@ -87,14 +87,18 @@ def train(
 
 
 def trained_again(trained: Trained, part: Prepared, options: Options) -> Trained:
-    """A linear fit of some rows, from that of all. Being convex, it forgets its start."""
+    """A linear fit of some rows, from that of all. Being convex, it forgets its start.
+
+    Without a penalty it would keep what only the other rows tell, so then it starts afresh.
+    """
     earlier, before = trained.fitted, trained.scaling
     objective, scaling, l2 = linear_objective(part, options, before.loss)
     if before.loss.estimates:
         objective = objective.on(params=(before.parameter, 0.0))
     weights = earlier.point.weights * before.score_unit
     objective.family.linear(weights)[:, 0] += before.score_centre - scaling.score_centre
-    point = objective.at(weights / (scaling.score_unit or math.inf))
+    weights /= scaling.score_unit or math.inf
+    point = objective.at(objective.start if objective.penalty.is_zero else weights)
     is_alike = part.tags.split_by is None and not before.loss.kinked
     lent = earlier.end.preconditioner.lent() if earlier.end and is_alike else None
     context = replace(

@@ -13,6 +13,7 @@ from talweg.tables.names import Names
 
 NO_EFFECT = Topic("{option} had no effect on the fit, as {reason}")
 _NO_CATEGORY = Topic("categorical had no effect on {column:quoted}, as that is {reason}")
+_AFRESH = "an additive fit starts afresh"
 OF_THE_ROUNDS = ("optimizer", "learning_rate", "tau", "drift", "batch_size", "batch_growth")
 
 
@@ -36,17 +37,19 @@ def unused_options(options: Options, model: Model, others: Mapping[str, str]) ->
     if isinstance(model.family, Additive):
         unused["l2"] = "each term of an additive model has a penalty of its own"
         unused["spline"] = "an additive model gives every number a curve"
-        unused["warm_start"] = "an additive fit starts afresh"
+        if not options.inherited:
+            unused["warm_start"] = _AFRESH
         if options.model == "additive":
             reason = "an additive model is fitted by backfitting"
             unused |= dict.fromkeys((*OF_THE_ROUNDS, "method", "epochs"), reason)
-            unused["checkpoint"] = unused["warm_start"]
+            unused["checkpoint"] = _AFRESH
     elif summary.gap is None:
         unused["tol"] = f"the held-out loss stops a {model.family.title}"
     if not (summary.dates or Reason.NO_EFFECT in summary.left_out.values()):
         unused["time_zone"] = "no column holds dates"
     for name, reason in (unused | dict(others)).items():
-        if getattr(options, name) not in (None, [], getattr(Options, name)):
+        is_given = getattr(options, name) not in (None, [], getattr(Options, name))
+        if is_given and name not in options.inherited:
             yield NO_EFFECT(option=name, reason=reason)
     if options.has_splits:
         yield NO_EFFECT(option="cv", reason="it takes a number of folds, and no list of rows")
