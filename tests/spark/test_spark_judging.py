@@ -27,7 +27,9 @@ def test_folds_in_time_and_clustered_errors(spark, panel, exchange):
         spark.createDataFrame(pa.table(panel)), "y"
     )
     local = Regressor(**options).fit(panel, "y")
-    assert fitted.summary_["held_out"] == pytest.approx(local.summary_["held_out"], rel=1e-3)
+    for key in ("rows", "loss", "constant_loss", "mae"):
+        found, expected = (model.summary_["held_out"][key] for model in (fitted, local))
+        assert found == pytest.approx(expected, rel=1e-3)
     assert fitted.standard_errors_ == pytest.approx(local.standard_errors_, rel=1e-5)
     assert fitted.standard_errors_["x"] > 0
     bounds = (model.predict(panel[:9], interval=0.9) for model in (fitted, local))

@@ -95,6 +95,7 @@ def _check_size(archive: ZipFile, member: str, label: str) -> None:
     rest = b""
     for chunk in _chunks(archive, member):
         text, _, rest = (rest + chunk).rpartition(b"row>")
+        text = text.replace(b'"></c>', b'"/>')  # An empty cell, as some writers close it.
         cells = _FILLED_CELL.findall(text)
         # A cell or a row that does not give its place follows the one before it.
         widths = [row.count(b"/c>") + row.count(b":c>") // 2 for row in text.split(b"row>")]
