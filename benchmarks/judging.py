@@ -62,7 +62,7 @@ def beside_pyfixest(_, rows=10_000_000):
     options = {"vcov": {"CRV1": "firm"}, "copy_data": False, "store_data": False, "lean": True}
     jobs = partial(ours.fit, table, "y"), partial(pyfixest.feols, formula, table, **options)
     ours.fit(table[: rows // 10], "y"), pyfixest.feols(formula, table[:50_000], **options)
-    (model, own), (peer, other) = map(timed, jobs)
+    (model, peer), (own, other) = (job() for job in jobs), medians(*jobs, repeats=1)
     apart = max(abs(model.standard_errors_[name] / x - 1) for name, x in peer.se().items())
     print(
         f"Fixed effects: {own:.1f} s, and pyfixest {other:.1f} s: {other / own:.1f}x; {apart:.0e}"

@@ -30,7 +30,8 @@ def test_folds_in_time_and_clustered_errors(spark, panel, exchange):
     for key in ("rows", "loss", "constant_loss", "mae"):
         found, expected = (model.summary_["held_out"][key] for model in (fitted, local))
         assert found == pytest.approx(expected, rel=1e-3)
-    assert fitted.standard_errors_ == pytest.approx(local.standard_errors_, rel=1e-5)
+    errors = (pd.Series(model.standard_errors_, dtype=float) for model in (fitted, local))
+    pd.testing.assert_series_equal(*errors, rtol=1e-5)
     assert fitted.standard_errors_["x"] > 0
     bounds = (model.predict(panel[:9], interval=0.9) for model in (fitted, local))
     np.testing.assert_allclose(*bounds, atol=0.02)

@@ -7,7 +7,7 @@ import numpy as np
 from talweg.arrays import Flags, Floats, Integers
 from talweg.columns.hashing import KeyIndex, mixed
 from talweg.inference.design import Design
-from talweg.matrix.grouped import add_lines, add_rows
+from talweg.matrix.grouped import add_at, add_lines, add_rows
 from talweg.matrix.products import add_transposed
 from talweg.matrix.rows import Shard
 from talweg.matrix.subsets import Arrays
@@ -72,7 +72,7 @@ def _sums(
     is_wanted, groups = keys % np.uint64(turns) == turn, np.zeros(shard.size, np.uint32)
     groups[is_wanted] = index.add(keys[is_wanted])
     sums = np.zeros((index.size, design.spec.family.outputs * design.width + 1))
-    projections = np.require(projections, requirements=["C", "W"])
+    weights, projections = np.zeros(index.size), np.require(projections, requirements=["C", "W"])
     for chunk in design.chunks(shard):
         rows = slice(chunk.rows.start - shard.start, chunk.rows.stop - shard.start)
         picked = np.flatnonzero(is_wanted[rows])
@@ -81,7 +81,8 @@ def _sums(
             add_rows(entries, own, line[picked], sums, output * design.width)
         for levels in chunk.levels:
             add_lines(projections, levels[picked], own, -chunk.gradients[0, picked], sums)
-        np.add.at(sums[:, -1], own, chunk.weights[picked])
+        add_at(weights, own, chunk.weights[picked])
+    sums[:, -1] = weights
     return [index.keys, sums]
 
 

@@ -13,7 +13,7 @@ from talweg.compiling.kernels import specialise
 from talweg.losses.kernel import CURVATURE, TARGET, WEIGHT, loss_derivatives, loss_ingredients
 from talweg.matrix.entries import entries_of
 from talweg.matrix.gram import add_gram
-from talweg.matrix.grouped import add_lines, add_rows
+from talweg.matrix.grouped import add_at, add_lines, add_rows
 from talweg.matrix.products import add_transposed
 from talweg.matrix.rows import Shard, Sparse
 from talweg.solvers.identification import SATURATED
@@ -70,12 +70,16 @@ class Design:
     def levels(self) -> int:
         return sum(size for _, size in self.absorbed)
 
-    def chunks(self, shard: Shard) -> Iterator[Chunk]:
+    def chunks(self, shard: Shard, kind: Factors = "squared gradients") -> Iterator[Chunk]:
+        """If only the information is wanted, their gradients may be wrong."""
         loss, transform = self.spec.loss, self.spec.transform
         derive = specialise(loss_derivatives, **loss_ingredients(loss, exact=True))
         for start in range(shard.start, shard.stop, _CHUNK):
             rows = shard._replace(start=start, stop=min(start + _CHUNK, shard.stop))
-            scores = np.array(self.scores(rows), order="C")
+            if kind == "information" and loss.quadratic:  # It is the same at any scores.
+                scores = np.zeros((1, rows.size))
+            else:
+                scores = np.array(self.scores(rows), order="C")
             cells = np.empty((CURVATURE + len(scores), rows.size))
             specialise(read_targets)(rows, transform, start, rows.size, scores, cells)
             levels, first = [], 0
@@ -115,22 +119,22 @@ class Design:
             for output, line in enumerate(chunk.gradients):
                 add_transposed(own.rows, own.start, line, found[output * self.width :], 1.0)
             for levels in chunk.levels:
-                np.add.at(found[-self.levels :], levels, chunk.gradients[0])
+                add_at(found[-self.levels :], levels, chunk.gradients[0])
         return found
 
     def counts(self, shard: Shard) -> Floats:
         """For each absorbed level, its rows that count, and then its information."""
         found = np.zeros((2, self.levels))
-        for chunk in self.chunks(shard):
+        for chunk in self.chunks(shard, "information"):
             for levels in chunk.levels:
-                np.add.at(found[0], levels, np.sign(chunk.weights))
-                np.add.at(found[1], levels, chunk.information[0])
+                add_at(found[0], levels, np.sign(chunk.weights))
+                add_at(found[1], levels, chunk.information[0])
         return found.ravel()
 
     def gram(self, kind: Factors, outputs: tuple[int, int], lines: range, shard: Shard) -> Floats:
         """Those lines of `XᵀDX`, up to the diagonal."""
         blocks, diagonals = np.zeros((2, 1, len(lines), lines.stop)), np.zeros((2, 1, len(lines)))
-        for chunk in self.chunks(shard):
+        for chunk in self.chunks(shard, kind):
             own, factors = self.kept(chunk.rows), chunk.factors(kind, *outputs)
             numbers = own.rows.number_columns
             dense = 1 + len(numbers) + int(np.count_nonzero(numbers[:, 1]))
@@ -145,7 +149,7 @@ class Design:
     def by_level(self, kind: Factors, shard: Shard) -> Floats:
         """`ZᵀDX`, where `Z` has the absorbed levels."""
         found = np.zeros((self.levels, self.width))
-        for chunk in self.chunks(shard):
+        for chunk in self.chunks(shard, kind):
             entries = self.entries(chunk.rows)
             for levels in chunk.levels:
                 add_rows(entries, levels, chunk.factors(kind), found, 0)
@@ -155,10 +159,10 @@ class Design:
         """`ZᵀDZ · table`."""
         found, table = np.zeros(table.shape), np.require(table, requirements=["C", "W"])
         diagonal = np.zeros(len(table))
-        for chunk in self.chunks(shard):
+        for chunk in self.chunks(shard, kind):
             factors = chunk.factors(kind)
             for levels in chunk.levels:
-                np.add.at(diagonal, levels, factors)
+                add_at(diagonal, levels, factors)
             for levels, others in permutations(chunk.levels, 2):
                 add_lines(table, others, levels, factors, found)
         found += diagonal[:, None] * table

@@ -25,3 +25,10 @@ def add_lines(
     """`out[groups[i]] += factors[i] * table[lines[i]]`, as far as the table is wide."""
     for row in range(len(factors)):
         add_multiple(out[groups[row]], factors[row], table[lines[row]])
+
+
+@kernel
+def add_at(out: Floats, groups: Integers, values: Floats) -> None:
+    """`np.add.at`, which would keep other threads waiting."""
+    for row in range(len(values)):
+        out[groups[row]] += values[row]
