@@ -23,7 +23,7 @@ _MAINS_SETTLED, _PAIRS_SETTLED = 0.1, 0.01  # A step's gain, as a share of the o
 _WORTH_A_ROUND = 0.004  # The evidence of the last one's new pairs, as a share of the loss.
 _USED_UP = 0.15  # A pair's degrees of freedom for each of its cells that has rows.
 _CELLS_A_ROW = 1.5
-_MOST_NEW = 32
+_FEWEST_NEW, _MOST_NEW = 12, 32  # Pairs tried in a round: twice as many as the last one kept.
 
 
 def search(
@@ -46,21 +46,25 @@ def search(
         output.candidates = [newton.new(first_axes(pair, rows)) for pair in forced]
         for effect in output.candidates:
             effect.is_forced = True
+    count = _FEWEST_NEW
     for _ in range(_MOST_ROUNDS if screen or forced else 0):
         for at, output in enumerate(newton.outputs):
             output.candidates += _refinements(newton, output)
             if screen:
-                output.candidates += _screened(newton, at, screen)
+                output.candidates += islice(
+                    _screened(newton, at, screen), min(count, len(newton.axes))
+                )
         tried = [effect for output in newton.outputs for effect in output.candidates]
         _estimate_parameter(newton, objective)
         gain = newton.step(tol, tunes=True).gain
         yield
-        evidence = sum(x.evidence for x in tried if x.is_on)
+        evidence = sum(kept := [x.evidence for x in tried if x.is_on])
+        count = min(max(2 * len(kept) // len(newton.outputs), _FEWEST_NEW), _MOST_NEW)
         if evidence * newton.noise < _WORTH_A_ROUND * newton.scale and gain < _PAIRS_SETTLED:
             break
 
 
-def _screened(newton: Newton, at: int, screen: Screen) -> list[Effect]:
+def _screened(newton: Newton, at: int, screen: Screen) -> Iterator[Effect]:
     output, rows = newton.outputs[at], newton.sample.size
     known = {effect.places for effect in output.pairs + output.candidates}
     of_mains = np.array([effect.evidence for effect in output.mains[: len(newton.axes)]])
@@ -70,8 +74,7 @@ def _screened(newton: Newton, at: int, screen: Screen) -> list[Effect]:
     # A date's curve has each day already, so it gains nothing from the date's parts.
     apart = ((a, b) for a, b in pairs if not (a.is_time and a.term.sources == b.term.sources))
     grids = (first_axes(pair, rows) for pair in apart)
-    count = min(len(newton.axes), _MOST_NEW)
-    return list(map(newton.new, islice((x for x in grids if fits(x, rows)), count)))
+    return (newton.new(x) for x in grids if fits(x, rows))
 
 
 def _refinements(newton: Newton, output: Output) -> Iterator[Effect]:
