@@ -79,6 +79,15 @@ def tables():
     assert "line 1" in talweg("fit null.jsonl --target y --out m", fails=True)[-1]
 
 
+def additive():
+    fit = f"{FIT} --model additive --holdout 0.2 --errors robust --json"
+    assert json.loads(talweg(fit))["converged"]
+    talweg("explain profit.talweg test.parquet --out reasons.csv")
+    assert "sales_price" in Path("reasons.csv").read_text("utf-8")
+    talweg("report profit.talweg test.parquet --out additive.html")
+    assert "<svg" in Path("additive.html").read_text("utf-8")
+
+
 def with_spark():
     from pyspark.sql import SparkSession
 
@@ -132,6 +141,7 @@ if __name__ == "__main__":
     extras = sys.argv[1:]
     assert extras or not find_spec("pandas")
     tables()
+    additive()
     (with_spark if "spark" in extras else without_spark)()
     (with_torch if "torch" in extras else without_torch)()
     (with_reproduce if "reproduce" in extras else without_reproduce)()

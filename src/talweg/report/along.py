@@ -94,7 +94,8 @@ class Along:
         margins, loss = DEVIATIONS * np.sqrt(squares / sums[0]), model.target.loss
         is_share, usual = loss.classifies or loss.kinked, np.median(margins)
         shown = np.r_[actual - usual, actual + usual, expected]
-        shown = shown.clip(0 if is_share or loss.link == "log" else None, 1 if is_share else None)
+        lowest = 0 if is_share or loss.link == "log" else -np.inf
+        shown = shown.clip(lowest, 1 if is_share else np.inf)
         _, low, high = scale = round_scale(shown, "%" * is_share)
         scale, histogram = ruler.with_rows(weights, scale)
         series, is_single = [histogram], len(self.outputs) == 1
