@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 
@@ -34,6 +35,24 @@ def atomic_load(_: Any, array: Any) -> Any:
         return builder.load_atomic(cell, "acquire", 8)
 
     return types.int64(array), generate
+
+
+@intrinsic(prefer_literal=True)
+def prefetch(_: Any, array: Any) -> Any:
+    """Ask for the cache line at which `array` begins. It may be empty."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        prefetch_line(builder, context.make_array(array)(context, builder, arguments[0]).data)
+
+    return types.none(array), generate
+
+
+def prefetch_line(builder: Any, pointer: Any) -> None:
+    """For reading, into every level of the cache."""
+    words = [builder.bitcast(pointer, cgutils.voidptr_t), *map(cgutils.int32_t, (0, 3, 1))]
+    signature = ir.FunctionType(ir.VoidType(), [word.type for word in words])
+    function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+    builder.call(function, words)
 
 
 @intrinsic(prefer_literal=True)

@@ -13,6 +13,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numpy.polynomial import Chebyshev, Polynomial
 
+from talweg.compiling.intrinsics import prefetch_line
 from talweg.compiling.tracing import COMPARISONS, Instruction, Operand
 
 _I8, _I16, _I32, _I64 = map(ir.IntType, (8, 16, 32, 64))
@@ -85,8 +86,7 @@ class Lanes:
         builder = self._builder
         start = builder.bitcast(self._pointer(address, index, dtype), _I8.as_pointer())
         for offset in range(0, self._count * int(_STORED[dtype][1][1:]) // 8, _CACHE_LINE):
-            line = builder.gep(start, [_I64(offset)])
-            self._call("prefetch.p0", ir.VoidType(), line, _I32(0), _I32(3), _I32(1))
+            prefetch_line(builder, builder.gep(start, [_I64(offset)]))
 
     def load(self, address: Any, index: Any, dtype: str, mask: Any) -> Any:
         builder, pointer = self._builder, self._pointer(address, index, dtype)

@@ -22,7 +22,7 @@ from talweg.solvers.passes import PassSpec, read_targets
 Factors = Literal["information", "squared gradients"]
 """The `D` of a product `XᵀDX`."""
 
-_CHUNK = 1 << 14
+_CHUNK = 1 << 15
 
 
 class Chunk(NamedTuple):

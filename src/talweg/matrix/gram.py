@@ -12,6 +12,7 @@ from talweg.matrix.rows import Rows
 MOST_ENTRIES = 1 << 24
 """Of a dense array."""
 _BATCH = 2048
+_LEAST_ENTRIES = 1 << 16  # Of a batch, or threads would queue for the GIL between narrow ones.
 
 
 class _Batch(NamedTuple):
@@ -42,7 +43,8 @@ def add_gram(
     Both are of the features from `first` on. Levels meet the other features one by one. The `dense`
     first ones meet in BLAS, as `kind`.
     """
-    size, roots = max(1, min(_BATCH, MOST_ENTRIES // dense, len(picked))), np.sqrt(factors)
+    entries = min(max(_BATCH * dense, _LEAST_ENTRIES), MOST_ENTRIES)
+    size, roots = max(1, min(entries // dense, len(picked))), np.sqrt(factors)
     levels = np.empty((len(rows.columns8) + len(rows.columns32), size), np.uint32)
     scratch, wanted = (
         (np.empty(size, np.uint64), np.empty(size)),
