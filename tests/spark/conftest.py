@@ -28,7 +28,7 @@ def spark_environment():
 
 @pytest.fixture(scope="session")
 def shared_spark(spark_environment, tmp_path_factory):
-    from pyspark import SparkContext
+    from pyspark import SparkContext, __version__
     from pyspark.sql import SparkSession
 
     with socket.socket() as free:
@@ -43,10 +43,11 @@ def shared_spark(spark_environment, tmp_path_factory):
         "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
         # A scheme that only Hadoop knows, over this machine's disk.
         "spark.hadoop.fs.viewfs.mounttable.far.link./disk": tmp_path_factory.getbasetemp().as_uri(),
-        "spark.plugins": "org.apache.spark.sql.connect.SparkConnectPlugin",
         "spark.connect.grpc.binding.address": "127.0.0.1",
         "spark.connect.grpc.binding.port": port,
     }
+    if not __version__.startswith("3."):  # Its Connect server is a package of its own.
+        settings["spark.plugins"] = "org.apache.spark.sql.connect.SparkConnectPlugin"
     session = SparkSession.builder.master("local[2,3]").config(map=settings).getOrCreate()
     yield session
     session.stop()
@@ -63,12 +64,15 @@ def spark(shared_spark):
     def listening():
         return {s.laddr for s in psutil.Process().net_connections() if s.status == "LISTEN"}
 
-    settings, ports = shared_spark.conf.getAll, listening()
+    def settings():
+        return shared_spark._jsparkSession.conf().getAll().toString()
+
+    before, ports = settings(), listening()
     yield shared_spark
     assert not shared_spark.sparkContext._jsc.getPersistentRDDs()
     assert shared_spark._jsparkSession.sharedState().cacheManager().isEmpty()
-    assert not shared_spark.getTags()
-    assert shared_spark.conf.getAll == settings
+    assert not shared_spark.sparkContext.getJobTags()
+    assert settings() == before
     assert listening() == ports
 
 

@@ -67,7 +67,7 @@ def test_an_error_on_an_executor_is_one_line(talweg, connect_address, folder):
 
 def test_what_is_missing_is_named_in_one_line(talweg, folder):
     [line] = without_pyspark(folder.parent, *FIT, "--spark", "local").stderr.splitlines()
-    assert 'pip install "pyspark[connect]' in line
+    assert 'pip install "pyspark>=3.5' in line
     no_java = os.environ | {"JAVA_HOME": str(folder)}
     assert "install Java 17" in talweg(*FIT, "--spark", "local", fails=True, env=no_java)
     with socket.socket() as deaf:

@@ -29,6 +29,7 @@ from talweg.spark import (
     serving,
     shuffle,
     slots,
+    transport,
     version_check,
 )
 from talweg.tables.table import Table
@@ -46,7 +47,7 @@ def local():
 def partitioned(spark, table, owners, partitions):
     """Each row in the partition that `owners` names."""
     frame = spark.createDataFrame(pa.table(table.assign(owner=np.int32(owners))))
-    return frame.repartitionById(partitions, "owner").drop("owner")
+    return transport.dealt(frame, partitions, "owner").drop("owner")
 
 
 @contextmanager
@@ -339,7 +340,7 @@ def test_a_job_that_hangs_is_cancelled_at_its_deadline(spark):
     frame = spark.range(2, numPartitions=1).selectExpr(
         "id", "reflect('java.lang.Thread', 'sleep', 60000L) as nap"
     )
-    with setting(spark, jobs.JOB_TIMEOUT, "1"):
+    with setting(spark, "spark.talweg.jobTimeout", "1"):
         fails("waited 1 s for Spark to .*; .*jobTimeout", frame, "id")
     tracker, deadline = spark.sparkContext.statusTracker(), time.monotonic() + 20
     while tracker.getActiveJobsIds() and time.monotonic() < deadline:

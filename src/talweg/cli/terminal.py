@@ -43,7 +43,7 @@ def progress_bars() -> Iterator[Progress]:
                 for earlier in tasks.values():
                     display.update(earlier, completed=1, total=1)
                 tasks[phase] = display.add_task(phase, total=total)
-            display.update(tasks[phase], completed=done)
+            display.update(tasks[phase], completed=done, total=total)
 
         yield advance
 
@@ -95,6 +95,7 @@ def fit_summary(model: "Model", out: str | Path) -> list[str]:
         "Standard errors": f"{model.inference.title}; talweg show has them"
         if model.inference
         else "",
+        "Time": summary.time_spent * ("scan" in summary.seconds),
         "Written to": shown(out),
     }
     size = (len(model.encoder.terms) - 1, "term") if has_terms else (summary.features, "feature")

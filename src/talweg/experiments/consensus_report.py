@@ -67,7 +67,7 @@ def reproduce_consensus(choices: Choices, say: Callable[[str], None]) -> list[st
     if choices.model != "linear":
         lines += ["Losses are held out, and the least of any run stands for the optimum."]
     for layout in _LAYOUTS:
-        lines += ["", f"{layout.capitalize()} shards", "", *_table(runs[layout], least, test)]
+        lines += ["", f"{layout.capitalize()} shards", "", *table_1(runs[layout], least, test)]
     save_lines(lines, choices.out / "table-1.md")
     tuned = {layout: {run.method: run.learning_rate for run in runs[layout]} for layout in runs}
     save_lines([json.dumps(tuned, indent=2)], choices.out / _RATES_FILE)
@@ -87,7 +87,7 @@ def _reaching(run: Run, loss: float) -> Moment | None:
     return next((moment for moment in run.curve if moment.loss <= loss), None)
 
 
-def _table(runs: Sequence[Run], least: float, test: Path) -> list[str]:
+def table_1(runs: Sequence[Run], least: float, test: Path) -> list[str]:
     target = runs[0].curve[-1].loss
     sync, rows = _reaching(runs[0], target), []
     assert sync is not None

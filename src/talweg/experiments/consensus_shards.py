@@ -16,6 +16,8 @@ from talweg.preparing.encoding import Prepared
 from talweg.preparing.local import prepare
 from talweg.preparing.request import Request
 from talweg.runtime.progress import no_progress
+from talweg.runtime.uris import PathLike
+from talweg.sources.location import Location
 from talweg.sources.parts import open_dataset
 
 TARGET = "net_profit"
@@ -50,16 +52,19 @@ def _sort_across(engine: ThreadEngine) -> None:
 
 
 @contextmanager
-def on_spark(master: str, train: Path, skewed: bool) -> Iterator[Prepared]:
+def on_spark(master: str, train: PathLike, skewed: bool) -> Iterator[Prepared]:
     """Through the parameter server, as the paper's rounds are far too short for a job each."""
     from talweg.spark import preparing
+    from talweg.spark.files import open_input
     from talweg.spark.frames import FrameInput
     from talweg.spark.reading import scanned
     from talweg.spark.sessions import open_session
 
     with open_session(master) as spark:
-        frame = spark.read.parquet(train.absolute().as_uri())
-        table = FrameInput(frame.repartitionByRange(WORKERS, TARGET) if skewed else frame, [])
+        table = open_input(spark, Location.of(train), [TARGET], [])
+        if skewed:
+            frame = spark.read.parquet(Path(train).absolute().as_uri())
+            table = FrameInput(frame.repartitionByRange(WORKERS, TARGET), [])
         options = Options(workers=WORKERS, exchange="server")
         request = Request.of(table.names, table.label, TARGET, options)
         with (

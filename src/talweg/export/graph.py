@@ -20,7 +20,7 @@ Operation = Literal[
     "take", "dot", "largest", "argmax", "label",
 ]  # fmt: skip
 
-_FARTHEST = 700.0  # PostgreSQL refuses an exponential that is too large or too small.
+FARTHEST = 700.0  # PostgreSQL refuses an exponential that is too large or too small.
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +87,7 @@ def clipped(values: Node, low: float, high: float) -> Node:
 
 
 def exp(values: Node) -> Node:
-    return apply("exp", clipped(values, -_FARTHEST, _FARTHEST))
+    return apply("exp", clipped(values, -FARTHEST, FARTHEST))
 
 
 def sigmoid(values: Node) -> Node:

@@ -14,20 +14,26 @@ from talweg.model.model import Model
 def predictions(model: Model, form: str) -> dict[str, Node]:
     """By name. `form` is for the error, if it cannot hold the model."""
     check_columns(model, form)
-    walk, target = Walk(model), model.target
+    _, means, likeliest = outputs_of(Walk(model))
+    if likeliest is None:
+        return {"prediction": means}
+    nothing = np.empty((model.family.outputs, 0))
+    label, *names = model.predictions(nothing, nothing).column_names
+    own = enumerate(names, means.width - len(names))
+    labels = Node("label", (likeliest,), model.target.labels)
+    return {label: labels} | {x: means.line(at) for at, x in own}
+
+
+def outputs_of(walk: Walk) -> tuple[Node, Node, Node | None]:
+    """The scores, the means, and a classifier's choice among its labels."""
+    model, target = walk.model, walk.model.target
     scores = SCORES[model.family.name](walk)
     if target.offset is not None:
         scores += walk.cells.role(target.offset)
     means = _means(scores, target.loss.link)
     if target.exposure is not None:
         means *= walk.cells.role(target.exposure)
-    if (labels := target.labels) is None:
-        return {"prediction": means}
-    nothing = np.empty((model.family.outputs, 0))
-    label, *names = model.predictions(nothing, nothing).column_names
-    own = enumerate(names, means.width - len(names))
-    likeliest = Node("label", (_likeliest(scores, model.threshold),), labels)
-    return {label: likeliest} | {x: means.line(at) for at, x in own}
+    return scores, means, None if target.labels is None else _likeliest(scores, model.threshold)
 
 
 def _likeliest(scores: Node, threshold: float | None) -> Node:

@@ -59,18 +59,18 @@ def stages_of(model: Model, dialect: Dialect, keep: Sequence[str] = ()) -> list[
             f"column {quoted(taken[0])} cannot be kept, as the output has one of that name"
         )
     dialect.check_apart(names)
-    writer = _Writer(dialect, names)
+    writer = SqlWriter(dialect, SqlCells(dialect, names))
     columns: dict[str, Sql] = {name: writer.cells.raw[name] for name in keep}
     columns |= {name: writer.output(node) for name, node in outputs.items()}
     named = {dialect.identifier(name): sql for name, sql in columns.items()}
     return in_stages(named, _unused_prefix("v", [*names, *outputs]), dialect.barrier)
 
 
-class _Writer:
+class SqlWriter:
     """Each of a node's lines is an expression of its own."""
 
-    def __init__(self, dialect: Dialect, names: Sequence[str]) -> None:
-        self._dialect, self.cells = dialect, SqlCells(dialect, names)
+    def __init__(self, dialect: Dialect, cells: SqlCells, most_lines: float = math.inf) -> None:
+        self._dialect, self.cells, self._most_lines = dialect, cells, most_lines
         self._line, self._sql = cache(self._new_line), self.cells.sql
 
     def output(self, node: Node) -> Sql:
@@ -85,6 +85,8 @@ class _Writer:
         return self._line(node, 0 if node.width == 1 or is_flat else at)
 
     def _new_line(self, node: Node, at: int) -> Sql:
+        if self._line.cache_info().currsize > self._most_lines:
+            raise TalwegError(f"the model has over {self._most_lines:,} operations")
         if node.operation == "constant":
             value = node.detail[at].item()
             is_infinite = math.isinf(value)  # It may be a null marker.

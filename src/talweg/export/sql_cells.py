@@ -37,11 +37,7 @@ class SqlCells:
 
     def date(self, column: NumberColumn) -> Sql:
         dialect, cells = self._dialect, self.raw[column.name]
-        text, zone = shared(self.sql(AS_TEXT, cells)), column.parsing.time_zone or "UTC"
-        instant = dialect.instant
-        if offset := re.fullmatch(_OFFSET, zone):  # Engines disagree on its sign.
-            minutes = 60 * int(offset[2]) + int(offset[3] or 0)
-            zone, instant = "UTC", f"{instant} {offset[1]} {minutes * 60 * 10**6}"
+        text = shared(self.sql(AS_TEXT, cells))
         # Spark's text of an instant is in the session's zone, where an hour may come twice.
         own = cells if IS_INSTANT in dialect.translations else text
         is_iso = self._matches(text, "^[0-9]{4}-")
@@ -52,29 +48,42 @@ class SqlCells:
             self.sql(IS_INSTANT, cells),
             is_iso,
             self._matches(text, _WITH_OFFSET),
-            put(instant, own, dialect.literal(zone)),
+            self.on_clocks(column, own),
             put(dialect.local, text),
             self._matches(text, _NEVER),
             self._matches(text, _COMPACT),
             put(dialect.local, self._replaced(text, _COMPACT, r"\1-\2-\3")),
             put(dialect.local, refused),
         )
+        return self.days(microseconds)
+
+    def on_clocks(self, column: NumberColumn, instant: Sql) -> Sql:
+        """Microseconds since 1970, in the model's zone."""
+        zone, template = column.parsing.time_zone or "UTC", self._dialect.instant
+        if offset := re.fullmatch(_OFFSET, zone):  # Engines disagree on its sign.
+            minutes = 60 * int(offset[2]) + int(offset[3] or 0)
+            zone, template = "UTC", f"{template} {offset[1]} {minutes * 60 * 10**6}"
+        return put(template, instant, self._dialect.literal(zone))
+
+    def days(self, microseconds: Sql) -> Sql:
         return self.sql("(CAST(_0_ AS DOUBLE) / 8.64e10)", microseconds)
 
     def level(self, column: CategoryColumn, nulls: Sequence[str]) -> Sql:
         """Only the cells that match no level exactly pay for the looser readings."""
         text = shared(self.sql(AS_TEXT, self.raw[column.name]))
-        exact = shared(self._found(spellings.exact_levels(column), text))
-        trimmed = self.sql("TRIM(_0_, _1_)", text, self._dialect.literal(spellings.SPACES))
-        lost = shared(put("CASE WHEN _0_ IS NULL THEN _1_ END", exact, trimmed))
+        exact = shared(self.found(spellings.exact_levels(column), text))
+        lost = shared(put("CASE WHEN _0_ IS NULL THEN _1_ END", exact, self.trimmed(text)))
         loose, otherwise = spellings.dictionaries(column, nulls), put(str(column.size))
         if (missing := spellings.missing_level(column)) != column.size:
             otherwise = put(f"CASE WHEN _0_ IS NULL THEN {missing} ELSE _1_ END", text, otherwise)
-        tries = [(loose.trimmed, lost), (loose.plain, shared(self._plainest(lost)))]
-        found = [exact, *(self._found(*each) for each in tries if each[0]), otherwise]
+        tries = [(loose.trimmed, lost), (loose.plain, shared(self.plainest(lost)))]
+        found = [exact, *(self.found(*each) for each in tries if each[0]), otherwise]
         return put("COALESCE(_0_)", joined(", ", found))
 
-    def _plainest(self, text: Sql) -> Sql:
+    def trimmed(self, text: Sql) -> Sql:
+        return self.sql("TRIM(_0_, _1_)", text, self._dialect.literal(spellings.SPACES))
+
+    def plainest(self, text: Sql) -> Sql:
         return put(
             "CASE WHEN LOWER(_0_) IN (_1_) THEN '' WHEN _2_ AND LOWER(_0_) <> 'no' THEN _3_ "
             "ELSE LOWER(_0_) END",
@@ -84,7 +93,7 @@ class SqlCells:
             self._replaced(text, spellings.PADDED, spellings.UNPADDED),
         )
 
-    def _found(self, levels: Mapping[str, int], text: Sql) -> Sql:
+    def found(self, levels: Mapping[str, int], text: Sql) -> Sql:
         if not levels:
             return self.sql("CAST(NULL AS INT)")
         for level in filter(lambda level: "\0" in level, levels):

@@ -7,6 +7,8 @@ from typing import Any, Self
 
 from talweg.diagnostics import STORED, Note
 
+_SUMS_OF_STAGES = "read", "train", "total"
+
 
 @dataclass(frozen=True, kw_only=True)
 class FitSummary:
@@ -81,6 +83,13 @@ class FitSummary:
             return "yes, by the held-out loss"
         about = "about " * ("terms" in self.others)  # There the gap is an estimate.
         return f"yes, within {about}{_percent(max(self.gap, 1e-6))} of the optimum"
+
+    @property
+    def time_spent(self) -> str:
+        """By stage, without those that took no time to speak of."""
+        least = self.seconds["total"] / 100
+        own = {x: seconds for x, seconds in self.seconds.items() if x not in _SUMS_OF_STAGES}
+        return ", ".join(f"{x} {seconds:.1f} s" for x, seconds in own.items() if seconds >= least)
 
     @property
     def shortfall(self) -> str:

@@ -11,6 +11,7 @@ REQUIREMENTS = {
     "cryptography": "cryptography>=43",
     "deltalake": "deltalake>=1.8",
     "duckdb": "duckdb>=1.5",
+    "grpc_status": "grpcio-status>=1.56",
     "huggingface_hub": "huggingface-hub>=0.30",
     "matplotlib": "matplotlib>=3.9",
     "mlflow": "mlflow-skinny>=3.19",
@@ -18,9 +19,10 @@ REQUIREMENTS = {
     "pandas": "pandas>=2.2",
     "PIL": "pillow>=10",
     "pyiceberg": "pyiceberg>=0.12",
-    "pyspark": "pyspark[connect]>=4.1",
+    "pyspark": "pyspark>=3.5",
     "torch": "torch>=2.11",
     "tpcgen-cli": "tpcgen-cli>=4.0",
+    "zstandard": "zstandard>=0.25",
 }
 """From a module or program to its requirement, as the extras of pyproject.toml have it."""
 

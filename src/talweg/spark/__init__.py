@@ -9,7 +9,8 @@ try:
     from pyspark.version import __version__ as _found
 except ImportError:
     _found = "0.0"
-if tuple(map(int, _found.split(".")[:2])) < (4, 1):
+PYSPARK = tuple(map(int, _found.split(".")[:2]))
+if PYSPARK < (3, 5):
     raise missing("Spark", "pyspark")
 
 if TYPE_CHECKING:

@@ -10,7 +10,8 @@ from typing import Any, Generic, TypeVar
 
 from talweg.errors import TalwegError
 from talweg.runtime.spill import Spill
-from talweg.spark.jobs import START_TIMEOUT, Job
+from talweg.spark.jobs import Job
+from talweg.spark.settings import START_TIMEOUT
 from talweg.spark.transport import BytePartitions, Record
 
 Item = TypeVar("Item")
@@ -36,6 +37,7 @@ class ObjectDataset(Generic[Item]):
     stored: BytePartitions
     task: Callable[[Iterator[Any]], Iterator[Item]]
     """From a partition of `stored` to the items. Steps that follow each other share a task."""
+    is_cached: bool = False
 
     def map(self, step: Callable[[Iterator[Item]], Iterator[Other]]) -> "ObjectDataset[Other]":
         return ObjectDataset(self.stored, partial(_chained, self.task, step))
@@ -45,7 +47,7 @@ class ObjectDataset(Generic[Item]):
         return ObjectDataset(self._as_bytes().only(_SUMMARY), _unpickled)
 
     def without_summaries(self) -> "ObjectDataset[Any]":
-        return ObjectDataset(self._as_bytes().only(_ITEM), _unpickled)
+        return ObjectDataset(self._as_bytes().only(_ITEM), _unpickled, self.is_cached)
 
     def planned(self, purpose: str) -> "ObjectDataset[Item]":
         """For many jobs, or to learn the count of the partitions."""
@@ -53,13 +55,18 @@ class ObjectDataset(Generic[Item]):
 
     @contextmanager
     def cached(self) -> Iterator["ObjectDataset[Item]"]:
-        """In memory, or on the executors' disks where that is short. What is lost is made anew."""
-        stored = self._as_bytes().persisted()
+        """In memory, or on the executors' disks where that is short. What is lost is made anew.
+
+        So is all of it, for each job, where the service keeps no cache.
+        """
+        stored = self._as_bytes()
+        kept = stored.persisted()
         try:
-            yield ObjectDataset(stored, _unpickled)
+            yield ObjectDataset(kept or stored, _unpickled, kept is not None)
         finally:
             with suppress(TalwegError):  # If Spark is gone, so is its cache.
-                Job(stored.spark, "free its cache", stored.release).result(START_TIMEOUT)
+                if kept:
+                    Job(kept.spark, "free its cache", kept.release).result(START_TIMEOUT)
 
     def shuffled(
         self,

@@ -23,6 +23,7 @@ from talweg.spark.params import (
     TRAINING,
     Stage,
 )
+from talweg.spark.parquet_scans import quickest
 from talweg.spark.persistence import ModelReader, ModelWriter, StageWriter
 from talweg.spark.scoring import evaluate, frame_to_score
 from talweg.spark.transforming import with_predictions
@@ -68,7 +69,7 @@ class _Model(
     def evaluate(self, dataset: DataFrame) -> dict[str, Any]:
         """What `talweg evaluate --json` prints, with the count of unseen levels."""
         model, notes = self._asked, list[Note]()
-        metrics = evaluate(model, self._table(dataset), notes, model.target.name)
+        metrics = evaluate(model, quickest(self._table(dataset)), notes, model.target.name)
         return metrics | notes_as_json(notes)
 
     def export(self, path: str | os.PathLike[str], **options: Any) -> None:
@@ -145,7 +146,8 @@ class _Estimator(
         if isinstance(settings["warm_start"], _Model):
             settings["warm_start"] = settings["warm_start"].toLocal()
         local = self._local_class(**settings).fit(dataset, label)
-        model = self._copyValues(self._model_class()._holding(local))
+        given = {x.name: self.getOrDefault(x) for x in self.params if self.isSet(x)}
+        model = self._model_class(**given)._holding(local)
         vector = the_vector(dataset, set(dataset.columns) - set(local.model_.options["ignore"]))
         elements = {column.name for column in local.model_.encoder.columns} - set(dataset.columns)
         return model.setParams(featuresCol=vector, vectorElements=len(elements))

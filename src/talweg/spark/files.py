@@ -71,20 +71,40 @@ def open_input(
     opener = partial(origin_of, expected=list(expected), options=location.options)
     if not (listed := hadoop.list_files(spark, location)):
         files, notes = data_files(location)
-        shares = splits(list(map(_for_executors, files)), _count_tasks(spark, files))
-        origins = ObjectDataset(
-            numbered(spark, len(shares)), partial(_opened, opener, shares, notes)
-        )
-        is_cheap = all(isinstance(x.place, Path) or x.groups is not None for x in chain(*shares))
-    elif frame := listed.as_frame(location, nulls, in_order):
-        return frame
-    else:
-        files, is_cheap = listed.files, False
-        contents = listed.contents(_count_tasks(spark, files))
-        origins = contents.map(partial(_opened_contents, opener, listed.notes))
-    if is_cheap:
-        found = each_file(lambda data: _columns_of(opener(data)), files)
-    else:  # The driver would have to fetch every file.
+        return reachable_files(spark, files, opener, nulls, notes)
+    return listed.as_frame(location, nulls, in_order) or carried_files(listed, opener, nulls)
+
+
+def reachable_files(
+    spark: SparkSession,
+    files: Sequence[DataFile],
+    opener: Opener,
+    nulls: Sequence[str],
+    notes: Sequence[Note] = (),
+) -> FileInput:
+    """Tasks open them by themselves."""
+    shares = splits(list(map(_for_executors, files)), _count_tasks(spark, files))
+    origins = ObjectDataset(numbered(spark, len(shares)), partial(_opened, opener, shares, notes))
+    if all(isinstance(x.place, Path) or x.groups is not None for x in chain(*shares)):
+        return _input(origins, each_file(lambda x: _columns_of(opener(x)), files), files, nulls)
+    return _input(origins, None, files, nulls)
+
+
+def carried_files(listed: hadoop.Listed, opener: Opener, nulls: Sequence[str]) -> FileInput:
+    """Spark brings each one's bytes to a task."""
+    contents = listed.contents(_count_tasks(listed.frame.sparkSession, listed.files))
+    origins = contents.map(partial(_opened_contents, opener, listed.notes))
+    return _input(origins, None, listed.files, nulls)
+
+
+def _input(
+    origins: ObjectDataset[Origin],
+    found: Iterable[Origin | None] | None,
+    files: Sequence[DataFile],
+    nulls: Sequence[str],
+) -> FileInput:
+    """Tasks look for the columns unless they were `found`, as the driver would fetch every file."""
+    if found is None:
         found = origins.map(_distinct_columns).start("open the table").result()
     if not (columns := list(_distinct(found))):
         raise TalwegError(f"{files[0].place} is empty")

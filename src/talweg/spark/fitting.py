@@ -2,7 +2,6 @@
 
 from contextlib import ExitStack
 from dataclasses import replace
-from time import perf_counter
 from typing import Any
 
 from pyspark.sql import SparkSession
@@ -18,7 +17,9 @@ from talweg.spark.files import open_input
 from talweg.spark.frames import FrameInput, named
 from talweg.spark.inputs import Input
 from talweg.spark.one_task import fit_in_one_task, suits_one_task
+from talweg.spark.parquet_scans import quickest
 from talweg.spark.preparing import prepare, server_for
+from talweg.spark.progress import READING, STARTING, Phases, watched
 from talweg.spark.reading import scanned
 from talweg.spark.sessions import CONFIGURED, open_session
 from talweg.spark.slots import count_slots
@@ -36,26 +37,32 @@ def fit_on_spark(
     with ExitStack() as stack:
         spark = getattr(data, "sparkSession", None)
         spark = spark or stack.enter_context(open_session(options.spark or CONFIGURED))
-        began, table = perf_counter(), _input(spark, data, target, options)
+        phases = stack.enter_context(watched(spark, progress))
+        count_slots(spark)  # Waits for a first executor, under that wait's own limit.
+        table = _input(spark, data, target, options)
         target = table.resolve_target(target)
         request = Request.of(table.names, table.label, target, options)
         held_out = options.validation
         validation = None if held_out is None else _input(spark, held_out, target, options, table)
-        count_slots(spark)  # Waits for a first executor, under that wait's own limit.
         server = stack.enter_context(server_for(spark, options))
-        progress("Reading", 0, None)
+        phases(READING, 0, None)
         scan = stack.enter_context(scanned(table, request, validation))
         if suits_one_task(scan, options):
-            model = fit_in_one_task(scan, options, progress)
+            model = fit_in_one_task(scan, options, phases)
         else:
-            model = fit_prepared(prepare(scan, server, options, progress), options, progress)
-        return _having_taken(model, perf_counter() - began)
+            model = fit_prepared(prepare(scan, server, options, phases), options, phases)
+        model = _having_taken(model, phases)
+        if phases.has_printed:
+            phases.say(f"Done: {model.summary.time_spent}")
+        return model
 
 
-def _having_taken(model: Model, total: float) -> Model:
+def _having_taken(model: Model, phases: Phases) -> Model:
     """The fit's own clock starts after the scan."""
-    seconds = model.summary.seconds
-    seconds = {**seconds, "read": total - seconds["train"], "total": total}
+    seconds, total = model.summary.seconds, phases.elapsed
+    before = {"start": phases.seconds(STARTING), "scan": phases.seconds(READING)}
+    before["shuffle"] = (read := total - seconds["train"]) - sum(before.values())
+    seconds = {**before, **seconds, "read": read, "total": total}
     return replace(model, summary=replace(model.summary, seconds=seconds))
 
 
@@ -72,7 +79,8 @@ def _input(
     if data.isStreaming:
         raise TalwegError("a streaming DataFrame has no end, so it cannot be fitted")
     if like:
-        return FrameInput(data, nulls, getattr(like, "vectors", None), "the validation DataFrame")
+        vectors = getattr(like, "vectors", None)
+        return quickest(FrameInput(data, nulls, vectors, "the validation DataFrame"))
     vector = the_vector(data, set(data.columns) - set(options.ignore))
     vectors = Vectors(vector, dense_width(data, named(vector))) if vector else None
     if vectors and (clashing := set(vectors.element_names) & set(data.columns)):
@@ -80,4 +88,4 @@ def _input(
             f"the elements of {quoted(vector)} would have the names of the columns "
             f"{listed(sorted(clashing))}; choose either as featuresCol or featuresCols"
         )
-    return FrameInput(data, nulls, vectors)
+    return quickest(FrameInput(data, nulls, vectors))

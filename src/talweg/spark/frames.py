@@ -8,12 +8,13 @@ from itertools import chain
 
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame, functions
-from pyspark.sql.types import NumericType, StringType
+from pyspark.sql.types import NumericType, StringType, StructField, StructType
 
 from talweg.sources.parts import Dataset
 from talweg.spark.column_packing import bundled_numbers, bundled_texts, parted_numbers, parted_texts
 from talweg.spark.dataset import ObjectDataset
 from talweg.spark.inputs import partition_id
+from talweg.spark.settings import is_on
 from talweg.spark.transport import FramePartitions
 from talweg.spark.vectors import Vectors
 from talweg.spark.zones import with_known_zone
@@ -33,7 +34,7 @@ def _in_backticks(name: str) -> str:
     return f"`{name.replace('`', '``')}`"
 
 
-def _in_sql(name: str) -> str:
+def in_sql(name: str) -> str:
     """Spark's parser would take `${...}` for a variable, even between backticks."""
     quoted = _in_backticks(name)
     return f"identifier(string(x'{quoted.encode().hex()}'))" if "${" in name else quoted
@@ -41,8 +42,7 @@ def _in_sql(name: str) -> str:
 
 def as_spark_compares(frame: DataFrame) -> Callable[[str], str]:
     """A function that makes names equal if they are the same column to this frame's session."""
-    setting = frame.sparkSession.conf.get("spark.sql.caseSensitive") or ""
-    return str if setting.lower() == "true" else str.lower
+    return str if is_on(frame.sparkSession, "spark.sql.caseSensitive") else str.lower
 
 
 @dataclass(frozen=True)
@@ -62,11 +62,11 @@ class Reader:
 
     def column(self) -> Column:
         """One struct, written in SQL, as each call that builds a column is a trip to the JVM."""
-        fields = [f"{_in_sql(name)} as c{at}" for at, name in enumerate(self.names)]
+        fields = [f"{in_sql(name)} as c{at}" for at, name in enumerate(self.names)]
         for at, names in enumerate(self.numbers):
-            fields.append(f"{bundled_numbers(list(map(_in_sql, names)))} as numbers{at}")
+            fields.append(f"{bundled_numbers(list(map(in_sql, names)))} as numbers{at}")
         if self.texts:
-            fields.append(f"{bundled_texts(list(map(_in_sql, self.texts)))} as texts")
+            fields.append(f"{bundled_texts(list(map(in_sql, self.texts)))} as texts")
         struct = functions.expr(f"struct({', '.join(fields) or '0 as nothing'})")
         if self.vectors:
             return struct.withField("vectors", functions.unwrap_udt(named(self.vectors.name)))
@@ -108,6 +108,10 @@ def _gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
         yield pa.Table.from_batches(held)
 
 
+def _types(structs: Iterable[pa.StructArray]) -> Iterator[pa.DataType]:
+    return (struct.type[0].type for struct in structs)
+
+
 @dataclass(frozen=True)
 class FrameInput:
     frame: DataFrame
@@ -132,18 +136,26 @@ class FrameInput:
 
     def keys(self, names: Collection[str]) -> Keys:
         def type_of(name: str) -> pa.DataType:
-            return self.frame.select(named(name)).limit(0).toArrow().schema.types[0]
+            kind = StructType([StructField("key", self.frame.schema[name].dataType)])
+            one = self.frame.sparkSession.range(1, numPartitions=1)
+            sent = one.select(functions.lit(None).cast(kind))
+            found = ObjectDataset(FramePartitions(sent, holds_records=False), _types)
+            return found.start("describe a column").result()[0]
 
         columns_only = Origin(self.label, self._plain, None, lambda _: iter(()), type_of)
         return Keys(Dataset([columns_only]), names)
 
-    def reader(self, columns: Collection[str]) -> Reader:
-        wanted = set(columns)
-        kinds = {field.name: field.dataType for field in self.frame.schema}
+    def plain_among(self, columns: Iterable[str]) -> list[str]:
+        """Those that are no elements of a vector. The frame must have each only once."""
+        wanted, same = set(columns), as_spark_compares(self.frame)
         names = [name for name in self._plain if name in wanted]
-        same = as_spark_compares(self.frame)
         read = set(map(same, names))
         check_names([name for name in map(same, self.frame.columns) if name in read], self.label)
+        return names
+
+    def reader(self, columns: Collection[str]) -> Reader:
+        kinds = {field.name: field.dataType for field in self.frame.schema}
+        names = self.plain_among(columns)
         texts = [name for name in names if isinstance(kinds[name], StringType)]
         by_type = defaultdict(list)
         for name in names:

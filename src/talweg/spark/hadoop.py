@@ -22,7 +22,7 @@ from talweg.sources.table_formats import MARKERS
 from talweg.spark.dataset import ObjectDataset
 from talweg.spark.frames import FrameInput
 from talweg.spark.jobs import Job, collect
-from talweg.spark.transport import FramePartitions
+from talweg.spark.transport import FramePartitions, dealt
 
 MOST_CARRIED_BYTES = 1 << 27
 """Of one file, which an executor's JVM then holds a few times over."""
@@ -55,6 +55,10 @@ class Listed:
     table: tuple[str, Uri] | None
     """The format and the root of a table that has a log of its live rows."""
 
+    @property
+    def can_be_carried(self) -> bool:
+        return all((size_of(data.place) or 0) <= MOST_CARRIED_BYTES for data in self.files)
+
     def contents(self, tasks: int) -> ObjectDataset[Content]:
         """Each file whole, and in order, which Spark's own partitions would not keep."""
         count, tasks = len(self.files), min(tasks, len(self.files))
@@ -65,7 +69,7 @@ class Listed:
         schema = "path string, at int, task int, data binary"
         wanted = functions.broadcast(self.frame.sparkSession.createDataFrame(rows, schema))
         joined = self.frame.where(f"length <= {MOST_CARRIED_BYTES}").join(wanted, "path")
-        ordered = joined.repartitionById(tasks, "task").sortWithinPartitions("at")
+        ordered = dealt(joined, tasks, "task").sortWithinPartitions("at")
         sent = ordered.select(functions.struct("at", "data", "content"))
         return ObjectDataset(
             FramePartitions(sent, holds_records=False, partitions=tasks), _contents
@@ -78,11 +82,11 @@ class Listed:
         spark = self.frame.sparkSession
         if self.table:
             return FrameInput(_live_rows(spark, location, *self.table), nulls, label=location.label)
-        if all((size_of(data.place) or 0) <= MOST_CARRIED_BYTES for data in self.files):
+        if self.can_be_carried:
             return None
         options = self._options(location)
         folders = {key for data in self.files for key in data.partitions}
-        paths = list(map(_escaped, self.paths))
+        paths = list(map(escaped, self.paths))
 
         def load() -> FrameInput:
             # Spark would make 10 of `zip=010`, unless it is given the types.
@@ -148,6 +152,10 @@ def list_files(spark: SparkSession, location: Location) -> Listed | None:
     return Listed(frame, [paths[data.place] for data in kept], kept, notes, None)
 
 
+def parquet_columns(spark: SparkSession, path: str) -> list[str]:
+    return Job(spark, "open the table", lambda: spark.read.parquet(path).columns).result()
+
+
 def _binary(spark: SparkSession, patterns: Sequence[str]) -> DataFrame:
     frame = spark.read.load(list(patterns), "binaryFile", recursiveFileLookup=True)
     frame.schema  # noqa: B018  Spark Connect has not looked yet.
@@ -162,9 +170,7 @@ def _table_of(spark: SparkSession, files: Sequence[Uri]) -> tuple[str, Uri] | No
         for depth in sorted({len(folder.parts) for folder in folders}):
             alike = [folder for folder in folders if len(folder.parts) == depth]
             columns = zip(*(folder.parts for folder in alike), strict=True)
-            glob = alike[0].at(
-                "/".join("*" if len(set(x)) > 1 else _escaped(x[0]) for x in columns)
-            )
+            glob = alike[0].at("/".join("*" if len(set(x)) > 1 else escaped(x[0]) for x in columns))
             logs = ",".join(f"{name}/{inside}" for name, inside in _LOGS.items())
             try:
                 found = _binary(spark, [f"{_in_full(glob)}/{{{logs}}}"]).select("path").collect()
@@ -185,7 +191,7 @@ def _uri_of(path: str, pattern: Uri, size: int | None = None) -> Uri:
     return pattern.at(pattern.parts[0] + re.sub(r"^\w+:(//[^/]*)?", "", path), size)
 
 
-def _escaped(path: str) -> str:
+def escaped(path: str) -> str:
     return re.sub(r"[][{}*?\\]", r"\\\g<0>", path)
 
 

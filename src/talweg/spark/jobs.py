@@ -1,6 +1,5 @@
 """Spark actions that have a deadline, can be cancelled, and fail in one line."""
 
-import re
 import secrets
 from collections.abc import Callable
 from concurrent.futures import Future, wait
@@ -8,54 +7,50 @@ from threading import Thread
 from time import monotonic
 from typing import Generic, TypeVar
 
+from pyspark import InheritableThread
 from pyspark.sql import DataFrame, Row, SparkSession
-from pyspark.util import inheritable_thread_target
 
-from talweg.errors import TalwegError, quoted
+from talweg.errors import TalwegError
+from talweg.spark import PYSPARK
 from talweg.spark.failures import explained
 from talweg.spark.sessions import is_connect
+from talweg.spark.settings import JOB_TIMEOUT, seconds_for
 
 Result = TypeVar("Result")
 
-JOB_TIMEOUT = "spark.talweg.jobTimeout"
-START_TIMEOUT = "spark.talweg.startTimeout"
-ROUND_TIMEOUT = "spark.talweg.roundTimeout"
-JOIN_TIMEOUT = "spark.talweg.joinTimeout"
-_DEFAULT_SECONDS = {JOB_TIMEOUT: 86_400, START_TIMEOUT: 600, ROUND_TIMEOUT: 3_600, JOIN_TIMEOUT: 30}
 _CANCELLING_SECONDS = 30.0
 
 
-def seconds_for(spark: SparkSession, setting: str) -> float:
-    given = spark.conf.get(setting, None) or str(_DEFAULT_SECONDS[setting])
-    if not re.fullmatch(r"\d{1,9}(\.\d+)?s?", given):
-        raise TalwegError(f"{setting} must be a number of seconds, not {quoted(given)}")
-    return float(given.removesuffix("s"))
-
-
 class Job(Generic[Result]):
-    """Runs `action` on a thread of its own, in the caller's job group and scheduler pool."""
+    """Runs `action` on a thread of its own, with the caller's job group, pool and tags."""
 
     def __init__(self, spark: SparkSession, purpose: str, action: Callable[[], Result]) -> None:
         self._spark, self._purpose, self._tag = spark, purpose, f"talweg-{secrets.token_hex(8)}"
         self.outcome: Future[Result] = Future()
+        tags = spark.getTags() if is_connect(spark) or PYSPARK >= (4, 0) else ()
 
         def run() -> None:
             try:
+                for tag in tags:
+                    spark.addTag(tag)
                 self._mark()
                 self.outcome.set_result(action())
             except BaseException as error:
                 self.outcome.set_exception(explained(error, purpose))
 
-        target = inheritable_thread_target(spark)(run)
-        Thread(target=target, name=self._tag, daemon=True).start()
+        kind = Thread if is_connect(spark) else InheritableThread
+        kind(target=run, name=self._tag, daemon=True).start()
 
     def _mark(self) -> None:
         # In a classic session, `interruptTag` knows only the tags of the thread that calls it.
         if is_connect(self._spark):
             self._spark.addTag(self._tag)
-        else:
-            self._spark.sparkContext.addJobTag(self._tag)
-            self._spark.sparkContext.setInterruptOnCancel(True)
+            return
+        context = self._spark.sparkContext
+        context.addJobTag(self._tag)
+        context.setInterruptOnCancel(True)
+        callers = context.getLocalProperty("spark.job.description")
+        context.setJobDescription(f"{callers or 'talweg'}: {self._purpose}")
 
     def _interrupt(self) -> None:
         if is_connect(self._spark):

@@ -18,6 +18,9 @@ SPARK_NAMES = {"weight": "weightCol", "exposure": "exposureCol", "offset": "offs
 
 _SETTINGS = {field.name: field.default for field in fields(Settings) if field.name != "spark"}
 
+_NO_OWNER = Params()
+_NO_OWNER.uid = "undefined"  # Each stage then makes its own copy of a class's parameter.
+
 Declared = dict[str, tuple[Any, str]]
 """From a parameter's name to its default and its description."""
 
@@ -52,7 +55,7 @@ class Stage(Params):
         cls._defaults = dict(getattr(cls, "_defaults", {}))
         for name, (default, description) in (declares or {}).items():
             cls._defaults[name] = default
-            setattr(cls, name, Param(Params._dummy(), name, description, _plain))
+            setattr(cls, name, Param(_NO_OWNER, name, description, _plain))
             title = "".join(word[0].upper() + word[1:] for word in name.split("_"))
             setattr(cls, f"get{title}", _getter(name))
             setattr(cls, f"set{title}", _setter(name))
@@ -78,7 +81,7 @@ class Stage(Params):
                 near = get_close_matches(name, self._defaults, 1)
                 hint = f"; did you mean {quoted(near[0])}?" if near else ""
                 raise TalwegError(f"{type(self).__name__} has no parameter {quoted(given)}{hint}")
-            self._set(**{name: value})
+            self.set(self.getParam(name), value)
         return self
 
     def _value(self, name: str) -> Any:

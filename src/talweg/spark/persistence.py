@@ -36,15 +36,16 @@ class StageWriter(DefaultParamsWriter):
                         f"{name} was not saved, as it is not a plain path; set it after loading"
                     )
                     warnings.warn(message, TalwegWarning, stacklevel=2)
-        self.saveMetadata(stage, path, self.sparkSession)
+        spark = self.sparkSession
+        self.saveMetadata(stage, path, spark if is_connect(spark) else spark.sparkContext)
 
-    def _handleOverwrite(self, path: str) -> None:
-        if is_connect(self.sparkSession):  # Spark's own way needs the JVM.
-            from pyspark.ml.connect.readwrite import RemoteMLWriter
-
-            RemoteMLWriter.handleOverwrite(path, True)
+    def save(self, path: str) -> None:
+        if self.shouldOverwrite and is_connect(self.sparkSession):  # Spark's own way needs the JVM.
+            nothing = self.sparkSession.createDataFrame([], "value string").coalesce(1)
+            nothing.write.mode("overwrite").text(path)
+            self.saveImpl(path)
         else:
-            super()._handleOverwrite(path)
+            super().save(path)
 
 
 class ModelWriter(StageWriter):

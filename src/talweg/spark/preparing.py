@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from pyspark.sql import SparkSession
 
+from talweg.diagnostics import Topic
 from talweg.engines.blocks import changed_rows
 from talweg.engines.protocol import Engine
 from talweg.errors import TalwegError
@@ -16,12 +17,15 @@ from talweg.runtime.cost_model import sizes
 from talweg.runtime.extras import require
 from talweg.runtime.progress import Progress
 from talweg.spark.engine import JobsEngine
+from talweg.spark.progress import SHUFFLING
 from talweg.spark.reading import Scan
 from talweg.spark.shuffle import ShufflePlan
 from talweg.spark.slots import count_busy_slots, count_slots
 
 if TYPE_CHECKING:
     from talweg.engines.parameter_server.server import ParameterServer
+
+_NO_CACHE = Topic("this Spark keeps no cache, so the table was read anew for each job")
 
 
 @contextmanager
@@ -50,7 +54,7 @@ def prepare(
     mixed: bool = True,
 ) -> Iterator[Prepared]:
     """Unless the rows are `mixed`, each partition stays whole: for experiments on skewed shards."""
-    progress("Shuffling", 0, None)
+    progress(SHUFFLING, 0, None)
     spark, rows = scan.tables[0].stored.spark, scan.encoding.target.rows
     slots = count_slots(spark)
     # A job's tasks can queue for a slot, and the server's cannot.
@@ -70,6 +74,8 @@ def prepare(
             tables = (table.planned("shuffle the rows") for table in scan.tables)
             caches = (plan.blocks([table], scan.encoding).cached() for table in tables)
             engines = [JobsEngine(stack.enter_context(cache)) for cache in caches]
+        if not scan.tables[0].is_cached:
+            scan.encoding.notes.append(_NO_CACHE())
         scan.release()
         yield prepared_on(engines[: len(scan.tables)], scan.encoding)
 

@@ -21,6 +21,7 @@ from talweg.spark.files import open_input
 from talweg.spark.frames import FrameInput
 from talweg.spark.gathering import gather, merged
 from talweg.spark.inputs import Input
+from talweg.spark.parquet_scans import quickest
 from talweg.spark.sessions import CONFIGURED, open_session
 from talweg.spark.vectors import Vectors, the_vector
 from talweg.tables.names import element_names, find_columns
@@ -32,11 +33,17 @@ Result = TypeVar("Result")
 Noted = tuple[Any, list[Note]]
 
 
-def scored_columns(table: Input, encoder: Encoder, target: Target, with_target: bool) -> list[str]:
-    """The table's own names for the columns that scoring reads."""
+def own_names(table: Input, encoder: Encoder, target: Target, with_target: bool) -> dict[str, str]:
+    """The table's, for the columns that scoring needs."""
     needed = [*encoder.used_names, target.exposure, target.offset, with_target and target.name]
     wanted = [name for name in needed if isinstance(name, str)]
-    names = find_columns(table.names, wanted, encoder.names, table.label)
+    found = find_columns(table.names, wanted, encoder.names, table.label)
+    return dict(zip(wanted, found, strict=True))
+
+
+def scored_columns(table: Input, encoder: Encoder, target: Target, with_target: bool) -> list[str]:
+    """Those, and any weight that the table has."""
+    names = list(own_names(table, encoder, target, with_target).values())
     weight = with_target and target.weight and table.names.find(target.weight)
     return [*names, weight] if weight else names
 
@@ -83,7 +90,8 @@ def opened(
         return
     is_read = encoder.matrix or "x0" in set(encoder.used_names) - set(data.columns)
     candidates = set(data.columns) - set(model.options.get("ignore", ())) if is_read else ()
-    yield frame_to_score(model, data, the_vector(data, candidates))
+    table = frame_to_score(model, data, the_vector(data, candidates))
+    yield table if in_order else quickest(table)
 
 
 def evaluate(

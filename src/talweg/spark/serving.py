@@ -17,10 +17,10 @@ from talweg.matrix.rows import Shard
 from talweg.runtime.spill import Spill
 from talweg.spark.dataset import ObjectDataset
 from talweg.spark.inputs import partition_id
-from talweg.spark.jobs import JOIN_TIMEOUT, ROUND_TIMEOUT, seconds_for
-from talweg.spark.sessions import endpoint_of, is_connect, route_to
+from talweg.spark.sessions import address_towards, is_connect
+from talweg.spark.settings import JOIN_TIMEOUT, ROUND_TIMEOUT, is_on, seconds_for, setting
 from talweg.spark.shuffle import TABLES, WorkerBlock
-from talweg.spark.slots import count_slots, is_local
+from talweg.spark.slots import IS_ELASTIC, local_slots
 from talweg.spark.transport import numbered
 
 SERVER_HOST = "spark.talweg.serverHost"
@@ -30,8 +30,7 @@ _HELD_IN_MEMORY = 1 << 28  # The other blocks are mapped from a file, which the 
 
 
 def check_slots(spark: SparkSession, workers: int, slots: int) -> None:
-    is_elastic = (spark.conf.get("spark.dynamicAllocation.enabled", None) or "").lower() == "true"
-    if workers > slots and not is_elastic:
+    if workers > slots and not is_on(spark, IS_ELASTIC):
         raise TalwegError(
             f"the server exchange needs a task slot for each of {counted(workers, 'worker')}, "
             f"and Spark has {slots}; ask for fewer --workers, or {USE_JOBS}"
@@ -41,8 +40,8 @@ def check_slots(spark: SparkSession, workers: int, slots: int) -> None:
 @contextmanager
 def driver_server(spark: SparkSession, workers: int | None) -> Iterator[ParameterServer]:
     """An executor tries the route at once, before any time goes into reading the table."""
-    if workers and is_local(spark):
-        check_slots(spark, workers, count_slots(spark))
+    if workers and (slots := local_slots(spark)):
+        check_slots(spark, workers, slots)
     timeouts = Timeouts(
         any_wait=seconds_for(spark, ROUND_TIMEOUT), joining=seconds_for(spark, JOIN_TIMEOUT)
     )
@@ -54,12 +53,12 @@ def driver_server(spark: SparkSession, workers: int | None) -> Iterator[Paramete
 
 def _hosts(spark: SparkSession) -> tuple[str, str]:
     """The address to listen on, and the one that executors call."""
-    bound = host = spark.conf.get(SERVER_HOST, None)
+    bound = host = setting(spark, SERVER_HOST)
     if not host and is_connect(spark):
-        bound = host = route_to(endpoint_of(spark))
+        bound = host = address_towards(spark)
     elif not host:
-        host = spark.conf.get("spark.driver.host")
-        bound = spark.conf.get("spark.driver.bindAddress", None)
+        host = spark.sparkContext.getConf().get("spark.driver.host")
+        bound = setting(spark, "spark.driver.bindAddress")
         bound = host if bound in (None, *_ANY_ADDRESS) else bound
     if bound in _ANY_ADDRESS:
         raise TalwegError(f"the parameter server will not listen on {bound}; set {SERVER_HOST}")

@@ -11,18 +11,23 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
+from urllib.parse import urlsplit
 
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from talweg.errors import TalwegError, quoted
+from talweg.runtime.extras import require
 from talweg.runtime.memory import part_bytes
+from talweg.spark import PYSPARK
 from talweg.spark.failures import explained, is_sparks
 
 CONFIGURED = "auto"
 """In place of a master: the running session's, or that of spark-submit or spark-defaults.conf."""
 
-_OLDEST_JAVA = 17
+_OLDEST_JAVA, _USUAL_JAVAS = (17, "17 or 21") if PYSPARK >= (4, 0) else (8, "17")
+_CONNECT_PORT = 15002
 _CONNECT_MODE = "SPARK_CONNECT_MODE_ENABLED"  # Left set, it forbids any later classic session.
 _CONNECTING_SECONDS = 10.0
 
@@ -32,8 +37,9 @@ def open_session(master: str) -> Iterator[SparkSession]:
     """A session that was running stays so, and one that is started here is stopped."""
     # It is about PySpark's own use of pandas, and talweg exchanges only Arrow with it.
     warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas", FutureWarning)
-    if running := _running_session():
-        if master != CONFIGURED and not _is_on(running, master):
+    running = _running_session()
+    if running and not (is_connect(running) and master.startswith("sc://")):
+        if master != CONFIGURED and (is_connect(running) or master != running.sparkContext.master):
             raise TalwegError(
                 "a Spark session on another master is running in this process; "
                 f"stop it, or use it with spark={CONFIGURED!r}"
@@ -74,45 +80,40 @@ def _running_session() -> SparkSession | None:
         return None
 
 
-def _is_on(spark: SparkSession, master: str) -> bool:
-    if is_connect(spark):
-        return master.startswith("sc://") and _endpoint(master) == endpoint_of(spark)
-    return master == spark.sparkContext.master
-
-
-def endpoint_of(connected: SparkSession) -> str:
-    return connected.client._builder.endpoint  # type: ignore[attr-defined]
-
-
-def _endpoint(address: str) -> str:
-    from pyspark.sql.connect.client import DefaultChannelBuilder
-
-    try:
-        return DefaultChannelBuilder(address).endpoint
-    except (PySparkException, ValueError):
-        # The address may hold a token, so no message repeats it.
-        raise TalwegError("the Spark Connect address must look like sc://host:port") from None
-
-
 def _connect(address: str) -> SparkSession:
-    route_to(_endpoint(address))  # The client would try for ten minutes.
-    return SparkSession.Builder().remote(address).create()
-
-
-def route_to(endpoint: str) -> str:
-    """This machine's address on the way to a Spark Connect server."""
-    host, port = endpoint.rsplit(":", 1)
+    require("Spark Connect", "pandas", "grpc_status", "zstandard")
+    # The address may hold a token, so no message repeats it.
+    malformed = TalwegError("the Spark Connect address must look like sc://host:port")
     try:
-        with socket.create_connection((host.strip("[]"), int(port)), _CONNECTING_SECONDS) as link:
-            return link.getsockname()[0]
+        parts = urlsplit(address)
+        host, port = parts.hostname, parts.port or _CONNECT_PORT
+    except ValueError:
+        raise malformed from None
+    if not host or parts.path.partition(";")[0] not in ("", "/"):
+        raise malformed
+    try:  # The client would try for ten minutes.
+        socket.create_connection((host, port), _CONNECTING_SECONDS).close()
     except OSError as error:
-        raise TalwegError(f"no Spark Connect server answers at {endpoint}: {error}") from error
+        raise TalwegError(f"no Spark Connect server answers at {host}:{port}: {error}") from error
+    try:
+        return SparkSession.Builder().remote(address).create()
+    except ValueError:
+        raise malformed from None
+
+
+def address_towards(connected: SparkSession) -> str:
+    """This machine's, on the way to its Spark Connect server. No packet is sent."""
+    host = connected.client.host.strip("[]")
+    found = socket.getaddrinfo(host, _CONNECT_PORT, type=socket.SOCK_DGRAM)
+    family, kind, _, _, server = min(found)  # IPv4 first.
+    with socket.socket(family, kind) as link:
+        link.connect(server)
+        return link.getsockname()[0]
 
 
 def _start(master: str) -> SparkSession:
     from py4j.protocol import Py4JError
     from pyspark import SparkConf, SparkContext
-    from pyspark.java_gateway import launch_gateway
 
     conf, is_submitted = SparkConf(), "PYSPARK_GATEWAY_PORT" in os.environ
     if master != CONFIGURED:
@@ -130,8 +131,8 @@ def _start(master: str) -> SparkSession:
     # Spark's log would bury our one line. Under spark-submit it goes where it always does.
     with tempfile.TemporaryFile("a+", errors="replace") as log:
         try:
-            gateway = SparkContext._gateway or launch_gateway(conf, {"stderr": log})  # type: ignore[no-untyped-call]
-            return SparkSession(SparkContext(conf=conf, gateway=gateway))
+            with _inherited_as_stderr(log):
+                return SparkSession(SparkContext(conf=conf))
         except (Py4JError, PySparkException) as error:
             log.seek(0)
             causes = re.findall(r"(?:Exception|Error): (.+)", f"{error}\n{log.read()}")
@@ -140,10 +141,21 @@ def _start(master: str) -> SparkSession:
             ) from error
 
 
+@contextmanager
+def _inherited_as_stderr(file: IO[str]) -> Iterator[None]:
+    own = os.dup(2)
+    os.dup2(file.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(own, 2)
+        os.close(own)
+
+
 def _check_java() -> None:
     home = os.environ.get("JAVA_HOME")
     java = shutil.which("java", path=Path(home, "bin") if home else None)
-    advice = f"install Java {_OLDEST_JAVA} or 21 (OpenJDK), and put it on PATH or in JAVA_HOME"
+    advice = f"install Java {_USUAL_JAVAS} (OpenJDK), and put it on PATH or in JAVA_HOME"
     if java is None:
         raise TalwegError(f"Spark needs Java, and there is none in {home or 'PATH'}; {advice}")
     said = subprocess.run([java, "-version"], capture_output=True, text=True, timeout=60).stderr

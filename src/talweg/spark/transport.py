@@ -4,13 +4,14 @@ A job over an RDD starts sooner, as nothing is planned. A DataFrame is the quick
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol, Self
 
 import pyarrow as pa
 from pyspark import StorageLevel
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame, SparkSession, functions
 
 from talweg.spark.jobs import Job
 from talweg.spark.sessions import is_connect
@@ -21,6 +22,7 @@ Record = tuple[int, bytes]
 Task = Callable[[Iterator[Any]], Iterator[Record]]
 
 _BROADCAST_BYTES = 1 << 19
+_KEYS_A_PARTITION = 24  # A test shows that they reach each of up to 4,096 partitions.
 _AS_THEY_ARE = StorageLevel(useDisk=True, useMemory=True, useOffHeap=False, deserialized=True)
 
 
@@ -48,7 +50,8 @@ class BytePartitions(Protocol):
 
     def union(self, other: Self) -> Self: ...
 
-    def persisted(self) -> Self: ...
+    def persisted(self) -> Self | None:
+        """None if the service refuses."""
 
     def release(self) -> object: ...
 
@@ -62,6 +65,13 @@ def numbered(spark: SparkSession, partitions: int) -> BytePartitions:
         return FramePartitions(frame, holds_records=False, partitions=partitions)
     numbers = [[number] for number in range(partitions)]
     return RddPartitions(spark, spark.sparkContext.parallelize(numbers, partitions))
+
+
+def dealt(frame: DataFrame, partitions: int, column: str) -> DataFrame:
+    """Each row in the partition that its `column` names, by a key that Spark hashes to that one."""
+    keys = f"sequence(0, {_KEYS_A_PARTITION * partitions})"
+    key = f"array_position(transform({keys}, k -> pmod(hash(k), {partitions})), {column}) - 1"
+    return frame.repartition(partitions, functions.expr(f"int({key})"))
 
 
 @dataclass(frozen=True)
@@ -143,7 +153,7 @@ class FramePartitions:
         return replace(self, frame=self.frame.where(f"target = {target}"))
 
     def moved(self, partitions: int) -> Self:
-        return type(self)(self.frame.repartitionById(partitions, "target"), True, partitions)
+        return type(self)(dealt(self.frame, partitions, "target"), True, partitions)
 
     def coalesced(self) -> Self:
         return type(self)(self.frame.coalesce(1), True, 1)
@@ -151,9 +161,11 @@ class FramePartitions:
     def union(self, other: Self) -> Self:
         return type(self)(self.frame.union(other.frame), True)
 
-    def persisted(self) -> Self:
-        self.frame.persist()
-        return self
+    def persisted(self) -> Self | None:
+        with suppress(Exception):  # Each service has its own error. Any other fails the next job.
+            self.frame.persist()
+            return self
+        return None
 
     def release(self) -> object:
         return self.frame.unpersist(blocking=True)

@@ -16,7 +16,16 @@ from talweg.tables.names import element_names
 from talweg.tables.table import Cells, Source, SparseCells
 
 _SAMPLED = 1_000
-_DENSE = 1  # The `type` of a dense vector in Spark's encoding.
+FIELDS = pa.schema(
+    {
+        "type": pa.int8(),
+        "size": pa.int32(),
+        "indices": pa.list_(pa.int32()),
+        "values": pa.list_(pa.float64()),
+    }
+)
+"""Of Spark's encoding of a vector."""
+_DENSE = 1  # Its `type`.
 
 
 def the_vector(frame: DataFrame, names: Collection[str]) -> str | None:
