@@ -70,6 +70,13 @@ def test_blocks_of_a_sorted_table_are_fair_and_hold_each_row_once():
     assert all(abs(half.mean() - 0.5) < 0.03 for x in blocks for half in np.array_split(x, 2))
 
 
+def test_a_sample_holds_no_block_in_memory(profits):
+    table, options = dataset_of(profits, [], "fit", None), Options(memory="60KB")
+    with prepare(table, "profit", options, no_progress) as prepared:
+        parts = prepared.engine.collect(lambda shard: [shard.targets[:0], shard.targets[:2]])
+        assert len(parts) > 1 and all(x.flags.owndata for part in parts for x in part)
+
+
 def test_columns_from_outside_follow_the_parts(profits, random):
     X, y, weights = profits.drop(columns="profit"), profits.profit, random.integers(0, 3, 400)
     whole, cut = (Regressor(l2=0.1, memory=size).fit(X, y, weights) for size in (None, "60KB"))

@@ -39,7 +39,9 @@ class DiskEngine:
         return reduce(iadd, (self._engine(at).total(function) for at in range(len(self._blocks))))
 
     def collect(self, function: Callable[[Shard], Arrays]) -> list[Arrays]:
-        return [x for at in range(len(self._blocks)) for x in self._engine(at).collect(function)]
+        """With no view of a block, as even an empty one would keep all of that in memory."""
+        parts = (x for at in range(len(self._blocks)) for x in self._engine(at).collect(function))
+        return [[x if x.base is None else x.copy() for x in part] for part in parts]
 
     def run_rounds(
         self, program: WorkerProgram, steps: Steps, server: Floats, workers: Floats
