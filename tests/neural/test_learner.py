@@ -8,7 +8,7 @@ from torch.nn import functional
 from talweg.losses.registry import LOSSES
 from talweg.matrix.rows import Rows
 from talweg.neural import learner as learners
-from talweg.neural.blueprint import Blueprint, share_below
+from talweg.neural.blueprint import HANDED_OVER, Blueprint
 from talweg.neural.embedding import Embedding
 from talweg.neural.learner import Learner
 from talweg.rules import RULES
@@ -31,7 +31,10 @@ def example(random, loss):
     embedding = Embedding.of([x[:50] for x in rows.numbers()], COUNTS)
     outputs, value = loss.outputs(3), loss.parameter.default if loss.parameter else 0.0
     blueprint = Blueprint(
-        embedding, Scaling(loss, value, 0.0, 1.0, np.zeros(outputs), 1.0, 1.0, 1.0), COUNTS
+        embedding,
+        Scaling(loss, value, 0.0, 1.0, np.zeros(outputs), 1.0, 1.0, 1.0),
+        COUNTS,
+        np.outer([-1.0, 0.5], np.ones(outputs)),
     )
     weights = blueprint.first_weights(0) + random.normal(0, 0.05, blueprint.size)
     targets = random.integers(outputs + (outputs == 1), size=ROWS) + (loss.targets == "above zero")
@@ -70,7 +73,7 @@ def test_the_backward_pass_is_autograd_s_and_the_losses_are_the_kernels(
         sums = functional.silu(sums) @ layer[:-1] + layer[-1]
     below, (offsets, targets, row_weights) = batch[:, 3:-3], batch[:, -3:].T
     scores, params = (
-        share_below(1) * below + sums + offsets[:, None],
+        below - HANDED_OVER * below.clamp(-1, 0.5) + sums + offsets[:, None],
         (blueprint.scaling.parameter, 0.0),
     )
     if loss.link == "softmax":

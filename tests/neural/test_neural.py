@@ -94,7 +94,7 @@ def test_a_saved_model_scores_alike_without_torch(model, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "field", ["knots", "places", "sizes", "table", "hidden", "last", "blend", "inputs"]
+    "field", ["knots", "places", "sizes", "table", "hidden", "last", "blend", "usual", "inputs"]
 )
 def test_a_network_that_does_not_suit_its_file_is_refused(model, field):
     family = model.model_.family
@@ -141,7 +141,38 @@ def test_rows_that_do_not_stay_give_the_same_model(model, monkeypatch):
 
 def test_a_time_limit_that_is_over_gives_the_additive_model():
     summary = fitted(FRAME, time_limit=0.001).summary_
-    assert summary["model"] == "additive" and not summary["converged"]
+    assert summary["model"] == "additive" and "left none" in summary["notes"][-1]
+
+
+def test_each_run_on_a_checkpoint_gains_however_short_its_limit(tmp_path):
+    runs = [fitted(FRAME, time_limit=0.001, checkpoint=tmp_path) for _ in range(2)]
+    assert [len(run.summary_["curve"]) for run in runs] == [2, 3]
+
+
+def test_the_folds_judge_the_kind_of_model_that_is_saved(monkeypatch):
+    plain = fitted(FRAME, model="additive", holdout=0.2)
+    verdicts = iter([False])
+    monkeypatch.setattr(stages.Training, "helps", property(lambda _: next(verdicts, True)))
+    assert fitted(FRAME, holdout=0.2).summary_["held_out"] == plain.summary_["held_out"]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_split_by_groups_keeps_the_network_from_learning_them_by_heart(random):
+    traits, group = random.normal(size=(60, 5)), np.arange(len(FRAME)) % 60
+    frame = pd.DataFrame(traits[group, :4] + random.normal(0, 0.3, (len(group), 4))).add_prefix("x")
+    frame = frame.assign(group=group.astype(str), y=traits[group, 4])
+    assert fitted(frame, ignore=["group"]).summary_["model"] == "neural"
+    split = fitted(frame, ignore=["group"], split_by="group", holdout=0.2)
+    assert split.summary_["model"] == "additive"
+
+
+def test_the_far_scores_of_a_skewed_column_are_left_to_the_additive_model(model):
+    network, rows = (
+        model.model_.family.network,
+        np.zeros((model.model_.family.network.embedding.columns, 2)),
+    )
+    scores = network.scores(rows, network.usual[1] + np.array([[10.0, 110.0]]))
+    assert np.diff(scores).item() == pytest.approx(100)
 
 
 def test_steps_that_diverge_are_rolled_back(monkeypatch):

@@ -75,4 +75,6 @@ def _on_weights(mask: Mask, function: Callable[[Shard], Floats], shard: Shard) -
 
 
 def _on_copy(mask: Mask, function: Callable[[Shard], Result], shard: Shard) -> Result:
-    return function(shard_of(taken_rows(shard, shard.start + np.flatnonzero(mask(shard)))))
+    picked = shard.start + np.flatnonzero(mask(shard))
+    tags = shard.tags[:, picked] if shard.tags.size else shard.tags
+    return function(shard_of(taken_rows(shard, picked))._replace(tags=np.ascontiguousarray(tags)))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from talweg.encoding.encoder import Encoder
-from talweg.export.graph import Node, sigmoid, total
+from talweg.export.graph import Node, clipped, sigmoid, total
 from talweg.export.walk import Walk, with_weights
 from talweg.families.neural import Neural
 from talweg.neural.network import Network
@@ -40,8 +40,8 @@ def _neural(walk: Walk) -> Node:
     sums = total(map(walk.node, _embeddings(network, encoder)))
     for layer in network.layers:
         sums = (sums * sigmoid(sums)) @ layer[:-1] + layer[-1]
-    below, own, shift = network.blend
-    return _linear(walk) * below + sums * own + shift
+    below, (within, own, shift) = _linear(walk), network.blend
+    return below + clipped(below, *network.usual) * within + sums * own + shift
 
 
 def _embeddings(network: Network, encoder: Encoder) -> Iterator[Expression]:

@@ -81,7 +81,7 @@ def filled(values: Node, if_missing: Any) -> Node:
     return apply("filled", values, if_missing)
 
 
-def clipped(values: Node, low: float, high: float) -> Node:
+def clipped(values: Node, low: Any, high: Any) -> Node:
     below_high = where(apply("less", high, values), high, values)
     return where(apply("less", values, low), low, below_high)
 

@@ -39,6 +39,7 @@ class Neural(Additive):
     hidden: Floats = field(default_factory=_NOTHING, compare=False)
     last: Floats = field(default_factory=_NOTHING, compare=False)
     blend: Floats = field(default_factory=_NOTHING, compare=False)
+    usual: Floats = field(default_factory=_NOTHING, compare=False)
 
     name, sums_parts, remainder = "neural", False, "network"
 
@@ -48,12 +49,14 @@ class Neural(Additive):
         table, *hidden, last = (x.astype(np.float32) for x in (network.table, *network.layers))
         embedding = {x: getattr(network.embedding, x) for x in ("knots", "places", "sizes")}
         layers: dict[str, Any] = {"table": table, "hidden": np.array(hidden), "last": last}
-        return cls(**vars(below), inputs=list(inputs), **embedding, **layers, blend=network.blend)
+        layers |= {"blend": network.blend, "usual": network.usual}
+        return cls(**vars(below), inputs=list(inputs), **embedding, **layers)
 
     @property
     def network(self) -> Network:
         table, *layers = (np.array(x, np.float64) for x in (self.table, *self.hidden, self.last))
-        return Network(Embedding(self.knots, self.places, self.sizes), table, layers, self.blend)
+        embedding = Embedding(self.knots, self.places, self.sizes)
+        return Network(embedding, table, layers, self.blend, self.usual)
 
     def check(self, encoder: Encoder) -> None:
         if not all(isinstance(term, Term) for term in self.inputs):
@@ -67,7 +70,7 @@ class Neural(Additive):
             and all((np.diff(x) > _NEAREST).all() for x in embedding.by_number)
             and np.isfinite(self.knots).all()
             and self.sizes.tolist() == [term.size + 1 for term in own.coded]
-            and self.blend.shape == (3,)
+            and (self.blend.shape, self.usual.shape) == ((3,), (2, self.outputs))
             and self.places.shape == (self.sizes.sum(),)
             and self.places.dtype.kind == "i"
             and (self.places >= 0).all()

@@ -16,17 +16,10 @@ from talweg.solvers.scaling import Scaling
 
 WIDTH, DEPTH = 128, 3
 _SLOPE, _RISE = 3.0, 0.3  # How fast they learn, against a level's vector.
-_HANDED_OVER = 0.6
+HANDED_OVER = 0.6
+"""The part of the scores below that the network learns again. On their residuals alone it starts
+at a saddle, with no single column to learn from, and cannot undo their noise."""
 _COMMON = 1 / 32  # Of the rows. A number's knot has about as many.
-
-
-def share_below(factor: Any) -> Any:
-    """What is kept of the scores below a network whose outputs count by this `factor`.
-
-    The network learns a part of them again. On their residuals alone it starts at a saddle, with no
-    single column to learn from, and cannot undo their noise.
-    """
-    return 1 - _HANDED_OVER * factor
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +28,9 @@ class Blueprint:
     scaling: Scaling
     counts: Sequence[Floats]
     """For each category, the rows of its levels."""
+    usual: Floats
+    """The ends of each output's scores below. What lies beyond is not handed over, since too few
+    rows have it for a network to learn it again."""
 
     @cached_property
     def _shapes(self) -> list[tuple[int, int]]:
@@ -86,7 +82,7 @@ class Blueprint:
         for layer in layers:
             layer /= math.sqrt(WIDTH)
             layer[-1] = 0.0
-        layers[-1][:-1], layers[-1][-1] = 0.0, _HANDED_OVER * self.scaling.intercepts
+        layers[-1][:-1], layers[-1][-1] = 0.0, HANDED_OVER * self.scaling.intercepts
         return flat
 
     def network(self, flat: Floats, factor: float) -> Network:
@@ -97,6 +93,6 @@ class Blueprint:
         table[self.embedding.first_level :] *= self.paces
         for places, rows in zip(self.embedding.by_category, self.counts, strict=True):
             table[places[-1]] = rows @ table[places[:-1]] / rows.sum()
-        share, scaling = share_below(factor), self.scaling
-        blend = share, factor * scaling.score_unit, (1 - share) * scaling.score_centre
-        return Network(self.embedding, table, layers, np.array(blend))
+        unit, centre = self.scaling.score_unit, self.scaling.score_centre
+        blend = factor * np.array([-HANDED_OVER, unit, HANDED_OVER * centre])
+        return Network(self.embedding, table, layers, blend, centre + unit * self.usual)

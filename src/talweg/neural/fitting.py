@@ -1,5 +1,6 @@
 """From rows on any engine, and the scores that a model gives them, to a network that adds to it."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,11 +12,12 @@ import numpy as np
 import torch
 
 from talweg.arrays import Floats
+from talweg.engines.masked import Mask
 from talweg.engines.protocol import Engine
 from talweg.errors import TalwegError
 from talweg.matrix.folds import ALL_FOLDS
 from talweg.matrix.rows import Shard
-from talweg.matrix.subsets import Arrays
+from talweg.matrix.subsets import Arrays, shard_of, taken_rows
 from talweg.neural.blueprint import Blueprint
 from talweg.neural.embedding import Embedding
 from talweg.neural.network import Network
@@ -32,6 +34,7 @@ from talweg.solvers.objective import FeatureStats
 from talweg.solvers.scaling import Scaling
 
 _SAMPLED_ROWS = 50_000
+_UNUSUAL = 0.01  # Of the rows, at each end.
 _ROWS_A_THREAD = 2_048  # Of a batch. With fewer, a second thread slows a fit.
 _MOST_ROOM = 1 << 29
 
@@ -43,6 +46,7 @@ class Ground(NamedTuple):
     scores: Callable[[Shard], Floats]
     folds: tuple[int, int] = ALL_FOLDS
     share: float = 1.0
+    mask: Mask | None = None
 
 
 @dataclass(frozen=True)
@@ -80,7 +84,7 @@ def fit_network(
 
     def program_for(ground: Ground) -> NetworkSteps:
         transform = scaling.transform._replace(folds=ground.folds)
-        reading = Reading(ground.scores, transform, features, ground.share, room)
+        reading = Reading(ground.scores, transform, features, ground.share, ground.mask, room)
         return NetworkSteps(blueprint, plan, device, reading, made)
 
     def losses(ground: Ground, factors: Sequence[float], weights: Floats) -> list[Losses]:
@@ -90,7 +94,9 @@ def fit_network(
 
     engine, scaling, device = engine_of(task.whole), task.scaling, chosen_device(options.device)
     counts = [task.features.squares[a:b] for a, b in pairwise(task.features.level_bounds)]
-    blueprint = Blueprint(Embedding.of(_sampled_numbers(engine), counts), scaling, counts)
+    scores, *numbers = _sample(engine, task.whole.scores)
+    usual = np.quantile(scores, [_UNUSUAL, 1 - _UNUSUAL], axis=0)
+    blueprint = Blueprint(Embedding.of(numbers, counts), scaling, counts, usual)
     plan, made = NetworkPlan.of(options, engine), Made()
     features, room = len(task.features.squares), _room(options, device) // len(plan.shard_sizes)
     threads = min(core_count() // len(plan.shard_sizes), plan.batch_size // _ROWS_A_THREAD)
@@ -123,10 +129,13 @@ def _torch_threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def _sampled_numbers(engine: Engine) -> list[Floats]:
-    parts = engine.collect(partial(_numbers, _SAMPLED_ROWS / sum(engine.shard_sizes)))
+def _sample(engine: Engine, scores: Callable[[Shard], Floats]) -> list[Floats]:
+    """Some rows' scores, then each number's values."""
+    parts = engine.collect(partial(_first, _SAMPLED_ROWS / sum(engine.shard_sizes), scores))
     return [np.concatenate(x) for x in zip(*parts, strict=True)]
 
 
-def _numbers(share: float, shard: Shard) -> Arrays:
-    return [shard.own(x)[: round(share * shard.size)].copy() for x in shard.rows.numbers()]
+def _first(share: float, scores: Callable[[Shard], Floats], shard: Shard) -> Arrays:
+    rows = np.arange(shard.start, shard.stop)[: math.ceil(share * shard.size)]
+    own = shard_of(taken_rows(shard, rows))
+    return [scores(own).T.copy(), *(own.own(x) for x in own.rows.numbers())]

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from talweg.compiling.rebinding import rebind
 from talweg.losses.loss import Loss
-from talweg.neural.blueprint import DEPTH, WIDTH, Blueprint, share_below
+from talweg.neural.blueprint import DEPTH, HANDED_OVER, WIDTH, Blueprint
 from talweg.neural.embedding import add_embedding_gradient, embed
 from talweg.torch import optimizers
 
@@ -79,6 +79,7 @@ class Learner:
         self._table, *self._layers = blueprint.split(self.weights)
         self._of_table, *self._of_layers = blueprint.split(self.weights.grad)
         self._basis, self._paces = map(self.weights.new_tensor, (blueprint.basis, blueprint.paces))
+        self._usual = self.weights.new_tensor(blueprint.usual).unbind()
         self._vectors = torch.empty_like(self._table)
         self._rate = self.weights.new_zeros((), dtype=torch.float64)
         self._optimizer = _OPTIMIZERS[rule](
@@ -111,14 +112,19 @@ class Learner:
 
     def _losses(self, batch: Tensor, factors: Sequence[float]) -> Tensor:
         outputs = self._forward(batch, self._design(batch))[0][-1]
-        batch, factor = batch.double(), batch.new_tensor(factors).double()[:, None, None]
-        scores = share_below(factor) * batch[:, self._columns : OFFSET] + factor * outputs
+        below, factor = batch[:, self._columns : OFFSET], batch.new_tensor(factors).double()
+        scores = below + factor[:, None, None] * self._added(below, outputs)
+        batch = batch.double()
         return self._derivatives(scores, batch)[0].sum(dim=-1) * batch[:, WEIGHT]
+
+    def _added(self, below: Tensor, outputs: Tensor) -> Tensor:
+        return outputs.add(below.clamp(*self._usual), alpha=-HANDED_OVER)
 
     def _step(self, batch: Tensor) -> None:
         design = self._design(batch)
         sums, units, layers = self._forward(batch, design)
-        scores = sums[-1].add(batch[:, self._columns : OFFSET], alpha=share_below(1.0))
+        below = batch[:, self._columns : OFFSET]
+        scores = below + self._added(below, sums[-1])
         gradient = self._derivatives(scores, batch)[1] * (batch[:, WEIGHT, None] / len(batch))
         gradient = gradient.to(self._type)
         for at in reversed(range(DEPTH)):

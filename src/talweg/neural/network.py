@@ -18,7 +18,10 @@ class Network:
     layers: Sequence[Floats]
     """Each is its matrix, with its bias as a last line."""
     blend: Floats
-    """A score is the first times the score below, the second times the last `x`, and the third."""
+    """To the score below it adds the first times that score within the `usual` ends, the second
+    times the last `x`, and the third."""
+    usual: Floats
+    """The low ends of the outputs, and the high ones."""
 
     def scores(self, positions: Floats, below: Floats) -> Floats:
         """From a line for each column to a line for each output.
@@ -31,4 +34,5 @@ class Network:
             sums *= 0.5
             sums += sums * np.tanh(sums)
             sums = sums @ layer[:-1] + layer[-1]
-        return self.blend[0] * below + self.blend[1] * sums.T + self.blend[2]
+        within = below.clip(*self.usual[:, :, None])
+        return below + self.blend[0] * within + self.blend[1] * sums.T + self.blend[2]

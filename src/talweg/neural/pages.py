@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from talweg.arrays import Floats
+from talweg.arrays import Floats, Integers
 from talweg.compiling.kernels import specialise
+from talweg.engines.masked import Mask
 from talweg.engines.protocol import Steps
-from talweg.matrix.folds import ALL_FOLDS, rows_in
-from talweg.matrix.rows import Shard
+from talweg.matrix.folds import ALL_FOLDS, hashed, rows_in
+from talweg.matrix.rows import SPLIT, Shard
 from talweg.matrix.subsets import shard_of, taken_rows
 from talweg.neural.embedding import Embedding
 from talweg.runtime.threads import Threads
@@ -30,6 +31,7 @@ class Reading:
     transform: TargetTransform
     features: int
     share: float
+    mask: Mask | None
     room: int
     """The bytes of a shard's pages that stay on the device."""
 
@@ -39,12 +41,20 @@ class Pages:
         self._shard, self._reading = shard, reading
         self._embedding, self._device = embedding, device
         rows = rows_in(shard, reading.transform.folds, reading.features)
+        rows = rows[reading.mask(shard)] if reading.mask else rows
         self.rows = rows[: round(reading.share * len(rows))]
         self._length = min(_PAGE_ROWS, _PAGE_CELLS // embedding.columns)
         self._kept: dict[int, Tensor] = {}
 
     def __iter__(self) -> Iterator[Tensor]:
         return self._read(range(-(-len(self.rows) // self._length)))
+
+    def groups(self) -> Integers:
+        """Equal for rows whose losses rise and fall together."""
+        if self._reading.mask:
+            return hashed(self._shard.tags[SPLIT, self.rows]).astype(np.uint8)
+        is_folded = self._reading.transform.folds != ALL_FOLDS
+        return self._shard.folds[self.rows] if is_folded else self.rows
 
     def batches(self, steps: Steps) -> Iterator[Tensor]:
         spans = zip(steps.offsets[0].tolist(), steps.batch_sizes.tolist(), strict=True)

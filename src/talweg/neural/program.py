@@ -13,7 +13,7 @@ from talweg.compiling.barrier import wait
 from talweg.compiling.kernels import specialise
 from talweg.consensus import merge
 from talweg.engines.protocol import Steps, Team
-from talweg.matrix.folds import ALL_FOLDS, FOLDS
+from talweg.matrix.folds import FOLDS
 from talweg.matrix.rows import Shard
 from talweg.neural.blueprint import Blueprint
 from talweg.neural.learner import WEIGHT, Learner
@@ -93,8 +93,7 @@ class NetworkSteps:
     def grouped_losses(self, factors: Sequence[float], weights: Floats, shard: Shard) -> Floats:
         """For each factor of the outputs, the groups of `Losses` and then their weight."""
         pages, done = self._pages(shard), 0
-        is_folded = self.reading.transform.folds != ALL_FOLDS
-        groups = torch.from_numpy(shard.folds[pages.rows] if is_folded else pages.rows)
+        groups = torch.from_numpy(pages.groups())
         with self._learner() as learner:
             learner.weights.copy_(torch.from_numpy(weights))
             sums = learner.weights.new_zeros((len(factors), FOLDS + 1), dtype=torch.float64)

@@ -65,10 +65,13 @@ class Training:
             self.stages = [Stage(int(a), int(b), *rest) for a, b, *rest in kept["stages"].tolist()]
             self.state = ConsensusState(kept["server"], kept["workers"], *kept["counts"].tolist())
             self._best = ConsensusState(kept["best_server"], kept["best_workers"])
+        resumed_at = len(self.stages)
         while (rows := self._next_rows(epochs)) > 0:
             began, seen = perf_counter(), self.stages[-1].seen
             owed = _LAST_STAGE * seen + _LAST_PASS * self._shard
             in_time = ((deadline - began) / seconds_a_row - owed) / (1 + _LAST_STAGE)
+            if monitor.checkpoint.folder and len(self.stages) == resumed_at:  # Each run gains.
+                in_time = max(in_time, rows / 2)
             self.ran_out = in_time < rows / 2
             if self.ran_out:
                 break

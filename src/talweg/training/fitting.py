@@ -75,6 +75,10 @@ def _refit(model: Model, trained: Trained | None, options: Options, part: Prepar
     changes: dict[str, Any] = dict.fromkeys(_ONCE) | {"loss": model.target.loss.name}
     if options.model == "linear" and options.l2 == "auto":
         changes["l2"] = model.summary.l2 * model.summary.rows / part.target.rows
+    if options.model == "neural" and model.family.name != "neural":
+        changes |= {"model": model.family.name, "time_limit": None}
+    elif options.time_limit and not model.summary.converged:  # It lost some of that to reading.
+        changes["time_limit"] = min(options.time_limit, sum(model.summary.seconds.values()))
     options = replace(options, **changes, chooses_link=False)
     if (
         trained

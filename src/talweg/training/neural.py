@@ -1,6 +1,7 @@
 """From prepared rows to a neural model: the additive model, and a network if that helps."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,7 @@ from talweg.additive.purification import tables_of
 from talweg.arrays import Flags, Floats
 from talweg.diagnostics import Topic
 from talweg.engines.masked import Mask, MaskedEngine
+from talweg.errors import TalwegError
 from talweg.families.neural import Neural
 from talweg.matrix.folds import complement, rows_in
 from talweg.matrix.rows import Shard
@@ -22,6 +24,7 @@ from talweg.neural.fitting import FittedNetwork, Ground, Task, fit_network
 from talweg.options import Options
 from talweg.preparing.encoding import Prepared
 from talweg.runtime.progress import Progress
+from talweg.selection.splits import Fold, folds_of
 from talweg.solvers.checkpoint import Checkpoint
 from talweg.solvers.monitor import FitMonitor
 from talweg.solvers.scaling import Scaling
@@ -31,8 +34,11 @@ from talweg.training.train import RESUMED
 from talweg.training.unused_options import OF_THE_ROUNDS
 
 _FEWEST_ROWS = 1_000
+_HELD_OUT = 0.1
 _JUDGED_ROWS = 800_000  # Of which the held-out folds are a part.
 _NO_NETWORK = Topic("{reason}, so the model is additive")
+_NO_TIME = _NO_NETWORK(reason="the time limit left none for a network")
+_NO_GAIN = _NO_NETWORK(reason="a network did not lower the held-out loss")
 _OUT_OF_TIME = Topic("the time limit ended the network's training{remedy}")
 
 
@@ -50,8 +56,8 @@ def neural_model(
         return below
     deadline = began + (options.time_limit or math.inf)
     if perf_counter() > deadline and not options.checkpoint:
-        notes.append(_NO_NETWORK(reason="the time limit left none for a network"))
-        return replace(below, summary=replace(below.summary, converged=False, gap=None))
+        notes.append(_NO_TIME)
+        return below
     if resumed := (checkpoint := _checkpoint(below, options)).open():
         notes.append(RESUMED(folder=options.checkpoint))
     task, started = _task(fit, prepared, options, monitor), perf_counter()
@@ -67,7 +73,7 @@ def neural_model(
     else:
         checkpoint.clear()
     if fitted.network is None:
-        notes.append(_NO_NETWORK(reason="a network did not lower the held-out loss"))
+        notes.append(_NO_GAIN if fitted.training.stages[1:] else _NO_TIME)
         return replace(below, summary=summary)
     # The network also reads the columns that the additive model has no use for.
     whole = replace(below.encoder, columns=encoder.columns)
@@ -85,15 +91,28 @@ def _task(fit: AdditiveFit, prepared: Prepared, options: Options, monitor: FitMo
     if prepared.validation:
         held_out = whole._replace(engine=prepared.validation)
     else:
-        folds = 0, 12 if 2 * rows < _JUDGED_ROWS else 8
-        mask = partial(_is_in, complement(folds), prepared.encoder.width)
+        folds, fold = (0, 12 if 2 * rows < _JUDGED_ROWS else 8), _users_fold(prepared, options)
+        mask = fold.kept if fold else partial(_is_in, complement(folds), prepared.encoder.width)
         others = MaskedEngine(engine, mask, int(engine.total(partial(_count, mask))[0]))
         link = fit.link._replace(objective=replace(fit.link.objective, engine=others))
         terms = fit_additive([link], prepared.terms, options, monitor).terms
-        kept = Ground(engine, tables_of(terms).scores, complement(folds))
-        held_out = kept._replace(folds=folds, share=min(1, _JUDGED_ROWS / rows))
+        kept = Ground(engine, tables_of(terms).scores)
+        held_out = kept._replace(share=min(1, _JUDGED_ROWS / rows))
+        if fold:
+            kept, held_out = kept._replace(mask=mask), held_out._replace(mask=fold.held_out)
+        else:
+            kept, held_out = kept._replace(folds=complement(folds)), held_out._replace(folds=folds)
     scaling = replace(fit.link.scaling, parameter=fit.parameter)
     return Task(kept, held_out, whole, prepared.features, scaling)
+
+
+def _users_fold(prepared: Prepared, options: Options) -> Fold | None:
+    """The latest rows, or whole groups. Rows at random would reward learning each one by heart."""
+    if prepared.tags.split_by is not None:
+        with suppress(TalwegError):  # There is only one.
+            own = replace(options, cv=None, holdout=_HELD_OUT)
+            return folds_of(prepared.engine, own, prepared.tags.is_in_time)[0]
+    return None
 
 
 def _is_in(folds: tuple[int, int], features: int, shard: Shard) -> Flags:
