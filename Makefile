@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test postgres lint wheel bench
+.PHONY: demo test postgres lint wheel oldest-spark bench cluster
 
 demo: .venv/reproduce.done
 	$(BIN)/talweg tpcds --scale 1 --out build/demo
@@ -10,7 +10,7 @@ demo: .venv/reproduce.done
 
 # pip and mypy use one core, so the wheel is tried on the other meanwhile.
 test: postgres
-	$(MAKE) --jobs 2 lint wheel
+	$(MAKE) --jobs 2 lint wheel oldest-spark
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 # Exported SQL is run in it. Those tests skip without it, except in CI.
@@ -26,6 +26,24 @@ lint: .venv/dev.done
 
 wheel:
 	$(PYTHON) tests/installed/check.py --lowest
+
+# The tests that are marked `every_spark`, with Spark 3.5 ahead of the newest on the path.
+oldest-spark: .venv/dev.done .venv/spark-3.5
+	PYTHONPATH=$(CURDIR)/.venv/spark-3.5 $(BIN)/pytest tests/spark -m every_spark
+
+.venv/spark-3.5: | $(BIN)/pip
+	$(BIN)/pip install --quiet --no-compile --target $@ 'pyspark==3.5.*'
+
+# It needs root. PARTS picks among those of benchmarks/cluster.py.
+cluster: .venv/dev.done
+	command -v tc wirefilter vde_switch | wc -l | grep -qx 3 || \
+		(apt-get update && apt-get install --yes iproute2 vde-switch vde-wirefilter)
+	test -d build/cluster/env || $(PYTHON) -m venv build/cluster/env
+	build/cluster/env/bin/pip install --quiet '.[spark,torch]' torch==2.13.0 venv-pack
+	build/cluster/env/bin/venv-pack --quiet --force --prefix build/cluster/env --compress-level 1 \
+		--exclude 'lib/*/site-packages/pyspark/jars/*' --output build/cluster/env.tar.gz
+	test -d build/cluster/tpcds || $(BIN)/talweg tpcds --scale 1 --out build/cluster/tpcds
+	benchmarks/cluster.sh $(or $(PARTS),faults near far)
 
 bench: .venv/bench.done
 	$(BIN)/python benchmarks/everywhere.py

@@ -14,20 +14,25 @@ from run import ENVIRONMENT, HERE
 
 from talweg.experiments.tpcds import write_tpcds
 
-OURS = {
-    "talweg_path": "talweg, from the path",
-    "talweg_server": "talweg, from the path, `server`",
-    "talweg_frame": "talweg, from a DataFrame",
+LINEAR = {"mllib": "MLlib", "talweg": "talweg"}
+BY_PATH = {"path": "talweg, from the path", "server": "talweg, from the path, `server`"}
+CONTESTS = {
+    "plain": ("plain", LINEAR | BY_PATH),
+    "joined": ("joined", LINEAR),
+    "trees": ("plain", {"trees": "MLlib's boosted trees", "additive": "talweg, additive"}),
 }
-SECTIONS = ["squared", "logistic", "scaling"]
+"""Each has a kind of DataFrame and its contenders, of which the first is the peer."""
+SECTIONS = [*CONTESTS, "scaling"]
 
 
-def once(name, task):
-    """The contender first fits 50,000 of the test rows."""
-    if not (small := task.train.with_suffix(".spark-warm-up.parquet")).exists():
+def once(name, task, source="plain"):
+    """The contender first fits 50,000 of the test rows, in a file for each slot."""
+    if not (small := task.train.with_suffix(".spark-warm-up")).exists():
         table = pq.read_table(task.test)
-        pq.write_table(table.take(np.linspace(0, len(table) - 1, 50_000, dtype=int)), small)
-    arguments = [name, small, task.train, task.test, task.target, task.loss]
+        small.mkdir()
+        for at, rows in enumerate(np.split(np.linspace(0, len(table) - 1, 50_000, dtype=int), 2)):
+            pq.write_table(table.take(rows), small / f"{at}.parquet")
+    arguments = [name, source, small, task.train, task.test, task.target, task.loss]
     command = [sys.executable, HERE / "spark_fit.py", *arguments]
     done = subprocess.run(command, env=ENVIRONMENT, capture_output=True, text=True)
     if done.returncode:
@@ -35,23 +40,24 @@ def once(name, task):
     return json.loads(done.stdout)
 
 
-def against_mllib(task):
-    peer = once("mllib", task)
-    results = {f"MLlib, with {peer['blas']}": peer}
-    results |= {title: once(name, task) for name, title in OURS.items()}
-    rows = [
-        [
-            title,
-            f"{run['wall']:.1f}",
-            f"{peer['wall'] / run['wall']:.1f}",
-            f"{run['warm_up']:.1f}",
-            f"{run['test_loss']:.6g}",
-            f"{run['test_loss'] / peer['test_loss'] - 1:+.3%}",
-        ]
-        for title, run in results.items()
+def against_mllib(task, source, titles, repeats):
+    turns = [[once(name, task, source) for name in titles] for _ in range(repeats)]
+    runs = [
+        {key: np.median([x[key] for x in own]) for key in ("wall", "transform", "test_loss")}
+        for own in zip(*turns, strict=True)
     ]
-    header = [task.title, "Fit, s", "Times as fast", "Warm-up, s", "Test loss", "Against MLlib"]
-    return markdown(header, rows)
+
+    def timed(run, key):
+        return (
+            [f"{run[key]:.1f}", f"{runs[0][key] / run[key]:.1f}"] if run[key] > 0.01 else ["", ""]
+        )
+
+    rows = [
+        [title, *timed(run, "wall"), *timed(run, "transform"), f"{run['test_loss']:.6g}"]
+        for title, run in zip(titles.values(), runs, strict=True)
+    ]
+    times = ["Fit, s", "Times as fast", "`transform`, s", "Times as fast"]
+    return markdown([f"{task.title}, {source}, {turns[0][0]['blas']}", *times, "Test loss"], rows)
 
 
 def scaling(work, task):
@@ -59,7 +65,7 @@ def scaling(work, task):
     if not all(path.exists() for path in paths):
         write_tpcds(10, work / "tpcds-10")
     larger = tasks.Task(task.title, *paths, task.target, task.loss)
-    runs = {"1": once("talweg_path", task), "10": once("talweg_path", larger)}
+    runs = {"1": once("path", task), "10": once("path", larger)}
     rows = [
         [
             scale,
@@ -78,11 +84,13 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--work", type=Path, default=HERE.parent / "build" / "benchmarks")
     parser.add_argument("--only", choices=SECTIONS, action="append")
+    parser.add_argument("--repeats", type=int, default=1)
     arguments = parser.parse_args()
     arguments.work.mkdir(parents=True, exist_ok=True)
     by_loss = {task.loss: task for task in tasks.tpcds(arguments.work)}
     for section in arguments.only or SECTIONS:
         if section == "scaling":
             print(scaling(arguments.work, by_loss["squared"]), end="\n\n", flush=True)
-        else:
-            print(against_mllib(by_loss[section]), end="\n\n", flush=True)
+            continue
+        for task in by_loss.values():
+            print(against_mllib(task, *CONTESTS[section], arguments.repeats), "\n", flush=True)

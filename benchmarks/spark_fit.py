@@ -1,6 +1,6 @@
-"""A timed fit in a new `local[2]` session: `spark_fit.py NAME SMALL TRAIN TEST TARGET LOSS`.
+"""A timed fit in a new `local[2]` session: `spark_fit.py NAME SOURCE SMALL TRAIN TEST TARGET LOSS`.
 
-Every contender first fits a small file, which starts Python workers and warms the JVM.
+Every contender first fits and scores a small file, which starts Python workers and warms the JVM.
 """
 
 import json
@@ -8,6 +8,7 @@ import re
 import sys
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 from pyspark.sql import functions
@@ -16,59 +17,72 @@ from spark_peer import SLOTS, MLlib, session
 facts = {}
 
 
-def talweg_path(spark, target, loss, **options):
-    import talweg
-
-    def fit(path, **extra):
-        kind = talweg.Regressor if loss == "squared" else talweg.Classifier
-        model = kind(spark="auto", **options, **extra).fit(path, target)
-        facts.update(model.summary_)
-        return lambda test: model.evaluate(test)["loss"]
-
-    return fit
+def plain(spark, path):
+    return spark.read.parquet(path)
 
 
-def talweg_server(spark, target, loss):
-    return talweg_path(spark, target, loss, exchange="server")
+def joined(spark, path):
+    """Most rows, each with its hour's shift."""
+    shifts = spark.range(24).selectExpr("string(id) as hour", "string(id div 8) as shift")
+    return plain(spark, path).where("quantity > 2").join(shifts, "hour", "left")
 
 
-def talweg_frame(spark, target, loss):
+def talweg(source, target, loss, **options):
+    """Returns what gives a frame's loss, and what scores it."""
     from talweg.spark import Classifier, Regressor
 
-    def fit(path, **extra):
-        kind = Regressor if loss == "squared" else Classifier
-        model = kind(labelCol=target, **extra).fit(spark.read.parquet(path))
-        facts.update(model.summary)
-        return lambda test: model.toLocal().evaluate(test)["loss"]
-
-    return fit
+    kind = Regressor if loss == "squared" else Classifier
+    model = kind(labelCol=target, **options).fit(source)
+    facts.update(model.summary)
+    return model.evaluate, lambda x: model.transform(x).drop("probability", "rawPrediction")
 
 
-def mllib(spark, target, loss):
-    facts["blas"] = spark._jvm.dev.ludovic.netlib.blas.BLAS.getInstance().getClass().getSimpleName()
+def talweg_path(path, target, loss, **options):
+    from talweg import Classifier, Regressor
 
-    def fit(path, **_):
-        frame = spark.read.parquet(path)
-        numbers = [name for name, kind in frame.dtypes if kind != "string" and name != target]
-        peer = MLlib(target, loss, numbers, 1 / frame.count()).fit(frame)  # Counts in the footer.
-        return lambda test: peer.evaluate(spark.read.parquet(test))["loss"]
-
-    return fit
+    model = (Regressor if loss == "squared" else Classifier)(spark="auto", **options)
+    facts.update(model.fit(path, target).summary_)
+    return model.evaluate, None
 
 
-def main(name, small, train, test, target, loss):
+def mllib(frame, target, loss, trees=False, **_):
+    blas = frame.sparkSession._jvm.dev.ludovic.netlib.blas.BLAS.getInstance()
+    facts["blas"] = blas.getClass().getSimpleName()
+    numbers = [name for name, kind in frame.dtypes if kind != "string" and name != target]
+    peer = MLlib(target, loss, numbers, 1e-6, trees).fit(frame)
+    return peer.evaluate, peer.transform
+
+
+CONTENDERS = {
+    "talweg": talweg,
+    "additive": partial(talweg, model="additive"),
+    "path": talweg_path,
+    "server": partial(talweg_path, exchange="server"),
+    "mllib": mllib,
+    "trees": partial(mllib, trees=True),
+}
+
+
+def main(name, source, small, train, test, target, loss):
+    def run(path, **options):
+        began = time.perf_counter()
+        data = path if name in ("path", "server") else read(path)
+        evaluate, transform = CONTENDERS[name](data, target, loss, **options)
+        fitted = time.perf_counter()
+        if transform:
+            transform(read(path)).write.format("noop").mode("overwrite").save()
+        return evaluate, fitted - began, time.perf_counter() - fitted
+
     warnings.simplefilter("ignore")
     spark = session()
     spark.range(1).select(functions.sum("id")).collect()
-    began = time.perf_counter()
-    fit = globals()[name](spark, target, loss)
-    fit(small, workers=SLOTS)  # As the large file will be, and not in one task.
-    warm = time.perf_counter()
-    test_loss = fit(train)
-    facts.update(warm_up=warm - began, wall=time.perf_counter() - warm)
+    read = partial({"plain": plain, "joined": joined}[source], spark)
+    _, warm_up, _ = run(small, workers=SLOTS)  # As the large file will be, and not in one task.
+    evaluate, fitting, scoring = run(train)
     # getrusage would include the peak of the process that started this one.
     peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
-    print(json.dumps(facts | {"driver_mb": peak, "test_loss": test_loss(test)}))
+    facts.update(warm_up=warm_up, wall=fitting, transform=scoring, driver_mb=peak)
+    print(json.dumps(facts | {"test_loss": evaluate(read(test))["loss"]}))
 
 
 if __name__ == "__main__":

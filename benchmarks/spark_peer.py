@@ -30,8 +30,9 @@ class MLlib:
     A missing number, which only the `gappy` columns have, is the mean and a flag. Null is a level.
     """
 
-    def __init__(self, target, loss, gappy, penalty):
+    def __init__(self, target, loss, gappy, penalty, trees=False):
         self.target, self.loss, self.gappy, self.penalty = target, loss, gappy, penalty
+        self.trees = trees
 
     def fit(self, frame):
         texts = [name for name, kind in frame.dtypes if kind == "string"]
@@ -47,16 +48,23 @@ class MLlib:
             ]
         if texts:
             stages += [
-                feature.StringIndexer(inputCols=texts, outputCols=codes, handleInvalid="keep"),
-                feature.OneHotEncoder(inputCols=codes, outputCols=hot, dropLast=False),
+                feature.StringIndexer(inputCols=texts, outputCols=codes, handleInvalid="keep")
             ]
-        inputs = [*plain, *filled, *flags, *hot]
+        if texts and not self.trees:
+            stages += [feature.OneHotEncoder(inputCols=codes, outputCols=hot, dropLast=False)]
+        inputs = [*plain, *filled, *flags, *(codes if self.trees else hot)]
         stages.append(feature.VectorAssembler(inputCols=inputs, outputCol="features"))
         self.encoder = Pipeline(stages=stages).fit(frame)
         encoded = self.encoder.transform(frame).select("features", self.target)
         # talweg penalises standardised numbers and plain levels. MLlib scales all or nothing.
         shared = {"labelCol": self.target, "regParam": self.penalty, "standardization": not texts}
-        if self.loss == "squared":
+        if self.trees:  # Its defaults, with a bin for each level. It reads its input three times.
+            kind = (
+                regression.GBTRegressor if self.loss == "squared" else classification.GBTClassifier
+            )
+            self.model = kind(labelCol=self.target, maxBins=128, seed=0).fit(encoded.cache())
+            encoded.unpersist()
+        elif self.loss == "squared":
             solver = "auto" if len(plain) <= _MOST_FOR_NORMAL_EQUATIONS else "l-bfgs"
             # It reads its input twice. Logistic regression caches it by itself.
             learner = regression.LinearRegression(**shared, solver=solver, tol=1e-4)

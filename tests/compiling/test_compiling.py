@@ -34,6 +34,8 @@ def test_rules_stay_apart_and_follow_edits_in_other_files(tmp_path):
     shutil.copytree(source, tmp_path / "talweg", ignore=shutil.ignore_patterns("__pycache__"))
     assert run() == ["-4.0 0", "-1.0 0"]
     assert run() == ["-4.0 1", "-1.0 1"]
+    shutil.copytree(tmp_path / "talweg", tmp_path / "unpacked" / "talweg")  # As on an executor.
+    assert run(f"import sys; sys.path.insert(0, 'unpacked'){STEP}") == ["-4.0 1", "-1.0 1"]
     operations = tmp_path / "talweg" / "rules" / "operations.py"
     source_text = operations.read_text()
     operations.write_text(source_text.replace("math.sqrt(x)", "2 * math.sqrt(x)"))

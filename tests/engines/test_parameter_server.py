@@ -1,5 +1,6 @@
 """The Flight server with real worker processes, and with clients that misbehave."""
 
+import multiprocessing.connection
 import pickle
 import socket
 import threading
@@ -80,6 +81,22 @@ def test_rounds_close_without_a_slow_worker_and_its_rows_still_count(table):
     )
     assert engine.missed_updates > 100
     assert slowed.summary.loss == pytest.approx(healthy.summary.loss, rel=0.03)
+
+
+def test_a_spare_worker_gives_its_slot_to_the_retry_of_lost_rows(table):
+    def retry_in_the_first_free_slot(crew):
+        def wait():
+            multiprocessing.connection.wait([x.sentinel for x in crew.processes[2:]], 60)
+            crew.start(1)
+
+        threading.Thread(target=wait, daemon=True).start()
+
+    options, lost = Options(workers=6, l2=0.001), dict.fromkeys((0, 1), Fault(dies_at=1))
+    timeouts = Timeouts(any_wait=30, joining=2, compiling=0)
+    served, _ = fit_through_server(
+        table, options, lost, timeouts, meanwhile=retry_in_the_first_free_slot
+    )
+    assert served.weights == pytest.approx(fit_locally(table, options).weights, abs=1e-6)
 
 
 def test_a_retried_worker_rejoins(table):

@@ -230,17 +230,22 @@ def test_weights_offsets_and_every_kind_of_feature(spark):
 
 
 def test_numbers_that_travel_in_bundles_keep_their_types_and_gaps(spark, random):
-    kinds = [pa.int64(), pa.float32(), pa.decimal128(22, 2)] * 4
+    kinds = [pa.int32(), pa.float32(), pa.decimal128(22, 2), pa.decimal128(15, 2)] * 3
     table = pa.table(
         {
-            f"n{at}": pa.array(random.integers(99, size=400), mask=random.random(400) < 0.1).cast(x)
+            f"n{at}": pa.array(
+                random.integers(-50, 50, 400) / (1 + 3 * (at % 4 > 0)),
+                mask=random.random(400) < 0.1,
+            ).cast(x)
             for at, x in enumerate(kinds)
         }
     )
     table = table.append_column("y", [random.normal(size=400) + table["n4"].fill_null(0)])
     with setting(spark, "spark.sql.execution.arrow.maxRecordsPerBatch", "70"):
-        fitted = Regressor(l2=0.001, categorical=["n0"]).fit(spark.createDataFrame(table), "y")
-    local = Regressor(l2=0.001, categorical=["n0"]).fit(table, "y")
+        fitted = Regressor(l2=0.001, categorical=["n0", "n3"]).fit(
+            spark.createDataFrame(table), "y"
+        )
+    local = Regressor(l2=0.001, categorical=["n0", "n3"]).fit(table, "y")
     assert_same_optimum(fitted, local)
     assert list(fitted.coefficients_) == list(local.coefficients_)
 

@@ -8,7 +8,7 @@ from pyspark.errors import AnalysisException
 from shops import assert_same_optimum, shops
 
 import talweg
-from talweg.spark import Classifier, one_task, settings, transport
+from talweg.spark import Classifier, settings, transport
 
 pytestmark = [pytest.mark.xdist_group("spark"), pytest.mark.filterwarnings("ignore")]
 TABLE = shops().rename(columns={"unit.price": "price"})
@@ -34,11 +34,10 @@ def serverless(connect_address, monkeypatch):
     session.stop()
 
 
-def test_a_service_without_a_cache_or_settings(serverless, monkeypatch):
+def test_a_service_without_a_cache_or_settings(serverless):
     local = talweg.Regressor(l2=0.001).fit(TABLE, "profit")
     assert_same_optimum(fitted := talweg.Regressor(l2=0.001).fit(serverless, "profit"), local)
     assert fitted.predict(serverless) == pytest.approx(fitted.predict(TABLE))
-    monkeypatch.setattr(one_task, "_MOST_HELD_CELLS", 0)
     fitted = talweg.Regressor(l2=0.001, workers=2).fit(serverless, "profit")
     assert_same_optimum(fitted, local)
     assert "keeps no cache" in fitted.summary_["notes"][0]

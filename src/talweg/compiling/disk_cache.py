@@ -7,8 +7,10 @@ million rows. Skipping that leans on its internals, so pyproject.toml bounds num
 import hashlib
 import pickle
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+from numba.core import config
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
@@ -45,6 +47,11 @@ class _Files(IndexDataCacheFile):  # type: ignore[misc]
 class _Cache(FunctionCache):  # type: ignore[misc]
     def __init__(self, function: Any) -> None:
         super().__init__(function)
+        if config.CACHE_DIR:  # Not by the code's path, which is new for each Spark executor.
+            folder = Path(config.CACHE_DIR, function.__module__)
+            with suppress(OSError):
+                folder.mkdir(parents=True, exist_ok=True)
+                self._cache_path = str(folder)
         stamp = self._impl.locator.get_source_stamp()
         self._cache_file = _Files(self._cache_path, self._impl.filename_base, stamp)
 

@@ -117,7 +117,7 @@ def _by_enum(dialect: Dialect, levels: Mapping[str, int]) -> tuple[str, ...]:
 
 def _by_small_maps(dialect: Dialect, levels: Mapping[str, int]) -> tuple[str, ...]:
     """Spark searches a map from its start, so a checksum picks one of many."""
-    maps: list[dict[str, int]] = [{} for _ in range(1 + len(levels) // 8)]
+    maps: list[dict[str, int]] = [{} for _ in range(1 + len(levels) // 2)]
     for text, level in levels.items():
         maps[zlib.crc32(text.encode()) % len(maps)][text] = level
     before = f"FROM_JSON({_json(dialect, maps)}, 'ARRAY<MAP<STRING, INT>>')[CAST(CRC32(CAST("

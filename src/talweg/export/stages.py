@@ -49,19 +49,25 @@ def shared(sql: Sql, is_constant: bool = False) -> Sql:
     return (Piece(sql, "", is_constant),)
 
 
-def in_stages(outputs: Mapping[str, Sql], prefix: str, barrier: str) -> list[Stage]:
+def in_stages(
+    outputs: Mapping[str, Sql], prefix: str, barrier: str = "_0_", most_repeated: int = 0
+) -> list[Stage]:
     """The last stage adds the `outputs`. The names before it begin with `prefix`.
 
-    The last expression of each stage goes into the template `barrier`.
+    The last expression of each stage goes into the template `barrier`. One of up to
+    `most_repeated` characters gets no name, for an engine that finds repeats by itself.
     """
     _count(joined("", outputs.values()), uses := Counter[Piece]())
     numbers, stage_of, mentions = count(1), dict[Piece, int](), Counter[int]()
     texts, needs = dict[Piece, str](), dict[Piece, list[Piece]]()
 
+    def text_of(piece: Piece) -> str:
+        return texts[piece] if uses[piece] > 1 else texts.pop(piece)
+
     def spell(piece: Piece) -> None:
         inner = [part for part in piece.sql if isinstance(part, Piece)]
         needs[piece] = [x for part in inner for x in ([part] if part.name else needs[part])]
-        words = (x if isinstance(x, str) else x.name or texts.pop(x) for x in piece.sql)
+        words = (x if isinstance(x, str) else x.name or text_of(x) for x in piece.sql)
         texts[piece] = "".join(words)
         stage_of[piece] = 1 + max((stage_of[x] for x in needs[piece]), default=-1)
 
@@ -69,7 +75,7 @@ def in_stages(outputs: Mapping[str, Sql], prefix: str, barrier: str) -> list[Sta
         spell(piece)
         if not piece.sql:
             stage_of[piece] = -1
-        elif uses[piece] > 1:
+        elif uses[piece] > 1 and (piece.is_constant or len(texts[piece]) > most_repeated):
             piece.name = f"{prefix}{next(numbers)}"
             while mentions[stage_of[piece]] > _MOST_MENTIONS:
                 stage_of[piece] += 1

@@ -44,8 +44,8 @@ class Sizes:
     """A category with more levels is absorbed, and they get no standard errors."""
     rows_a_task: int = 10_000
     """With fewer, a Spark task costs more than its work."""
-    one_task_products: float = 5e7
-    """One core makes a pass over so many sooner than a Spark job can start."""
+    one_task_products: float = 1e8
+    """One core fits so many sooner than Spark can shuffle them, and in under 1 GB."""
 
 
 _sizes = [Sizes()]

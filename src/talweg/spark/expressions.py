@@ -29,7 +29,9 @@ _SPARK = DIALECTS["spark"]
 _PREFIX = "talweg_value_"
 _ELEMENTS = f"{_PREFIX}elements"
 _MOST_LEVELS = 200_000  # They are in the plan, which each job parses, prints and sends.
-_MOST_OPERATIONS = 20_000  # Spark would take longer to compile more than to score most tables.
+_MOST_OPERATIONS = 10_000  # Spark would take longer to compile more than to score most tables.
+_MOST_REPEATED, _MOST_FUSED = 120, 1_500
+"""Characters of SQL. Each stage behind a barrier copies the whole row, so there should be few."""
 _MOMENTS = types.DateType, types.TimestampType, types.TimestampNTZType
 _SPELLED_ALIKE = types.StringType, types.NumericType, types.BooleanType, types.DateType
 
@@ -55,9 +57,13 @@ def with_expressions(
         from pyspark.ml.functions import vector_to_array
 
         frame = frame.withColumn(_ELEMENTS, vector_to_array(named(table.vectors.name)))
-    for stage in in_stages({whole: struct}, _PREFIX, _SPARK.barrier):
-        frame = frame.selectExpr("*", *(f"{sql} AS {name}" for name, sql in stage.added.items()))
-        added += stage.added
+    fused = 0
+    for _, columns in in_stages({whole: struct}, _PREFIX, most_repeated=_MOST_REPEATED):
+        if (fused := fused + sum(map(len, columns.values()))) > _MOST_FUSED:
+            name, sql = columns.popitem()
+            columns[name], fused = _SPARK.barrier.replace("_0_", sql), 0
+        frame = frame.selectExpr("*", *(f"{sql} AS {name}" for name, sql in columns.items()))
+        added += columns
     # A later filter would be pushed through the stages, with a copy of each value at each use.
     return frame.withColumn(output, functions.explode(functions.array(whole))).drop(*added)
 

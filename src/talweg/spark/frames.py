@@ -1,17 +1,21 @@
 """Spark DataFrames as tables."""
 
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import chain
 
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame, functions
-from pyspark.sql.types import NumericType, StringType, StructField, StructType
+from pyspark.sql.types import StringType, StructField, StructType
 
 from talweg.sources.parts import Dataset
-from talweg.spark.column_packing import bundled_numbers, bundled_texts, parted_numbers, parted_texts
+from talweg.spark.column_packing import (
+    bundled_numbers,
+    bundled_texts,
+    bundled_type,
+    parted_numbers,
+    parted_texts,
+)
 from talweg.spark.dataset import ObjectDataset
 from talweg.spark.inputs import partition_id
 from talweg.spark.settings import is_on
@@ -51,8 +55,8 @@ class Reader:
 
     names: Sequence[str]
     """Of the columns that travel alone."""
-    numbers: Sequence[Sequence[str]]
-    """Further columns, in bundles of one type."""
+    numbers: Mapping[str, pa.DataType]
+    """Further columns, which travel as one bundle, as the `texts` do."""
     texts: Sequence[str]
     label: str
     nulls: Sequence[str]
@@ -63,8 +67,8 @@ class Reader:
     def column(self) -> Column:
         """One struct, written in SQL, as each call that builds a column is a trip to the JVM."""
         fields = [f"{in_sql(name)} as c{at}" for at, name in enumerate(self.names)]
-        for at, names in enumerate(self.numbers):
-            fields.append(f"{bundled_numbers(list(map(in_sql, names)))} as numbers{at}")
+        if self.numbers:
+            fields.append(f"{bundled_numbers(list(map(in_sql, self.numbers)))} as numbers")
         if self.texts:
             fields.append(f"{bundled_texts(list(map(in_sql, self.texts)))} as texts")
         struct = functions.expr(f"struct({', '.join(fields) or '0 as nothing'})")
@@ -83,10 +87,10 @@ class Reader:
             name: Cells(column.type, column.iterchunks, name not in self.untyped)
             for name, column in zip(self.names, map(with_known_zone, cells.columns), strict=False)
         }
-        for at, names in enumerate(self.numbers):
-            numbers = parted_numbers(cells[f"numbers{at}"], len(names))
-            for name, chunks in zip(names, numbers, strict=True):
-                by_name[name] = Cells(chunks[0].type, partial(list, chunks))
+        kinds = list(self.numbers.values())
+        numbers = parted_numbers(cells["numbers"], kinds) if kinds else ()
+        for name, chunks in zip(self.numbers, numbers, strict=True):
+            by_name[name] = Cells(self.numbers[name], partial(list, chunks))
         texts = parted_texts(cells["texts"], len(self.texts), label) if self.texts else ()
         for name, chunks in zip(self.texts, texts, strict=True):
             by_name[name] = Cells(pa.string(), partial(list, chunks), name not in self.untyped)
@@ -157,12 +161,9 @@ class FrameInput:
         kinds = {field.name: field.dataType for field in self.frame.schema}
         names = self.plain_among(columns)
         texts = [name for name in names if isinstance(kinds[name], StringType)]
-        by_type = defaultdict(list)
-        for name in names:
-            if isinstance(kinds[name], NumericType):
-                by_type[kinds[name]].append(name)
-        numbers = [alike for alike in by_type.values() if len(alike) >= _FEWEST_BUNDLED]
-        bundled = set(chain(texts, *numbers))
+        numbers = {name: own for name in names if (own := bundled_type(kinds[name]))}
+        numbers = numbers if len(numbers) >= _FEWEST_BUNDLED else {}
+        bundled = {*texts, *numbers}
         alone = [name for name in names if name not in bundled]
         return Reader(alone, numbers, texts, self.label, self.nulls, self.vectors, self.untyped)
 

@@ -22,17 +22,15 @@ from talweg.spark.preparing import prepared_on
 from talweg.spark.reading import Part, Scan
 from talweg.training.fitting import fit_prepared
 
-_MOST_HELD_CELLS = 1e8  # Packed and encoded, they take under 1 GB.
-
 
 def suits_one_task(scan: Scan, options: Options) -> bool:
     """A checkpoint is on the driver, so it needs the driver to lead the rounds."""
     if (options.workers or 1) > 1 or options.exchange != "jobs" or options.checkpoint is not None:
         return False
     work = scan.encoding.workload(options, scan.rows)
-    if not scan.tables[0].is_cached:  # Each pass would read the table anew.
-        return work.rows * work.entries <= _MOST_HELD_CELLS
-    return work.products <= sizes().one_task_products
+    # Without a cache each pass would read the table anew, so only the memory counts.
+    size = work.products if scan.tables[0].is_cached else work.rows * work.entries
+    return size <= sizes().one_task_products
 
 
 def fit_in_one_task(scan: Scan, options: Options, progress: Progress) -> Model:

@@ -42,7 +42,8 @@ class StageWriter(DefaultParamsWriter):
     def save(self, path: str) -> None:
         if self.shouldOverwrite and is_connect(self.sparkSession):  # Spark's own way needs the JVM.
             nothing = self.sparkSession.createDataFrame([], "value string").coalesce(1)
-            nothing.write.mode("overwrite").text(path)
+            writer = nothing.write.mode("overwrite")
+            Job(self.sparkSession, "clear a folder", lambda: writer.text(path)).result()
             self.saveImpl(path)
         else:
             super().save(path)

@@ -37,7 +37,7 @@ def with_udf(
         for at, kind in enumerate(map(kinds.get, names))
         if isinstance(kind, types.TimestampType | types.TimestampNTZType)
     }
-    reader = Reader(names, (), (), table.label, table.nulls, vectors, table.untyped)
+    reader = Reader(names, {}, (), table.label, table.nulls, vectors, table.untyped)
     task = shipped(partial(_outputs, model, reader, zones))
     # Spark tells the kind of a function by its type hints.
     task.__annotations__ = dict.fromkeys(task.__annotations__, Iterator[pd.DataFrame])

@@ -31,7 +31,8 @@ class Timeouts:
     """A worker is late after this many times as long as the quicker half of them took."""
     any_wait: float = 3600.0
     joining: float = 30.0
-    """For the other workers once the first has joined, on top of the time that the first took."""
+    """For the other workers once the first has joined, on top of the time that the first took.
+    Also for a lost worker's retry, before another gives up its slot."""
     grace: float = 0.5
     """The lateness that a worker may run up, such as in a pause. It is earned back on time."""
     compiling: float = 30.0
@@ -71,6 +72,8 @@ class _Worker:
     owes: tuple[int, int] | None = None
     """The command and shard that it is working on."""
     began: float = 0.0
+    answered: int = 0
+    """The last command for which it has sent a result."""
 
 
 class Coordinator:
@@ -130,7 +133,7 @@ class Coordinator:
         return call.results
 
     def _await_results(self, call: Call) -> None:
-        limit = call.opened + self._timeouts.any_wait
+        limit, patience = call.opened + self._timeouts.any_wait, math.inf
         while missing := [shard for shard in call.payloads if shard not in call.results]:
             now, wake = monotonic(), limit
             if now >= limit:
@@ -150,7 +153,28 @@ class Coordinator:
                 wake = min([wake, *(moment for moment in (late, overdue) if moment > now)])
             if not call.needs_all and call.overdue.issuperset(missing):
                 return
-            self._wait(wake - now)
+            if call.overdue.isdisjoint(missing):
+                patience = math.inf
+            elif patience <= now or patience == math.inf:
+                if patience <= now:
+                    self._free_a_slot(call)
+                patience = now + self._timeouts.joining
+            self._wait(min(wake, patience) - now)
+
+    def _free_a_slot(self, call: Call) -> None:
+        """Both holders of some rows are lost, and their retries may have nowhere to run.
+
+        So a worker is sent home if its neighbours hold all that it does.
+        """
+        count = len(self._workers)
+        is_alive = [worker.answered == call.command.number for worker in self._workers]
+        for before in range(count):
+            own = backup_of(before, count)
+            if is_alive[before] and is_alive[own] and is_alive[backup_of(own, count)]:
+                worker = self._workers[own]
+                worker.incarnation, worker.answered, worker.owes, worker.began = -1, 0, (0, own), 0
+                self._posted.notify_all()
+                return
 
     def _deadlines(self, call: Call, shard: int) -> tuple[float, float]:
         """When the shard's own worker is late, and when it has also used up its credit."""
@@ -203,7 +227,7 @@ class Coordinator:
     def _accept(self, worker: _Worker, reply: Reply) -> None:
         if worker.owes != (reply.command, reply.shard):
             raise RefusedError("malformed reply: it answers no command that this worker holds")
-        call = self._call
+        call, worker.answered = self._call, reply.command
         if call is None or call.command.number != reply.command or reply.shard in call.results:
             worker.owes = None  # It is late, or another worker was quicker: it is dropped.
             return
