@@ -39,7 +39,7 @@ cluster: .venv/dev.done
 	command -v tc wirefilter vde_switch | wc -l | grep -qx 3 || \
 		(apt-get update && apt-get install --yes iproute2 vde-switch vde-wirefilter)
 	test -d build/cluster/env || $(PYTHON) -m venv build/cluster/env
-	build/cluster/env/bin/pip install --quiet '.[spark,torch]' torch==2.13.0 venv-pack
+	build/cluster/env/bin/pip install --quiet '.[spark,torch]' torch==2.13.0 matplotlib venv-pack
 	build/cluster/env/bin/venv-pack --quiet --force --prefix build/cluster/env --compress-level 1 \
 		--exclude 'lib/*/site-packages/pyspark/jars/*' --output build/cluster/env.tar.gz
 	test -d build/cluster/tpcds || $(BIN)/talweg tpcds --scale 1 --out build/cluster/tpcds

@@ -64,6 +64,7 @@ for part in "$@"; do
     on driver CLUSTER="$HERE/cluster.sh" PYSPARK_DRIVER_PYTHON=/tmp/env/bin/python \
         PYSPARK_PYTHON=./env/bin/python /mnt/spark/bin/spark-submit --master spark://master:7077 \
         --archives env.tar.gz#env --executor-cores "$([ "$part" = faults ] && echo 2 || echo 3)" \
-        --conf spark.network.timeout=40s --conf spark.log.level=WARN \
+        --conf spark.network.timeout=40s --conf spark.network.timeoutInterval=10s \
+        --conf spark.log.level=WARN \
         cluster.py "$part" 2>>"$WORK/driver.log"
 done

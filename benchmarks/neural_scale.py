@@ -21,7 +21,7 @@ def line(name, model, work):
     facts = model.summary_
     error = model.evaluate(work / "sf1" / "test.parquet")["rmse"] ** 2
     seconds = (f"{facts['seconds'][x]:.3g}" for x in ("network", "total"))
-    epochs = f"{facts['curve'][-1]['passes']:.2f}"  # Before the last stage.
+    epochs = f"{1.25 * facts['curve'][-1]['passes']:.1f}"  # With the last stage.
     return [name, f"{error:,.0f}", epochs, str(facts["consensus_rounds"]), *seconds]
 
 
@@ -33,6 +33,7 @@ def workers(path):
     yield "One worker", neural(path)
     yield "Eight workers", neural(path, workers=8)
     yield "Eight workers, sorted by target", neural(sorted_by_target(path), workers=8)
+    yield "The same, `epochs=3`", neural(sorted_by_target(path), workers=8, epochs=3)
 
 
 def gpu(path):
@@ -68,9 +69,9 @@ def spark(path):
         frame = session.read.parquet(sorted_by_target(path).absolute().as_uri())
         for exchange in ("jobs", "server"):
             stages, model = [], Regressor()
-            options = Options(model="neural", workers=8, exchange=exchange)
+            options = Options(model="neural", workers=8, exchange=exchange, epochs=3)
             model.model_ = fit_on_spark(frame, TARGET, options, kill_one)
-            yield f"Spark's {exchange}, sorted, an executor killed", model
+            yield f"Spark's {exchange}, sorted, `epochs=3`, an executor killed", model
 
 
 def memory(work):
