@@ -109,6 +109,7 @@ def test_a_local_model_scores_on_spark_with_its_own_labels(spark, tmp_path):
         stage.transform(scored)
 
 
+@pytest.mark.every_spark
 @pytest.mark.parametrize("density", [1.0, 0.2])
 def test_vectors_fit_as_an_array_or_a_sparse_matrix_does(spark, density):
     random = np.random.default_rng(0)
@@ -173,3 +174,17 @@ def test_sparse_vectors_keep_their_size_and_leave_no_broadcast(spark, tmp_path):
     assert len(set(Path(spark.sparkContext._temp_dir).iterdir()) - before) <= 1
     with pytest.raises(TalwegError, match="size 64, not 90000"):
         model.evaluate(frame(64))
+
+
+@pytest.mark.every_spark
+@pytest.mark.parametrize("place", [{}, {"workers": 2}, {"workers": 2, "exchange": "server"}])
+def test_a_query_is_fitted_saved_and_scored(spark, tmp_path, place):
+    CHURN.to_parquet(tmp_path / "churn.parquet")
+    frame = spark.read.parquet(str(tmp_path / "churn.parquet")).where("price > 0")
+    fitted = Pipeline(stages=[Classifier(l2=0.001, **place)]).fit(frame)
+    local = fitted.stages[0].toLocal()
+    assert_same_optimum(local, talweg.Classifier(l2=0.001).fit(CHURN, "label"))
+    if not place:
+        fitted.write().overwrite().save(str(tmp_path / "saved"))
+        scored = type(fitted).load(str(tmp_path / "saved")).transform(frame)
+        assert column(scored, "probability") == pytest.approx(local.predict_proba(CHURN))
