@@ -43,7 +43,7 @@ cluster: .venv/dev.done
 	build/cluster/env/bin/venv-pack --quiet --force --prefix build/cluster/env --compress-level 1 \
 		--exclude 'lib/*/site-packages/pyspark/jars/*' --output build/cluster/env.tar.gz
 	test -d build/cluster/tpcds || $(BIN)/talweg tpcds --scale 1 --out build/cluster/tpcds
-	benchmarks/cluster.sh $(or $(PARTS),faults near far)
+	benchmarks/cluster.sh $(or $(PARTS),linear additive fm neural near far)
 
 bench: .venv/bench.done
 	$(BIN)/python benchmarks/everywhere.py

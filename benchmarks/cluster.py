@@ -1,7 +1,7 @@
-"""What the driver of cluster.sh does: `make cluster PARTS="faults near far"`.
+"""What the driver of cluster.sh does: `make cluster PARTS="linear far"`.
 
-faults     Each model and exchange: undisturbed, with a host cut off for 20 s, and with one killed.
-near, far  A fit's costs and the CASGD paper's Table 1, with a round trip of 1 ms or of 20 ms.
+A model's name  With each exchange: undisturbed, with a host cut off for 20 s, and with one killed.
+near, far       A fit's costs and the CASGD paper's Table 1, with a round trip of 1 ms or of 20 ms.
 """
 
 import os
@@ -83,9 +83,7 @@ def disturbed(spark, data, fault, host, **settings):
     assert bool(mending) == bool(fault), "the fault never struck"
     if fault == "cut_off":
         mending[0].join()
-    elif (
-        fault
-    ):  # It stayed dead throughout. The master must give it up before its successor counts.
+    elif fault:  # It stayed dead. The master must give it up before its successor counts.
         deadline = monotonic() + 300
         while count_slots(spark) == options.workers and monotonic() < deadline:
             sleep(2)
@@ -93,24 +91,21 @@ def disturbed(spark, data, fault, host, **settings):
     return model.evaluate(TEST)["loss"], model.summary_["seconds"]["total"]
 
 
-def faults(spark):
+def faults(spark, model):
     data, rows, is_met = uploaded("few", FEW_ROWS), [], True
-    for model in STRUCK_IN:
-        seeds = range(3 if model in ("fm", "neural") else 1)  # The first fit also compiles.
-        settings = {"model": model, "exchange": "server"}
-        losses = [disturbed(spark, data, None, None, seed=x, **settings)[0] for x in seeds]
-        allowed = max(0.001, max(losses) / min(losses) - 1)
-        for exchange in ("jobs", "server"):
-            host, settings["exchange"] = WORKERS[len(rows) % len(WORKERS)], exchange
-            (loss, seconds), *others = (
-                disturbed(spark, data, x, host, **settings) for x in (None, "cut_off", "kill_host")
-            )
-            cells = [f"{own / loss - 1:+.3%}, {took:.0f} s" for own, took in others]
-            rows.append(
-                [model, exchange, f"{loss:,.0f}, {seconds:.0f} s", *cells, f"{allowed:.2%}"]
-            )
-            is_met &= all(abs(own / loss - 1) <= allowed for own, _ in others)
-            print(rows[-1], file=sys.stderr, flush=True)
+    seeds = range(3 if model in ("fm", "neural") else 1)  # The first fit also compiles.
+    settings = {"model": model, "exchange": "server"}
+    losses = [disturbed(spark, data, None, None, seed=x, **settings)[0] for x in seeds]
+    allowed = max(0.001, max(losses) / min(losses) - 1)
+    for exchange, host in zip(("jobs", "server"), WORKERS, strict=False):
+        settings["exchange"] = exchange
+        (loss, seconds), *others = (
+            disturbed(spark, data, x, host, **settings) for x in (None, "cut_off", "kill_host")
+        )
+        cells = [f"{own / loss - 1:+.3%}, {took:.0f} s" for own, took in others]
+        rows.append([model, exchange, f"{loss:,.0f}, {seconds:.0f} s", *cells, f"{allowed:.2%}"])
+        is_met &= all(abs(own / loss - 1) <= allowed for own, _ in others)
+        print(rows[-1], file=sys.stderr, flush=True)
     titles = ["Model", "Exchange", "Test MSE, undisturbed", "Cut off", "Killed", "Allowed"]
     print(markdown(titles, rows))
     assert is_met, "a fault changed a loss"
@@ -165,4 +160,4 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     with SparkSession.builder.getOrCreate() as session:
         [part] = sys.argv[1:]
-        faults(session) if part == "faults" else paper(session, ROUND_TRIPS_MS[part])
+        faults(session, part) if part in STRUCK_IN else paper(session, ROUND_TRIPS_MS[part])

@@ -61,9 +61,10 @@ mkdir "$WORK/hosts/driver/env"
 tar -xf "$WORK/env.tar.gz" -C "$WORK/hosts/driver/env"
 cp -r "$WORK/env.tar.gz" "$WORK/tpcds" "$HERE"/{cluster,pages}.py "$WORK/hosts/driver"
 for part in "$@"; do
+    case $part in near | far) cores=3 ;; *) cores=2 ;; esac # The paper has eight workers.
     on driver CLUSTER="$HERE/cluster.sh" PYSPARK_DRIVER_PYTHON=/tmp/env/bin/python \
         PYSPARK_PYTHON=./env/bin/python /mnt/spark/bin/spark-submit --master spark://master:7077 \
-        --archives env.tar.gz#env --executor-cores "$([ "$part" = faults ] && echo 2 || echo 3)" \
+        --archives env.tar.gz#env --executor-cores "$cores" \
         --conf spark.network.timeout=40s --conf spark.network.timeoutInterval=10s \
         --conf spark.log.level=WARN \
         cluster.py "$part" 2>>"$WORK/driver.log"
