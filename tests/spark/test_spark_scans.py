@@ -60,7 +60,11 @@ def test_a_plain_scan_gives_the_rows_that_spark_would(spark, folder, tmp_path_fa
 @pytest.mark.every_spark
 def test_anything_else_goes_through_spark(spark, folder):
     whole, leaf = spark.read.parquet(str(folder)), str(folder / "zip=010")
+    dated = pa.table({"day": pa.array([-700_000], pa.date32())})
+    julian = dated.replace_schema_metadata({"org.apache.spark.version": "2.4.8"})
+    pq.write_table(julian, folder.parent / "julian.parquet")
     others = {
+        "julian": spark.read.parquet(str(folder.parent / "julian.parquet")),
         "filtered": whole.where("n > 3"),
         "pruned": whole.where("zip = 10"),
         "limited": whole.limit(5),

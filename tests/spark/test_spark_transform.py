@@ -1,6 +1,7 @@
 """`transform` against the local model: in Spark's own expressions, and else in Python."""
 
 from datetime import UTC, datetime
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -74,6 +75,27 @@ def test_other_types_and_odd_spellings(scored):
     frame = scored(model, second)  # Dates as text.
     assert uses_python(frame)
     assert_as_local(frame, model, second)
+
+
+def test_levels_and_hours_that_spark_writes_in_its_own_way(scored, random):
+    at = np.arange(6_000)
+    columns = {
+        "store_id": pa.array([Decimal(x) for x in (0, 1, 2)] * 2_000, pa.decimal128(38, 10)),
+        "sign": np.rint(random.normal(size=len(at))),  # With -0.0.
+        "colour": ["red", "blue"] * 3_000,
+        "naive": np.datetime64("2021-01-01", "us") + at * np.timedelta64(1, "h"),
+    }
+    columns["zoned"] = pa.array(columns["naive"][::-1], pa.timestamp("us", "Europe/Paris"))
+    model = talweg.Regressor(categorical=["sign"], l2=0.01)
+    model.fit(rows := pa.table(columns), random.normal(size=len(at)))
+    later = pa.array(columns["naive"] + np.timedelta64(7_000, "D"), columns["zoned"].type)
+    rows = replaced(rows, colour=["red\x0b", "\u2028blue\x85"] * 3_000, zoned=later)
+    frame = scored(model, rows)
+    assert not uses_python(frame)
+    assert_as_local(frame, model, rows)
+    tiny = pa.table({"size": [1e-20, 0.0, 1.2345678901234e-7] * 20})
+    model = talweg.Regressor(categorical=["size"], l2=0.01).fit(tiny, [1.0, 2.0, 4.0] * 20)
+    assert_as_local(scored(model, tiny), model, tiny)
 
 
 @pytest.mark.every_spark

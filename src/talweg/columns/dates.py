@@ -62,6 +62,7 @@ LIKE_A_DATE = rf"(?i)\b{_MONTH}\W*\d|\d\W*{_MONTH}\b|^\d\d(\d\d)?([-/]\d\d){{2}}
 """Also what `parse_dates` does not read."""
 PIECE_OF_A_DATE = rf"{_MONTH}\W*\d|\d(?:[-/.]\d|\W*{_MONTH})"
 """Whatever begins with a word and is read as a date, or is like one, holds this."""
+_KNOWN_YEARS = np.arange("2027", "2038", dtype="datetime64[Y]")
 
 
 def on_clocks_of(zone: str | None, cells: pa.Array) -> pa.Array:
@@ -69,11 +70,27 @@ def on_clocks_of(zone: str | None, cells: pa.Array) -> pa.Array:
     if zone in (None, "UTC") or not getattr(cells.type, "tz", None):
         return cells
     try:
-        return pc.local_timestamp(cells.cast(pa.timestamp(cells.type.unit, zone)))
+        cells = cells.cast(pa.timestamp(cells.type.unit, zone))
+        if (weeks := _weeks_to_known_clocks(cells)) is None:
+            return pc.local_timestamp(cells)
+        return pc.add(pc.local_timestamp(pc.subtract(cells, weeks)), weeks)
     except pa.ArrowInvalid as error:
         raise TalwegError(
             f"{quoted(zone)} is not a known time zone, such as Europe/Paris, UTC or +05:30"
         ) from error
+
+
+def _weeks_to_known_clocks(cells: pa.Array) -> pa.Array | None:
+    """Arrow knows no summer time after 2037, so a later year borrows one with its weekdays."""
+    unit, last = f"datetime64[{cells.type.unit}]", _KNOWN_YEARS[-1]
+    if (pc.max(cells.cast(pa.int64())).as_py() or 0) < (last + 1).astype(unit).astype(np.int64):
+        return None
+    years = np.asarray(cells.cast(pa.int64()).fill_null(0)).view(unit).astype(last.dtype)
+    own, known = ((x + np.timedelta64(2, "M")).astype("M8[D]") for x in (years, _KNOWN_YEARS))
+    by_weekday = np.empty(7, known.dtype)
+    by_weekday[known.view(np.int64) % 7] = known  # By the first of March, past any leap day.
+    days = (own - by_weekday[own.view(np.int64) % 7]) * (years > last)
+    return pa.array(days.astype(f"timedelta64[{cells.type.unit}]"))
 
 
 def days_on_clocks_of(zone: str | None, utc_days: Floats) -> Floats:

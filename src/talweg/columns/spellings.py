@@ -16,6 +16,7 @@ from talweg.tables.buffers import values_of
 # Letter case tells `a` from `A` and `xK3` from `xk3`, but not `Paris` from `PARIS`.
 _CASE_MATTERS = r"^.{1,2}$|\d|\p{Ll}\p{Lu}"
 _COMMON_ROWS, _COMMON_SHARE = 10, 0.3
+_DECIMAL_ZERO = r"^0E-\d+$"  # As Arrow and Java write it, given many places.
 
 Rewrite = Callable[[pa.Array], pa.Array]
 
@@ -164,7 +165,8 @@ def _value(text: pa.Array) -> pa.Array:
     padded = pc.match_substring_regex(text, r"^(?:(?:\+|-?0)[\d.]+|-?\d+\.\d*)$")
     number = r"^(?:\+|(-))?0*(\d+)(?:\.0*|(\.\d*[1-9])0*)?$"
     text = _rewritten(text, padded, _replacing(number, r"\1\2\3"))
-    for word, digit in (("true", "1"), ("false", "0")):
+    text = _rewritten(text, pc.starts_with(text, "0E-"), _replacing(_DECIMAL_ZERO, "0"))
+    for word, digit in (("true", "1"), ("false", "0"), ("-0", "0")):
         text = _rewritten(text, pc.equal(text, word), _replacing(word, digit))
     return text
 

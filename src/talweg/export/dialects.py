@@ -171,7 +171,9 @@ _ALL = [
         take="_0_[_1_]",
         first_index=0,
         find=_by_small_maps,
-        local="TIMESTAMPDIFF(MICROSECOND, TIMESTAMP_NTZ '1970-01-01', CAST(_0_ AS TIMESTAMP_NTZ))",
+        # TIMESTAMPDIFF would go by the session's zone, which may skip that hour.
+        local="(CAST(CAST(_0_ AS TIMESTAMP_NTZ) - TIMESTAMP_NTZ '1970-01-01' AS DECIMAL(18, 6)) "
+        "* 1000000)",
         instant="UNIX_MICROS(FROM_UTC_TIMESTAMP(CAST(_0_ AS TIMESTAMP), _1_))",
         type_of="TYPEOF(_0_)",
         text_types="'string'",

@@ -21,7 +21,7 @@ CASE_MATTERS = r"^.{1,2}$|[0-9]|\p{Ll}\p{Lu}"
 PADDED = r"^(\+|(-))?0*([0-9]+)(\.0*|(\.[0-9]*[1-9])0*)?$"
 UNPADDED = r"\2\3\5"
 
-_TRUTHS = "true", "false", "1", "0", "1.00", "0.00"
+_TRUTHS = "true", "false", "1", "0", "-0", "1.00", "0.00"
 
 
 class Dictionaries(NamedTuple):

@@ -11,6 +11,7 @@ from pyspark.sql import DataFrame, functions, types
 from talweg.columns.checks import marker_numbers
 from talweg.columns.column_types import LARGEST
 from talweg.columns.fitted import CategoryColumn, NumberColumn
+from talweg.columns.levels import matches
 from talweg.errors import TalwegError, quoted
 from talweg.export import spellings
 from talweg.export.cells import check_columns
@@ -24,6 +25,7 @@ from talweg.export.walk import Walk
 from talweg.families.neural import Neural
 from talweg.model.model import Model
 from talweg.spark.frames import FrameInput, in_sql, named
+from talweg.spark.settings import is_on
 
 _SPARK = DIALECTS["spark"]
 _PREFIX = "talweg_value_"
@@ -32,6 +34,7 @@ _MOST_LEVELS = 200_000  # They are in the plan, which each job parses, prints an
 _MOST_OPERATIONS = 10_000  # Spark would take longer to compile more than to score most tables.
 _MOST_REPEATED, _MOST_FUSED = 120, 1_500
 """Characters of SQL. Each stage behind a barrier copies the whole row, so there should be few."""
+_EXPONENT = r"[1-9][.\d]*[eE][-+]\d+$"
 _MOMENTS = types.DateType, types.TimestampType, types.TimestampNTZType
 _SPELLED_ALIKE = types.StringType, types.NumericType, types.BooleanType, types.DateType
 
@@ -44,7 +47,8 @@ def with_expressions(
     `own_names` are the table's, for the columns that the model reads.
     """
     levels = sum(len(x.levels) for x in model.encoder.used if isinstance(x, CategoryColumn))
-    if isinstance(model.family, Neural) or levels > _MOST_LEVELS:
+    has_own_escapes = is_on(table.frame.sparkSession, "spark.sql.parser.escapedStringLiterals")
+    if isinstance(model.family, Neural) or levels > _MOST_LEVELS or has_own_escapes:
         return None
     try:
         check_columns(model, "Spark's SQL")
@@ -144,6 +148,8 @@ class _TypedCells(SqlCells):
     def level(self, column: CategoryColumn, nulls: Sequence[str]) -> Sql:
         """The looser readings are in functions, which Spark neither compiles nor runs ahead."""
         cell, kind = self._typed(column.name, *_SPELLED_ALIKE)
+        if isinstance(kind, types.FractionalType) and matches(column.levels, _EXPONENT).any():
+            raise TalwegError(f"Spark spells a level of {quoted(column.name)} in its own way")
         is_float = isinstance(kind, types.DoubleType | types.FloatType)
         text = shared(self.sql(AS_TEXT, cell)) if is_float else put("STRING(_0_)", cell)
         loose, bound = spellings.dictionaries(column, nulls), ("talweg_text",)
@@ -155,6 +161,10 @@ class _TypedCells(SqlCells):
         exact = self.found(spellings.exact_levels(column), text)
         template = f"IF(_0_ IS NULL, {spellings.missing_level(column)}, COALESCE(_1_, _2_, _3_))"
         return put(template, cell, exact, loosely, str(column.size))
+
+    def trimmed(self, text: Sql) -> Sql:
+        spaces = "".join(filter(str.isspace, map(chr, range(0x3001))))
+        return self.sql("TRIM(_0_, _1_)", text, f"STRING(X'{spaces.encode().hex()}')")
 
 
 def _let(text: Sql, body: Sql) -> Sql:

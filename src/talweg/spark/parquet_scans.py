@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 from pyspark.sql import DataFrame
 
 from talweg.errors import TalwegError
@@ -104,7 +105,9 @@ def _as_spark_reads(
     file: File | None = None,
 ) -> Origin:
     """With the frame's columns and types. `in_files` are those that no Hive folder gives."""
-    origin = open_parquet(file or File(data.place), data.groups)
+    origin = open_parquet(file := file or File(data.place), data.groups)
+    if any(kinds[x].startswith(("date", "timestamp")) for x in in_files) and _is_julian(file):
+        raise TalwegError(f"{origin.label} has its early dates in the Julian calendar")
     folders, types, constants = partitions_of(data.place.parts[:-1]), {}, {}
     for name, kind in kinds.items():
         if name in in_files and name in origin.names:
@@ -130,6 +133,14 @@ def _as_spark_reads(
         return map(as_frame, origin.sources(most_bytes))
 
     return replace(origin, names=list(kinds), sources=sources, type_of=types.__getitem__)
+
+
+def _is_julian(file: File) -> bool:
+    """As Spark 2 wrote dates, and later ones do under LEGACY settings. Spark converts them."""
+    with file.in_place() as stream:
+        keys = pq.read_metadata(stream).metadata or {}
+    is_legacy = any(key.startswith(b"org.apache.spark.legacy") for key in keys)
+    return is_legacy or keys.get(b"org.apache.spark.version", b"").startswith(b"2.")
 
 
 def _read_as(kind: str, stored: Any, zone: str | None) -> Any:

@@ -9,9 +9,10 @@ from pyspark.ml import Model
 from pyspark.ml.util import DefaultParamsReader, DefaultParamsWriter
 
 import talweg
-from talweg.errors import TalwegWarning
+from talweg.errors import TalwegError, TalwegWarning
 from talweg.model.format import model_bytes
 from talweg.pickling import Withheld, withheld
+from talweg.spark import PYSPARK
 from talweg.spark.jobs import Job, collect
 from talweg.spark.sessions import is_connect
 
@@ -40,6 +41,8 @@ class StageWriter(DefaultParamsWriter):
         self.saveMetadata(stage, path, spark if is_connect(spark) else spark.sparkContext)
 
     def save(self, path: str) -> None:
+        if PYSPARK < (4, 0) and is_connect(self.sparkSession):
+            raise TalwegError("Spark Connect 3.5 cannot save a stage; use toLocal().save")
         if self.shouldOverwrite and is_connect(self.sparkSession):  # Spark's own way needs the JVM.
             nothing = self.sparkSession.createDataFrame([], "value string").coalesce(1)
             writer = nothing.write.mode("overwrite")

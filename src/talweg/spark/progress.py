@@ -12,7 +12,7 @@ from pyspark.sql import SparkSession
 
 from talweg.runtime.progress import Progress, no_progress
 from talweg.spark.settings import PROGRESS_INTERVAL, seconds_for
-from talweg.spark.slots import active_stages
+from talweg.spark.slots import stages_of_a_lone_job
 
 STARTING, READING, SHUFFLING = "Starting", "Reading", "Shuffling"
 _BAR_SECONDS = 1.0
@@ -45,7 +45,7 @@ class Phases:
     def report(self) -> None:
         """To the listener, or else as a line for a log or a notebook."""
         (phase, done, total), unit = self._step, "step"
-        if phase in (READING, SHUFFLING) and (stages := active_stages(self._spark)):
+        if phase in (READING, SHUFFLING) and (stages := stages_of_a_lone_job(self._spark)):
             done, unit = sum(stage.numCompletedTasks for stage in stages), "task"
             total = sum(stage.numTasks for stage in stages)
         if self._listener is no_progress:

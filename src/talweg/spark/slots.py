@@ -57,6 +57,14 @@ def active_stages(spark: SparkSession) -> list[Any]:
     return list(filter(None, map(tracker.getStageInfo, tracker.getActiveStageIds())))
 
 
+def stages_of_a_lone_job(spark: SparkSession) -> list[Any]:
+    """None beside other jobs, as pyspark does not tell whose a job is."""
+    stages = active_stages(spark)
+    return (
+        stages if stages and len(spark.sparkContext.statusTracker().getActiveJobsIds()) < 2 else []
+    )
+
+
 def count_busy_slots(spark: SparkSession) -> int:
     """Those that run a task at this moment."""
     if active_stages(spark):

@@ -9,7 +9,7 @@ from pyspark.sql import Column, DataFrame, functions
 from talweg.model.model import Model
 from talweg.spark import PYSPARK
 from talweg.spark.expressions import with_expressions
-from talweg.spark.frames import FrameInput
+from talweg.spark.frames import FrameInput, named
 from talweg.spark.scoring import own_names
 from talweg.spark.sessions import is_connect
 
@@ -35,7 +35,7 @@ def with_predictions(model: Model, table: FrameInput, columns: Mapping[str, str]
         if len(means) == 1:
             means, scores = [f"1 - {means[0]}", *means], [f"-{scores[0]}", *scores]
         labels = functions.array(*map(functions.lit, _labels(model.target.labels)))
-        values = {"prediction": labels[functions.col(f"{_OUTPUTS}.likeliest")]}
+        values = {"prediction": functions.element_at(labels, named(_OUTPUTS)["likeliest"] + 1)}
         values |= {"probability": _vector(frame, means), "rawPrediction": _vector(frame, scores)}
     return frame.withColumns({x: values[key] for key, x in columns.items() if x}).drop(_OUTPUTS)
 
