@@ -36,7 +36,7 @@ oldest-spark: .venv/dev.done .venv/spark-3.5
 
 # It needs root. PARTS picks among those of benchmarks/cluster.py.
 cluster: .venv/dev.done
-	command -v tc wirefilter vde_switch | wc -l | grep -qx 3 || \
+	which tc wirefilter vde_switch || \
 		(apt-get update && apt-get install --yes iproute2 vde-switch vde-wirefilter)
 	test -d build/cluster/env || $(PYTHON) -m venv build/cluster/env
 	build/cluster/env/bin/pip install --quiet '.[spark,torch]' torch==2.13.0 matplotlib venv-pack

@@ -105,7 +105,6 @@ def faults(spark, model):
         cells = [f"{own / loss - 1:+.3%}, {took:.0f} s" for own, took in others]
         rows.append([model, exchange, f"{loss:,.0f}, {seconds:.0f} s", *cells, f"{allowed:.2%}"])
         is_met &= all(abs(own / loss - 1) <= allowed for own, _ in others)
-        print(rows[-1], file=sys.stderr, flush=True)
     titles = ["Model", "Exchange", "Test MSE, undisturbed", "Cut off", "Killed", "Allowed"]
     print(markdown(titles, rows))
     assert is_met, "a fault changed a loss"
@@ -122,7 +121,7 @@ def round_trip_ms():
 
 def costs(data, exchange):
     before = sum(int(outside("received", host)) for host in WORKERS)
-    facts = fit(data, Options(exchange=exchange)).summary_
+    facts = fit(data, Options(exchange=exchange, workers=8)).summary_
     moved = sum(int(outside("received", host)) for host in WORKERS) - before
     seconds = (f"{facts['seconds'][x]:.1f}" for x in ("scan", "shuffle", "train", "total"))
     return [exchange, *seconds, str(facts["rounds"]), f"{moved / facts['rows']:.0f}"]
@@ -135,23 +134,16 @@ def paper(spark, milliseconds):
         rates = {x.method: x.learning_rate for x in compare(prepared, "linear", 20, None)}
     await_all_hosts(spark)
     for exchange in ("jobs", "server"):  # Each executor fetches, unpacks and compiles.
-        fit(data, Options(exchange=exchange))
-    outside("delay", "driver", milliseconds / 2)
+        fit(data, Options(exchange=exchange, workers=9))
+    outside("delay", "driver", milliseconds)
     try:
         print(f"A round trip takes {round_trip_ms():.1f} ms\n")
-        titles = [
-            "Exchange",
-            "Scan, s",
-            "Shuffle, s",
-            "Train, s",
-            "Fit, s",
-            "Rounds",
-            "Bytes a row",
-        ]
+        seconds = (f"{x}, s" for x in ("Scan", "Shuffle", "Train", "Fit"))
+        titles = ["Exchange", *seconds, "Rounds", "Bytes a row"]
         print(markdown(titles, [costs(data, x) for x in ("jobs", "server")]), "\n", flush=True)
         with on_spark("auto", data, skewed=False) as prepared:
             least, runs = least_loss(prepared), list(compare(prepared, "linear", 20, rates))
-        print("\n".join(table_1(runs, least, TEST)), "\n")
+        print("\n".join(table_1(runs, least, TEST)), "\n", flush=True)
     finally:
         outside("end_delay", "driver")
 

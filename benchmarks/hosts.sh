@@ -20,14 +20,14 @@ add_host() {
     tc -n "$1" qdisc add dev eth0 root tbf rate "$3" burst "${BURST:-32kb}" latency 100ms
 }
 
-# delay NAME MILLISECONDS: each way, on that host's link.
+# delay NAME MILLISECONDS: added to a round trip over that host's link. Fractions are dropped.
 delay() {
     ip link add "edge-$1" up type bridge
     for tap in near far; do ip tuntap add "$tap-$1" mode tap; done
     ip link set "near-$1" master "edge-$1" up
     ip link set "far-$1" master switch up
     vde_switch --daemon --hub --tap "near-$1" --sock "/run/hub-$1" </dev/null >/dev/null
-    setsid -f sh -c "sleep infinity | wirefilter -v /run/hub-$1:tap://far-$1 -d $2" </dev/null >/dev/null 2>&1
+    setsid -f sh -c "sleep infinity | wirefilter -v /run/hub-$1:tap://far-$1 -d LR$2" </dev/null >/dev/null 2>&1
     ip link set "link-$1" master "edge-$1"
 }
 

@@ -7,7 +7,7 @@ source "$(dirname "$0")/hosts.sh"
 isolate "$@"
 for rank in $(seq 0 $((RANKS - 1))); do
     add_host host$rank 10.77.0.$((rank + 1)) "$RATE"
-    delay host$rank $((ROUND_TRIP_MS / 4)) # A round trip crosses two links twice.
+    delay host$rank $((ROUND_TRIP_MS / 2)) # A round trip crosses two links.
 done
 export MASTER_ADDR=10.77.0.1 MASTER_PORT=29500 WORLD_SIZE=$RANKS
 export GLOO_SOCKET_IFNAME=eth0 OMP_NUM_THREADS=1
