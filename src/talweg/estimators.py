@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from inspect import cleandoc
 from typing import IO, Any, Self
 
 import numpy as np
@@ -27,9 +28,10 @@ from talweg.model.metrics import likeliest, log_odds
 from talweg.model.model import Model
 from talweg.model.scoring import Scored
 from talweg.model.warm_start import with_earlier_options
-from talweg.options import Options, Settings
+from talweg.options import Options
 from talweg.pickling import MAY_HOLD_ROWS, Withheld, withheld
 from talweg.runtime.uris import PathLike
+from talweg.settings import ABOUT, Settings, described
 from talweg.terms.intercept import Intercept
 from talweg.terms.numeric import Numeric
 
@@ -41,6 +43,12 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
     model_: Model
     _withheld: Sequence[str] = ()
     """The parameters that the pickle which this came from did not keep."""
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        if cls.__module__ == __name__:
+            lines = (f"    {name}: {described(name, in_python=True)}" for name in ABOUT)
+            cls.__doc__ = "\n".join([cleandoc(cls.__doc__ or ""), "", "Args:", *lines])
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
@@ -64,9 +72,14 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit a path, frame, array or sparse matrix `X`.
+        """Learn from a table.
 
-        `y` and `sample_weight` are the values, or the names of columns of `X`.
+        Args:
+            X: A path or a URI, or a list of them; a pandas, Polars, Arrow or Spark table; a dict
+                of columns, or of one row's cells; a list of dicts; an array or a sparse matrix.
+                Later tables are matched by column name, and arrays by position.
+            y: The name of the target's column, or its values in the order of the rows.
+            sample_weight: How much each row counts, likewise.
         """
         if y is None:
             raise TalwegError("fit requires y to be passed, but the target y is None")
@@ -84,7 +97,7 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
         return api.Caller(self.read_options(), self.memory, self.spark, owner=type(self).__name__)
 
     def _options(self, sample_weight: Any) -> Options:
-        given = {name: getattr(self, name) for name in Settings.__annotations__}
+        given = {name: getattr(self, name) for name in ABOUT}
         if isinstance(sample_weight, str):
             if self.weight not in (None, sample_weight):
                 raise TalwegError("give either a weight column or sample_weight, not both")
@@ -110,7 +123,14 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
     def evaluate(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, threshold: float | None = None
     ) -> dict[str, Any]:
-        """The loss and the usual metrics. `y` defaults to the column that was the target."""
+        """The loss and the usual metrics, as `talweg evaluate --json` prints them.
+
+        Args:
+            X: A table, as for `fit`.
+            y: Default: the column that was the target.
+            sample_weight: Default: the weight column of training, if the table has it.
+            threshold: Of two classes, the later is given above this probability.
+        """
         model, caller = self._fitted.asked(threshold), self._caller()
         metrics = api.evaluate(model, X, caller, y, sample_weight)
         _warn(caller.notes)
@@ -151,7 +171,15 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
         keep: Sequence[str] = (),
         threshold: float | None = None,
     ) -> None:
-        """Write the file of `talweg export`: .sql, .onnx, or rating tables as .xlsx or .csv."""
+        """Write the whole model in a form that scores without talweg.
+
+        Args:
+            path: A .sql or .onnx file, or .xlsx or .csv for rating tables.
+            dialect: Of SQL: duckdb, postgres, spark, snowflake or bigquery.
+            table: The table or view that the SQL reads.
+            keep: Key columns for it to select before the predictions.
+            threshold: Of two classes, the later is given above this probability.
+        """
         from talweg.export.files import export_model
 
         _warn(export_model(self._fitted.asked(threshold), path, dialect, table, keep))
@@ -171,6 +199,7 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
 
     @property
     def converged_(self) -> bool:
+        """If not, `fit` has also issued a `ConvergenceWarning`."""
         return self.model_.summary.converged
 
     @property
@@ -252,18 +281,27 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
 
 
 class Regressor(_Estimator, RegressorMixin, BaseEstimator):  # type: ignore[misc]
-    """A linear, additive or factorization model of a raw table, with `talweg fit`'s flags.
+    """A model of a number from a raw table, as a scikit-learn estimator.
 
-    >>> import pyarrow as pa
-    >>> flats = pa.table({"area": [30, 50, 70, 90], "price": [100, 160, 220, 280]})
-    >>> round(Regressor(l2=0).fit(flats, "price").coefficients_["area"], 6)
-    3.0
+    Its parameters are the flags of `talweg fit`. A pickle holds the model and no rows: it keeps
+    `validation` and `warm_start` only if they are plain paths, so a joblib backend that pickles
+    for itself, such as Dask's, needs those.
+
+    Examples:
+        >>> import pyarrow as pa
+        >>> flats = pa.table({"area": [30, 50, 70, 90], "price": [100, 160, 220, 280]})
+        >>> round(Regressor(l2=0).fit(flats, "price").coefficients_["area"], 6)
+        3.0
     """
 
     _headline = "r2"
 
     def predict(self, X: Any, *, interval: float | None = None) -> Any:
-        """With an `interval` such as 0.9, also the lower and upper bounds that hold that share."""
+        """A prediction for each row.
+
+        With an `interval` such as 0.9, also the lower and the upper bounds that hold that share
+        of new targets. That needs a fit with `holdout`, `cv`, `split_by` or `validation`.
+        """
         self._fitted.asked(interval=interval)
         means = self._lines(lambda part: part.means, X)[0]
         return means if interval is None else (means, *self.model_.bounds(means, interval))
@@ -275,11 +313,12 @@ class Regressor(_Estimator, RegressorMixin, BaseEstimator):  # type: ignore[misc
 
     @property
     def intercept_(self) -> float:
+        """The score of a row to which no coefficient adds."""
         return float(self._intercepts[0])
 
 
 class Classifier(_Estimator, ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """Logistic or softmax regression on a raw table, with the parameters of `Regressor`."""
+    """A model of labels from a raw table, with the parameters and the methods of `Regressor`."""
 
     _headline = "accuracy"
 
@@ -295,6 +334,7 @@ class Classifier(_Estimator, ClassifierMixin, BaseEstimator):  # type: ignore[mi
         return self.classes_[positions]
 
     def predict_proba(self, X: Any) -> Floats:
+        """A column for each of `classes_`."""
         scores = self._lines(lambda part: part.scores, X)
         return self.model_.target.loss.mean(
             np.vstack([-scores, scores]) if len(scores) == 1 else scores
@@ -306,6 +346,7 @@ class Classifier(_Estimator, ClassifierMixin, BaseEstimator):  # type: ignore[mi
 
     @property
     def classes_(self) -> np.ndarray:
+        """The labels, sorted."""
         assert self.model_.target.labels is not None
         return self.model_.target.labels.to_numpy(zero_copy_only=False)
 
@@ -316,6 +357,7 @@ class Classifier(_Estimator, ClassifierMixin, BaseEstimator):  # type: ignore[mi
 
     @property
     def intercept_(self) -> Floats:
+        """One, or under softmax one for each class."""
         return self._intercepts
 
 

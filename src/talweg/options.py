@@ -1,7 +1,6 @@
 """The options of a fit, checked in one place, and the methods that give them their defaults."""
 
 import math
-import os
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
@@ -11,19 +10,15 @@ from typing import Any
 from talweg.errors import TalwegError, listed, quoted
 from talweg.losses.registry import LOSSES
 from talweg.rules import RULES
+from talweg.settings import ABOUT, MODELS, Settings
 from talweg.sources.read_options import ReadOptions
 
 MAX_WORKERS = 1024
 MAX_RANK = 256
 MAX_FOLDS = 100
-MODELS = ("linear", "additive", "neural", "fm")
 WITH_CURVES = ("additive", "neural")
 OF_THE_LOSSES = {x.option: x.parameter for x in LOSSES.values() if x.option and x.parameter}
-_REPEATABLE = (
-    *("ignore", "categorical", "numeric", "null"),
-    *("spline", "cross", "increasing", "decreasing"),
-    *("cluster", "base"),
-)
+_REPEATABLE = [name for name in ABOUT if getattr(Settings, name) == ()]
 _OF_THE_FILES = tuple(ReadOptions.__annotations__)
 _OF_THE_MACHINE = ("memory", "spark", "exchange", "device", "time_limit")
 _OF_THE_RUN = ("checkpoint", "warm_start", "validation", *_OF_THE_MACHINE)
@@ -42,77 +37,6 @@ METHODS = {
     "local-sgd": Method("sgd", tau=10, drift=0.0),
     "sync-sgd": Method("sgd", tau=1, drift=0.0),
 }
-
-
-@dataclass(kw_only=True, eq=False, repr=False)
-class Settings:
-    """As a user gives them. None leaves the choice to talweg. docs/usage.md explains each."""
-
-    loss: str | None = None
-    model: str = "linear"
-    rank: int | None = None
-    pairs: int | None = None
-    device: str = "auto"
-    time_limit: float | None = None
-    """In seconds."""
-    l2: float | str | None = "auto"
-    l1: float = 0.0
-    weight: str | None = None
-    class_weight: str | Mapping[Any, float] | None = None
-    """`balanced`, or from a label to its weight."""
-    exposure: str | None = None
-    offset: str | None = None
-    quantile: float | None = None
-    huber_delta: float | None = None
-    tweedie_power: float | None = None
-    ignore: Collection[str] = ()
-    categorical: Collection[str] = ()
-    numeric: Collection[str] = ()
-    null: Collection[str] = ()
-    spline: Collection[str] = ()
-    cross: Collection[str] = ()
-    """Each is `a:b`."""
-    bands: Any = None
-    """From a column to its edges, or `age=18,25,40` once for each column."""
-    increasing: Collection[str] = ()
-    decreasing: Collection[str] = ()
-    time_zone: str | None = None
-    holdout: float | None = None
-    cv: int | None = None
-    split_by: str | None = None
-    errors: str | None = None
-    cluster: Collection[str] = ()
-    base: Any = ()
-    """From a category to its base level, or `region=north` once for each."""
-    separator: str | None = None
-    header_row: int | None = None
-    encoding: str | None = None
-    decimal: str | None = None
-    sheet: str | None = None
-    memory: int | str | None = None
-    """Bytes, or a size such as `2GB`."""
-    method: str = "auto"
-    optimizer: str | None = None
-    learning_rate: float | None = None
-    epochs: int | None = None
-    workers: int | None = None
-    tau: int | None = None
-    drift: float | None = None
-    batch_size: int | None = None
-    batch_growth: float = 1.0
-    seed: int = 0
-    tol: float = 1e-3
-    validation: Any = None
-    """Held-out rows: a table like the training one, or a pair of X and y."""
-    warm_start: Any = None
-    """A model file or a fitted estimator. True means the estimator's own last fit."""
-    checkpoint: str | os.PathLike[str] | None = None
-    spark: str | None = None
-    """A master, an `sc://` address, or `auto`."""
-    exchange: str = "jobs"
-
-    def read_options(self) -> ReadOptions:
-        return ReadOptions(**{name: getattr(self, name) for name in _OF_THE_FILES})
 
 
 @dataclass(kw_only=True)
@@ -238,11 +162,7 @@ class Options(Settings):
 
     def stored(self) -> dict[str, Any]:
         """The options that shape the model, as JSON holds them. Paths of this run are left out."""
-        own = {
-            name: getattr(self, name)
-            for name in Settings.__annotations__
-            if name not in _OF_THE_RUN + _OF_THE_FILES
-        }
+        own = {x: getattr(self, x) for x in ABOUT if x not in _OF_THE_RUN + _OF_THE_FILES}
         if isinstance(self.class_weight, Mapping):
             own["class_weight"] = {str(k): float(v) for k, v in self.class_weight.items()}
         return own | {"loss": None} if self.chooses_link else own

@@ -16,7 +16,7 @@ from shops import assert_same_optimum, shops
 
 import talweg
 from talweg import TalwegError
-from talweg.options import Settings
+from talweg.settings import Settings
 from talweg.spark import Classifier, Regressor, load
 
 pytestmark = [pytest.mark.xdist_group("spark"), pytest.mark.filterwarnings("ignore")]

@@ -1,7 +1,8 @@
 """The arguments that several commands take."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,54 +10,62 @@ from typer import Argument, Context, Option
 
 from talweg.cli import terminal
 from talweg.errors import TalwegError
+from talweg.settings import ABOUT, Settings, described
+from talweg.sources.read_options import ReadOptions
 
 if TYPE_CHECKING:
     from talweg.api import Caller
 
 Data = Annotated[
     list[str],
-    Argument(metavar="DATA...", help="Files, folders or globs, by path or by URI."),
+    Argument(metavar="DATA", help="Files, folders or globs, by path or by URI."),
 ]
 ModelFile = Annotated[str, Argument(metavar="MODEL", help="A file from `talweg fit`.")]
 ModelOut = Annotated[str, Option(metavar="MODEL", help="Where to write the model.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
-Memory = Annotated[
-    str | None, Option(metavar="SIZE", help="A bound such as 2GB. Default: by what is free.")
-]
-Spark = Annotated[
-    str | None,
-    Option(metavar="MASTER", help="Run on Spark: a master, an sc:// address, or auto."),
-]
 Threshold = Annotated[
     float | None, Option(metavar="P", help="Of two classes, give the later above this probability.")
 ]
 Text = str | None
 Texts = list[str] | None
 Number = float | None
-Count = int | None
+Command = Callable[..., None]
+
+_KINDS = {int: int, int | None: int, float: float, float | None: float}
 
 
-def _files(help: str, metavar: str) -> Any:
-    return Option(help=help, metavar=metavar, rich_help_panel="Files (found out by default)")
+def with_settings(*names: str) -> Callable[[Command], Command]:
+    """Gives a command these `Settings` as flags, which are None if they are absent."""
+
+    def flag(name: str) -> Parameter:
+        about = ABOUT[name]
+        kind: Any = list[str] if about.repeats else _KINDS.get(Settings.__annotations__[name], str)
+        help = described(name, in_python=False)
+        option = Option(help=help, metavar=about.metavar, rich_help_panel=about.group)
+        annotation = Annotated[kind | None, option]
+        return Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+    def decorate(command: Any) -> Command:
+        *own, _ = signature(command).parameters.values()
+        command.__signature__ = Signature(parameters := [*own, *map(flag, names)])
+        command.__annotations__ = {each.name: each.annotation for each in parameters}
+        return command
+
+    return decorate
 
 
-Separator = Annotated[Text, _files("What stands between cells: a character, tab or space.", "CHAR")]
-HeaderRow = Annotated[Count, _files("The line of the headings, from 1; 0 for none.", "N")]
-Encoding = Annotated[Text, _files("Of a text file, such as cp1252.", "NAME")]
-Decimal = Annotated[Text, _files("The decimal mark: . or ,", "MARK")]
-Sheet = Annotated[Text, _files("Of a workbook.", "NAME")]
+reads_tables = with_settings(*ReadOptions.__annotations__, "memory", "spark")
 
 
 @contextmanager
 def called_by(context: Context) -> Iterator["Caller"]:
     """With the command's options for reading tables, and its progress bars."""
     from talweg.api import Caller
-    from talweg.sources.read_options import ReadOptions
 
     given = context.params
     options = ReadOptions(**{name: given[name] for name in ReadOptions.__annotations__})
     with terminal.progress_bars() as progress:
-        yield Caller(options, given["memory"], given.get("spark"), progress)
+        yield Caller(options, given["memory"], given["spark"], progress)
 
 
 def check_output(out: str | Path, tables: Iterable[str | list[str]], *other_inputs: str) -> None:

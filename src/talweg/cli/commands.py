@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
@@ -14,19 +14,13 @@ from talweg.cli import inference, reproduce, terminal
 from talweg.cli.arguments import (
     AsJson,
     Data,
-    Decimal,
-    Encoding,
-    HeaderRow,
-    Memory,
     ModelFile,
     Number,
-    Separator,
-    Sheet,
-    Spark,
     Texts,
     Threshold,
     called_by,
     check_output,
+    reads_tables,
 )
 from talweg.cli.explain import explain
 from talweg.cli.export import export
@@ -66,6 +60,7 @@ app.add_typer(reproduce.app, name="reproduce")
 
 
 @app.command()
+@reads_tables
 def predict(
     context: typer.Context,
     model_file: ModelFile,
@@ -76,13 +71,7 @@ def predict(
         Number, Option(metavar="P", help="Add lower and upper, which hold this share of targets.")
     ] = None,
     threshold: Threshold = None,
-    separator: Separator = None,
-    header_row: HeaderRow = None,
-    encoding: Encoding = None,
-    decimal: Decimal = None,
-    sheet: Sheet = None,
-    memory: Memory = None,
-    spark: Spark = None,
+    **_: Any,
 ) -> None:
     """Write a prediction for each row of a table, in its order."""
     from talweg.api import write_predictions
@@ -92,7 +81,7 @@ def predict(
     output, model = writer_for(out), load_model(model_file).asked(threshold, interval)
     check_output(out, data, model_file)
     with called_by(context) as caller:
-        if spark is None:
+        if caller.spark is None:
             check_room(out, caller.located(data).for_predictions())
         with output as write:
             rows = write_predictions(model, data, caller, write, keep or ())
@@ -101,19 +90,14 @@ def predict(
 
 
 @app.command()
+@reads_tables
 def evaluate(
     context: typer.Context,
     model_file: ModelFile,
     data: Data,
     threshold: Threshold = None,
-    separator: Separator = None,
-    header_row: HeaderRow = None,
-    encoding: Encoding = None,
-    decimal: Decimal = None,
-    sheet: Sheet = None,
-    memory: Memory = None,
-    spark: Spark = None,
     as_json: AsJson = False,
+    **_: Any,
 ) -> None:
     """Measure a model on a table that has the target."""
     from talweg import api

@@ -1,6 +1,6 @@
 """`talweg explain`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
@@ -8,33 +8,22 @@ from typer import Option
 from talweg.cli import terminal
 from talweg.cli.arguments import (
     Data,
-    Decimal,
-    Encoding,
-    HeaderRow,
-    Memory,
     ModelFile,
-    Separator,
-    Sheet,
-    Spark,
     Texts,
     called_by,
     check_output,
+    reads_tables,
 )
 
 
+@reads_tables
 def explain(
     context: typer.Context,
     model_file: ModelFile,
     data: Data,
     out: Annotated[str, Option(metavar="FILE", help="A .parquet, .csv or .xlsx file to write.")],
     keep: Annotated[Texts, Option(metavar="COL", help="Copy a key column. Repeatable.")] = None,
-    separator: Separator = None,
-    header_row: HeaderRow = None,
-    encoding: Encoding = None,
-    decimal: Decimal = None,
-    sheet: Sheet = None,
-    memory: Memory = None,
-    spark: Spark = None,
+    **_: Any,
 ) -> None:
     """Write what each column, and each pair, adds to the score of each row of a table."""
     from talweg import api
@@ -45,7 +34,7 @@ def explain(
     output, model = writer_for(out), load_model(model_file)
     check_output(out, data, model_file)
     with called_by(context) as caller:
-        if spark is None:
+        if caller.spark is None:
             check_room(out, caller.located(data).for_predictions())
         with output as write:
             rows = api.explain(model, data, caller, write, keep or ())

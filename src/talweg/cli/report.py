@@ -1,45 +1,34 @@
 """`talweg report`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from talweg.cli import terminal
 from talweg.cli.arguments import (
-    Decimal,
-    Encoding,
-    HeaderRow,
-    Memory,
     ModelFile,
-    Separator,
-    Sheet,
-    Spark,
     Text,
     Texts,
     called_by,
     check_output,
+    reads_tables,
 )
 
 
+@reads_tables
 def report(
     context: typer.Context,
     model_file: ModelFile,
     out: Annotated[str, Option(metavar="FILE", help="The HTML file to write.")],
     data: Annotated[
-        Texts, Argument(metavar="[DATA...]", help="Later rows, with or without the target.")
+        Texts, Argument(metavar="DATA", help="Later rows, with or without the target.")
     ] = None,
     against: Annotated[
         Text,
         Option(metavar="MODEL_OR_COLUMN", help="Compare with a model, or with DATA's predictions."),
     ] = None,
-    separator: Separator = None,
-    header_row: HeaderRow = None,
-    encoding: Encoding = None,
-    decimal: Decimal = None,
-    sheet: Sheet = None,
-    memory: Memory = None,
-    spark: Spark = None,
+    **_: Any,
 ) -> None:
     """Write one self-contained page about a model, and about how it does on a table."""
     from talweg.model.format import load_model

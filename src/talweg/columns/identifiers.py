@@ -21,7 +21,7 @@ SAMPLED = 1 << 14
 CYCLES = {"hour": 24, "weekday": 7}
 
 _FEW_ROWS = 10  # Below this, values that all differ are no sign of anything.
-_FEW_KEYS, _FEW_REPEATS = 50, 4
+_FEW_KEYS, _FEW_REPEATS = 50, 4  # So many ids with so few rows each could only be learnt by heart.
 _THING = (
     "customer|cust|client|user|patient|subject|store|shop|dept|department|branch|firm|company|"
     "agent|vendor|supplier|policy|pol|flight|movie|item|station|county|district|region"

@@ -19,7 +19,7 @@ from talweg.errors import counted, listed
 from talweg.tables.names import are_elements
 from talweg.tables.table import Column
 
-_MANY_LEVELS = 100
+_MANY_LEVELS = 100  # More fractions than this are measurements, whatever their type says.
 _MINUTES_A_DAY = 24 * 60
 _PROBED = 500
 _DOUBTED_KEYS = Topic("column {column:quoted} {doubt}; it was left out{remedy}")

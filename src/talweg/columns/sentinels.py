@@ -11,10 +11,10 @@ from talweg.columns.moments import Moments
 from talweg.compiling.kernels import kernel
 from talweg.diagnostics import Note, Topic
 
-_FEWEST_ROWS = 5
+_FEWEST_ROWS = 5  # A far value in fewer may just be an outlier.
 _NINES = re.compile(r"-?99+(\.9+)?")
 _FAR = 10  # Ranges of the other values.
-_FEWEST_CELLS = 30
+_FEWEST_CELLS = 30  # Fewer do not show a column's range.
 _SENTINEL = Topic(
     "the target {column:quoted} is {value:.15g} in {count}, and otherwise from {low:g} to "
     "{high:g}; if that value means missing, pass --null={value:.15g}",

@@ -15,7 +15,7 @@ from talweg.tables.buffers import values_of
 
 # Letter case tells `a` from `A` and `xK3` from `xk3`, but not `Paris` from `PARIS`.
 _CASE_MATTERS = r"^.{1,2}$|\d|\p{Ll}\p{Lu}"
-_COMMON_ROWS, _COMMON_SHARE = 10, 0.3
+_COMMON_ROWS, _COMMON_SHARE = 10, 0.3  # A spelling as common as this is no slip.
 _DECIMAL_ZERO = r"^0E-\d+$"  # As Arrow and Java write it, given many places.
 
 Rewrite = Callable[[pa.Array], pa.Array]

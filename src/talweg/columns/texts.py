@@ -37,7 +37,7 @@ WITH_UNIT = r"^-?\d[\d,.]* ?\D{1,12}$|^[A-Z]{3} \d[\d,]*[.,]\d+$"
 FIRST = {True: "day", False: "month"}
 MANY_VALUES = 20  # More distinct numbers than a rating or a short list of codes has.
 
-_SOME_VALUES = 10
+_SOME_VALUES = 10  # Fewer may share a shape by chance.
 _PADDED = r"^\s*0\d"
 _SPREADSHEET_ERROR = r"^#[A-Z/0]+[!?]$"
 _CODE = r"^[A-Za-z]{1,3}\d+(\.\d+)?$"

@@ -19,7 +19,7 @@ from talweg.solvers.quasi_newton import descend
 from talweg.solvers.rounds import ConsensusState, run_consensus
 from talweg.solvers.stopping import StoppingRule, ends_the_cycles
 
-_JUDGED_ROWS = 400_000
+_JUDGED_ROWS = 400_000  # A larger table can spare a smaller share to be judged on.
 _FIRST_STEPS = 500
 _MOST_CYCLES = 8
 _COSTLY_ROUNDS = 4

@@ -1,4 +1,4 @@
-"""What a fit says of itself. docs/usage.md explains each key."""
+"""What a fit says of itself. docs/outputs.md explains its keys."""
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy

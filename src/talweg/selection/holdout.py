@@ -16,7 +16,7 @@ from talweg.solvers.objective import Objective
 from talweg.solvers.passes import PassSpec
 
 _CLEAR_ERRORS = 2.0
-_CLEAR_SHARE = 0.002
+_CLEAR_SHARE = 0.002  # A smaller gain is not worth leaving the simpler model for.
 _FEW_GROUPS = 8
 
 

@@ -24,7 +24,7 @@ from talweg.solvers.stopping import cannot_change_the_choice, is_rough_enough
 
 _WORTH_WEAKENING = 0.01  # Of the loss. The base also steadies coefficients that it hardly tells of.
 _WORTH_A_STEP = 3e-4
-_FEWEST_GROUPS = 20
+_FEWEST_GROUPS = 20  # Fewer held-out losses cannot tell two penalties apart.
 _STEP = 4.0
 _WEAKEST, _STRONGEST = -28, 10  # Steps from where the search begins. Float64 ends at the first.
 _SPLITS = 4

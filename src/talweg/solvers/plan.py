@@ -20,7 +20,7 @@ GROWTH_EVERY = 5
 """Epochs between rises of the batch size, as in the Adadb paper."""
 
 _PAPER_BATCH = 128
-_ENOUGH_STEPS = 2_000
+_ENOUGH_STEPS = 2_000  # To get near the optimum from the intercept.
 _ROUNDS_AN_EPOCH = 16
 _LONGEST_ROUND = 256
 _USUAL_COLUMNS = 32

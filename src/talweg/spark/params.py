@@ -10,8 +10,8 @@ import numpy as np
 from pyspark.ml.param import Param, Params
 
 from talweg.errors import TalwegError, quoted
-from talweg.options import Settings
 from talweg.pickling import MAY_HOLD_ROWS, Withheld, withheld
+from talweg.settings import Settings, described
 
 SPARK_NAMES = {"weight": "weightCol", "exposure": "exposureCol", "offset": "offsetCol"}
 """The settings that Spark users know by another name. Either name sets them."""
@@ -40,7 +40,7 @@ CUT: Declared = {
 TRAINING: Declared = {
     "featuresCols": (None, "the raw columns to learn from; default: all that have no other role"),
     **{
-        SPARK_NAMES.get(name, name): (default, f"as --{name.replace('_', '-')} of `talweg fit`")
+        SPARK_NAMES.get(name, name): (default, described(name, in_python=True))
         for name, default in _SETTINGS.items()
     },
 }

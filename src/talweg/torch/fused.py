@@ -33,7 +33,17 @@ def in_use(option: Number) -> bool:
 
 
 class FusedOptimizer(Optimizer):
-    """A subclass names its rule, and passes its arguments on as the groups' defaults."""
+    """What every optimizer takes, beside its rule's own options.
+
+    Args:
+        weight_decay: Adds that multiple of the weight to the gradient.
+        decoupled_weight_decay: Shrinks the weight instead. `AdamW` always does.
+        maximize: Climbs.
+        differentiable: Lets autograd see the step, which then uses plain operations.
+        state_bits: 32, 16 or 8, for each number of the state. A group may have its own.
+        backend: "auto", "numba", "triton" or "torch".
+        foreach: Accepted where `torch.optim` has it, and ignored. So are `fused` and `capturable`.
+    """
 
     rule: ClassVar[str]
     """A key of `RULES` or `VARIANTS`. `_rule_for` may choose another for a group."""

@@ -278,13 +278,14 @@ class Adadb(_WithAdamsKeywords):
     Descent", IEEE Access 2021. With `bf16_history`, the three old gradients are rounded to
     bfloat16, so a step moves 36 bytes for each weight in place of 44.
 
-    >>> import torch
-    >>> w = torch.zeros(1, requires_grad=True)
-    >>> optimizer = Adadb([w], lr=0.1)
-    >>> w.sum().backward()
-    >>> optimizer.step()
-    >>> round(w.item(), 6)
-    -0.073086
+    Examples:
+        >>> import torch
+        >>> w = torch.zeros(1, requires_grad=True)
+        >>> optimizer = Adadb([w], lr=0.1)
+        >>> w.sum().backward()
+        >>> optimizer.step()
+        >>> round(w.item(), 6)
+        -0.073086
     """
 
     rule = "adadb"

@@ -38,12 +38,13 @@ class GrowingBatchSampler(Sampler[list[int]]):
     Each pass is the next epoch, unless `set_epoch` names one. Every sample is in one batch of
     one rank, all ranks get equally many batches, and a last batch of one sample is merged.
 
-    >>> from torch.utils.data import DataLoader
-    >>> dataset = range(12)
-    >>> sampler = GrowingBatchSampler(dataset, batch_size=3, growth=2, every=1)
-    >>> loader = DataLoader(dataset, batch_sampler=sampler)
-    >>> [[len(batch) for batch in loader] for epoch in range(3)]
-    [[3, 3, 3, 3], [6, 6], [12]]
+    Examples:
+        >>> from torch.utils.data import DataLoader
+        >>> dataset = range(12)
+        >>> sampler = GrowingBatchSampler(dataset, batch_size=3, growth=2, every=1)
+        >>> loader = DataLoader(dataset, batch_sampler=sampler)
+        >>> [[len(batch) for batch in loader] for epoch in range(3)]
+        [[3, 3, 3, 3], [6, 6], [12]]
 
     Args:
         dataset: Anything with a length.
@@ -100,6 +101,7 @@ class GrowingBatchSampler(Sampler[list[int]]):
 
     @property
     def current_batch_size(self) -> int:
+        """That of `epoch`."""
         # As `batch_size`, Lightning and Accelerate would take it for a constant.
         return self.batch_size_at(self.epoch)
 
@@ -116,6 +118,7 @@ class GrowingBatchSampler(Sampler[list[int]]):
         recount(self, epoch)
 
     def batch_size_at(self, epoch: int) -> int:
+        """After `k` rises it is `round(batch_size * growth**k)`, up to the cap."""
         _, replicas = self._shard()
         cap = min(len(self.dataset) // replicas, self.max_batch_size or len(self.dataset))
         return self.schedule.batch_size(self.first_batch_size, epoch, cap)

@@ -31,21 +31,32 @@ def _of_the_wrapped(name: str) -> Any:
 class Consensus(Optimizer):
     """Each rank takes `tau` steps of `optimizer` alone, and then all merge their models.
 
-    The model moves by `1 - drift` of the ranks' mean change. A rank's share of that mean is its
-    steps in the round times its `weight`. `server_momentum` carries a part of each round's move
-    into the next. By default it suits the number of ranks, and the local steps shrink to match.
-    `bits` of 8 or 4 quantizes the changes, and `overlap` sends them while the next steps run.
-    `control_variates` steers ranks whose data differ toward the common gradient, for twice the
-    traffic. Ranks are equal on entering and on leaving the `with` block.
+    Ranks are equal on entering and on leaving the `with` block.
 
-    >>> net = nn.Linear(2, 1)
-    >>> with Consensus(torch.optim.SGD(net.parameters()), net, tau=10) as optimizer:
-    ...     for batch in torch.ones(25, 4, 2):
-    ...         optimizer.zero_grad()
-    ...         net(batch).sum().backward()
-    ...         optimizer.step()
-    >>> optimizer.rounds
-    3
+    Examples:
+        >>> net = nn.Linear(2, 1)
+        >>> with Consensus(torch.optim.SGD(net.parameters()), net, tau=10) as optimizer:
+        ...     for batch in torch.ones(25, 4, 2):
+        ...         optimizer.zero_grad()
+        ...         net(batch).sum().backward()
+        ...         optimizer.step()
+        >>> optimizer.rounds
+        3
+
+    Args:
+        optimizer: Any, with the rate that you would use under DDP.
+        model: The bare module, not wrapped in DDP.
+        tau: Local steps in a round. With 1 and plain SGD, the result is DDP's.
+        drift: The CASGD paper's λ: the model moves by `1 - drift` of the ranks' mean change.
+        control_variates: SCAFFOLD's, which steer ranks whose data differ toward the common
+            gradient, for twice the traffic.
+        server_momentum: Nesterov's, on the merges. 0 gives the plain mean. By default it suits
+            the number of ranks, and the local steps shrink to match; with a `drift` it is 0.
+        bits: 8 or 4 quantizes the changes of the parameters, with error feedback.
+        overlap: Sends a round's result while the next steps run. Not with `control_variates`.
+        weight: A rank's share of the mean is its steps in the round times this. Give its batch
+            size if the ranks differ in it.
+        process_group: Default: all ranks. Its timeout bounds every wait.
     """
 
     param_groups = _of_the_wrapped("param_groups")
