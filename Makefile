@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test postgres lint wheel oldest-spark bench cluster
+.PHONY: demo test postgres lint docs wheel oldest-spark bench cluster
 
 demo: .venv/reproduce.done
 	$(BIN)/talweg tpcds --scale 1 --out build/demo
@@ -10,7 +10,7 @@ demo: .venv/reproduce.done
 
 # pip and mypy use one core, so the wheel is tried on the other meanwhile.
 test: postgres
-	$(MAKE) --jobs 2 lint wheel oldest-spark
+	$(MAKE) --jobs 2 lint docs wheel oldest-spark
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 # Exported SQL is run in it. Those tests skip without it, except in CI.
@@ -23,6 +23,10 @@ lint: .venv/dev.done
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/mypy
+
+docs: .venv/dev.done
+	$(BIN)/python docs/stage.py
+	$(BIN)/zensical build --clean --strict
 
 wheel:
 	$(PYTHON) tests/installed/check.py --lowest

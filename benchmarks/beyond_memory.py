@@ -1,4 +1,4 @@
-"""Fits a large TPC-DS table under `--memory`, for the table in docs/memory.md. Needs Linux."""
+"""Fits a large TPC-DS table under `--memory`. Needs Linux."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-"""The README's picture: seconds from the TPC-DS file to a fitted model."""
+"""A picture of the seconds from the TPC-DS file to a fitted model."""
 
 import matplotlib
 from matplotlib.figure import Figure

@@ -1,4 +1,4 @@
-"""Times the reading of large CSV files against Arrow's own `read_csv`, for docs/tables.md."""
+"""Times the reading of large CSV files against Arrow's own `read_csv`."""
 
 import argparse
 import statistics

@@ -16,7 +16,7 @@ from pages import markdown
 from pyarrow import flight
 from run import HERE
 
-sys.path.insert(0, str(HERE.parent / "tests" / "cluster"))
+sys.path.insert(0, str(HERE.parent / "tests"))
 from crew import Fault, preparing, served, shards_of
 
 from talweg.engines.parameter_server.coordinator import Timeouts

@@ -1,4 +1,4 @@
-"""Reads Parquet from an S3 server on loopback, beside Arrow's own read, for docs/storage.md."""
+"""Reads Parquet from an S3 server on loopback, beside Arrow's own read."""
 
 import argparse
 import os

@@ -1,4 +1,4 @@
-"""The README and the docs: their examples run, their links resolve, and they name every flag."""
+"""The README and the docs: their examples run, their links resolve, and their flags exist."""
 
 import re
 from urllib.parse import unquote, urlsplit
@@ -7,7 +7,12 @@ import pytest
 import typer
 from doc_pages import PAGES
 
+from talweg import Classifier, Regressor
 from talweg.cli.commands import app
+from talweg.families.registry import FAMILIES
+from talweg.losses.registry import LOSSES
+from talweg.options import METHODS
+from talweg.settings import ABOUT
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if p.examples and not p.needs_spark], ids=str)
@@ -34,14 +39,22 @@ def test_links_and_anchors_resolve():
     assert not [(str(page), link.geturl()) for page, link in relative if not resolves(page, link)]
 
 
-def test_every_command_and_flag_is_documented():
-    def words(command):
-        yield from (flag for parameter in command.params for flag in parameter.opts if "-" in flag)
-        for name, inner in getattr(command, "commands", {}).items():
-            yield name
-            yield from words(inner)
+def test_the_docs_name_only_flags_that_exist():
+    def flags(command):
+        yield from (x for each in command.params for x in (*each.opts, *each.secondary_opts))
+        for inner in getattr(command, "commands", {}).values():
+            yield from flags(inner)
 
-    docs = "\n".join(page.text for page in PAGES if page.path.parent.name == "docs")
-    documented = set(re.findall(r"[\w-]+", docs))
-    documented |= {word.replace("--no-", "--") for word in documented}
-    assert not set(words(typer.main.get_command(app))) - documented
+    known = {*flags(typer.main.get_command(app)), "--help"}
+    guides = [page for page in PAGES if not re.search("benchmarks|CHANGELOG", str(page))]
+    named = {x for page in guides for x in re.findall(r"`(--[\w-]+)", page.text)}
+    assert len(named) > 30 and named - known == {"--env-manager"}  # MLflow's.
+
+
+def test_every_parameter_is_described_with_all_its_choices():
+    for estimator in (Regressor, Classifier):
+        assert set(re.findall(r"^    (\w+): ", estimator.__doc__, re.M)) == set(
+            estimator().get_params()
+        )
+    for name, choices in {"loss": LOSSES, "method": METHODS, "model": FAMILIES}.items():
+        assert set(choices) <= set(re.findall(r"[\w-]+", ABOUT[name].meaning))
