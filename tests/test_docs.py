@@ -1,11 +1,12 @@
 """The README and the docs: their examples run, their links resolve, and their flags exist."""
 
 import re
+import runpy
 from urllib.parse import unquote, urlsplit
 
 import pytest
 import typer
-from doc_pages import PAGES
+from doc_pages import PAGES, ROOT
 
 from talweg import Classifier, Regressor
 from talweg.cli.commands import app
@@ -37,6 +38,18 @@ def test_links_and_anchors_resolve():
     relative = [(page, link) for page, link in links if not link.scheme]
     assert len(relative) > len(PAGES)
     assert not [(str(page), link.geturl()) for page, link in relative if not resolves(page, link)]
+
+
+def test_every_command_and_flag_is_in_the_reference():
+    def words(command):
+        yield from (flag for parameter in command.params for flag in parameter.opts if "-" in flag)
+        for name, inner in getattr(command, "commands", {}).items():
+            yield name
+            yield from words(inner)
+
+    command = typer.main.get_command(app)
+    lines = runpy.run_path(str(ROOT / "docs" / "stage.py"))["_commands"]("talweg", command)
+    assert not set(words(command)) - set(re.findall(r"[\w-]+", "\n".join(lines)))
 
 
 def test_the_docs_name_only_flags_that_exist():

@@ -163,12 +163,18 @@ class _TypedCells(SqlCells):
         return put(template, cell, exact, loosely, str(column.size))
 
     def trimmed(self, text: Sql) -> Sql:
-        spaces = "".join(filter(str.isspace, map(chr, range(0x3001))))
-        return self.sql("TRIM(_0_, _1_)", text, f"STRING(X'{spaces.encode().hex()}')")
+        return self.sql("TRIM(_0_, _1_)", text, _all_spaces())
 
 
 def _let(text: Sql, body: Sql) -> Sql:
     return put("TRANSFORM(ARRAY(_0_), talweg_text -> _1_)[0]", text, body)
+
+
+@cache
+def _all_spaces() -> str:
+    """In hexadecimal, as Spark's literals have no escape for some of them."""
+    spaces = "".join(filter(str.isspace, map(chr, range(0x3001))))
+    return f"STRING(X'{spaces.encode().hex()}')"
 
 
 @cache

@@ -58,11 +58,10 @@ def active_stages(spark: SparkSession) -> list[Any]:
 
 
 def stages_of_a_lone_job(spark: SparkSession) -> list[Any]:
-    """None beside other jobs, as pyspark does not tell whose a job is."""
-    stages = active_stages(spark)
-    return (
-        stages if stages and len(spark.sparkContext.statusTracker().getActiveJobsIds()) < 2 else []
-    )
+    """Empty if several jobs are running, as pyspark does not tell whose each is."""
+    if is_connect(spark) or len(spark.sparkContext.statusTracker().getActiveJobsIds()) > 1:
+        return []
+    return active_stages(spark)
 
 
 def count_busy_slots(spark: SparkSession) -> int:
