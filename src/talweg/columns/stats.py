@@ -40,6 +40,7 @@ from talweg.tables.table import Column
 ROWS_A_LEVEL = 20
 """With fewer, a cycle such as the weekdays adds more noise than it can explain."""
 _FIRST_DATES = 256  # The rows by which one column of dates is compared with another.
+_TRANSPOSED = 512  # Rows at a time, which stay in cache from one column to the next.
 _SAVED_INDEX = re.compile(r"__index_level_\d+__|Unnamed: 0|\.\.\.1")
 _AS_EVIDENCE = 1_024  # Of texts that are not to become levels, the commonest to keep.
 
@@ -164,7 +165,9 @@ def summarise_block(
     wanted: Mapping[str, ColumnOptions], block: np.ndarray, weights: Floats
 ) -> Iterator[tuple[Numbers, ColumnStats]]:
     """Like `summarise_column`, for those of a block's columns that need no closer look."""
-    lines = np.array(block.T, np.float64, order="C")
+    lines = np.empty(block.shape[::-1])
+    for start in range(0, len(block), _TRANSPOSED):
+        lines[:, start : start + _TRANSPOSED] = block[start : start + _TRANSPOSED].T
     lows, highs = np.fmin.reduce(lines, axis=1).tolist(), np.fmax.reduce(lines, axis=1).tolist()
     for (name, options), values, low, high in zip(wanted.items(), lines, lows, highs, strict=True):
         if not (options.column_type or naming(name) or as_nines(low) or as_nines(high)) and (

@@ -4,9 +4,12 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
+
+_LINE_BYTES = 64
 
 intrinsic: Callable[..., Callable[[Any], Any]] = extending.intrinsic
 
@@ -45,6 +48,12 @@ def prefetch(_: Any, array: Any) -> Any:
         prefetch_line(builder, context.make_array(array)(context, builder, arguments[0]).data)
 
     return types.none(array), generate
+
+
+def prefetch_all(array: np.ndarray) -> None:
+    """For a run that is too short for the processor to read ahead by itself."""
+    for at in range(0, len(array), _LINE_BYTES // array.itemsize):
+        prefetch(array[at:])
 
 
 def prefetch_line(builder: Any, pointer: Any) -> None:

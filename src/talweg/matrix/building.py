@@ -11,7 +11,7 @@ import numpy as np
 from talweg.arrays import Floats, Integers
 from talweg.compiling.kernels import kernel
 from talweg.matrix.rows import BYTE_LEVELS, NO_SPARSE, Rows, Sparse, padded
-from talweg.matrix.shuffle import Order, destination
+from talweg.matrix.shuffle import Order, next_run
 from talweg.runtime.threads import Threads
 
 _MOST_CHECKED = 3_000
@@ -101,30 +101,34 @@ def _standardise(
     values64: Floats,
     values32: Floats,
 ) -> None:
+    if precise:
+        _put_standardised(values, order, mean, factor, values64)
+    else:
+        _put_standardised(values, order, mean, factor, values32)
+
+
+def _put_standardised(values: Floats, order: Order, mean: float, by: float, out: Floats) -> None:
     for run in range(len(order.runs)):
-        first, places = destination(order, run, len(values))
-        source, double_page = values[order.runs[run] :], values64[first:]
-        single_page = values32[first:]
+        source, page, places = next_run(order, run, values, out)
         for row in range(len(places)):
-            value = (source[row] - mean) * factor
-            if precise:
-                double_page[places[row]] = value
-            else:
-                single_page[places[row]] = value
+            page[places[row]] = (source[row] - mean) * by
 
 
 @kernel
 def _look_up(
     codes: Integers, order: Order, level_of: Integers, few: bool, small: Integers, large: Integers
 ) -> None:
+    if few:
+        _put_levels(codes, order, level_of, small)
+    else:
+        _put_levels(codes, order, level_of, large)
+
+
+def _put_levels(codes: Integers, order: Order, level_of: Integers, out: Integers) -> None:
     for run in range(len(order.runs)):
-        first, places = destination(order, run, len(codes))
-        source, small_page, large_page = codes[order.runs[run] :], small[first:], large[first:]
+        source, page, places = next_run(order, run, codes, out)
         for row in range(len(places)):
-            if few:
-                small_page[places[row]] = level_of[source[row]]
-            else:
-                large_page[places[row]] = level_of[source[row]]
+            page[places[row]] = level_of[source[row]]
 
 
 def sparse_entries(blocks: Sequence[Any], order: Order | None, first_feature: int) -> Sparse:

@@ -11,7 +11,8 @@ from talweg.matrix.rows import Rows
 
 MOST_ENTRIES = 1 << 24
 """Of a dense array."""
-_BATCH = 2048
+_BATCH = 1024
+_TRANSPOSED = 128  # Rows at a time, each of which keeps a line of the cache.
 _LEAST_ENTRIES = 1 << 16  # Of a batch, or threads would queue for the GIL between narrow ones.
 
 
@@ -46,15 +47,11 @@ def add_gram(
     entries = min(max(_BATCH * dense, _LEAST_ENTRIES), MOST_ENTRIES)
     size, roots = max(1, min(entries // dense, len(picked))), np.sqrt(factors)
     levels = np.empty((len(rows.columns8) + len(rows.columns32), size), np.uint32)
-    scratch, wanted = (
-        (np.empty(size, np.uint64), np.empty(size)),
-        slice(first, first + blocks.shape[1]),
-    )
+    gathered, scratch = np.zeros((size, dense)), (np.empty(size, np.uint64), np.empty(size))
+    wanted = slice(first, first + blocks.shape[1])
     for at in range(0, len(picked), size):
         for own, diagonal, block in zip(roots[:, at : at + size], diagonals, blocks, strict=True):
-            batch = _Batch(
-                picked[at : at + size], own, np.zeros((len(own), dense)), levels, *scratch
-            )
+            batch = _Batch(picked[at : at + size], own, gathered[: len(own)], levels, *scratch)
             _add_batch(rows, batch, diagonal, block.reshape(-1), block.shape[1], first)
             scaled: Floats = batch.scaled.astype(kind, copy=False)
             products = scaled[:, wanted].T @ scaled
@@ -83,13 +80,16 @@ def _add_batch(
 
 
 def _gather_numbers(numbers: Floats, columns: Integers, batch: _Batch) -> None:
-    for line in range(len(columns)):
-        own, missing = numbers[columns[line, 0]], columns[line, 1]
-        for row in range(len(batch.picked)):
-            value, root = own[np.uint64(batch.picked[row])], batch.roots[row]
-            batch.scaled[row, 1 + line] = 0.0 if np.isnan(value) else root * value
-            if missing:
-                batch.scaled[row, missing] = root if np.isnan(value) else 0.0
+    for first in range(0, len(batch.picked), _TRANSPOSED):
+        picked = batch.picked[first : first + _TRANSPOSED]
+        roots, scaled = batch.roots[first:], batch.scaled[first:]
+        for line in range(len(columns)):
+            own, missing = numbers[columns[line, 0]], columns[line, 1]
+            for row in range(len(picked)):
+                value, root = own[np.uint64(picked[row])], roots[row]
+                scaled[row, 1 + line] = 0.0 if np.isnan(value) else root * value
+                if missing:
+                    scaled[row, missing] = root if np.isnan(value) else 0.0
 
 
 def _gather_levels(

@@ -7,6 +7,7 @@ quicker with several streams, and a repeated level does not stall the next row.
 import numpy as np
 
 from talweg.arrays import Floats, Integers
+from talweg.compiling.intrinsics import prefetch_all
 from talweg.compiling.kernels import kernel, reorders_sums
 from talweg.matrix.rows import Rows, Shard, Sparse
 
@@ -16,7 +17,7 @@ _TILE = 1024
 def tile_rows(rows: Rows) -> int:
     """As many rows as stay in cache between scoring them and adding their gradient."""
     row_bytes = len(rows.number_columns) * (8 if rows.precise else 4) + 1
-    return min(max((1 << 19) // row_bytes, 512), 2048) // 64 * 64
+    return min(max((1 << 17) // row_bytes, 512), 2048) // 64 * 64
 
 
 def matvec(rows: Rows, start: int, weights: Floats, out: Floats, power: float) -> None:
@@ -79,8 +80,15 @@ def feature_totals(features: int, shard: Shard, weighted: bool = True) -> Floats
 def sparse_counts(features: int, shard: Shard) -> Floats:
     """The rows that have each sparse feature."""
     starts, found, _ = shard.rows.sparse
-    own = found[starts[shard.start] : starts[shard.stop]]
-    return np.bincount(own, minlength=features).astype(float)
+    _count(found[starts[shard.start] : starts[shard.stop]], counts := np.zeros(features))
+    return counts
+
+
+@kernel
+def _count(found: Integers, counts: Floats) -> None:
+    """NumPy's `bincount` would first copy them all as int64."""
+    for at in range(len(found)):
+        counts[found[at]] += 1
 
 
 def _score_numbers(
@@ -124,6 +132,8 @@ def _add_numbers(
     for line in range(len(columns)):
         values, missing_feature = numbers[columns[line, 0], start:], columns[line, 1]
         present = missing = 0.0
+        # This tile is in cache by now, so memory is free to bring the next.
+        prefetch_all(values[len(factors) : 2 * len(factors)])
         for row in range(len(factors)):
             value, factor = np.float64(values[row]), factors[row]
             present += factor * (0.0 if np.isnan(value) else _raised(value, power))
@@ -178,7 +188,6 @@ def _category(
     return codes[columns[line, 0], start:], per_feature[columns[line, 1] :]
 
 
-@reorders_sums
 def _score_sparse(sparse: Sparse, start: int, weights: Floats, out: Floats, power: float) -> None:
     for row in range(len(out) if len(sparse.starts) else 0):
         first, stop = sparse.starts[start + row], sparse.starts[start + row + 1]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from talweg.arrays import Integers
+from talweg.compiling.intrinsics import prefetch_all
 
 _RUN = 256  # Long enough for the processor to read ahead.
 _RUNS_A_PAGE = 128  # A page of a column fits the second-level cache.
@@ -46,10 +47,16 @@ def shuffle(rows: int, seed: int) -> Order:
     return Order(np.append(dealt, runs[in_last]), *mixes)
 
 
-def destination(order: Order, run: int, rows: int) -> tuple[int, Integers]:
-    """The first row of a run's page, and the places of the run's rows in that page."""
-    position, last_page = run * _RUN, rows - len(order.last_places)
+def next_run(
+    order: Order, run: int, cells: np.ndarray, out: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, Integers]:
+    """A run's cells, its page of `out`, and their places there. It reads ahead on both sides."""
+    position, last_page = run * _RUN, len(cells) - len(order.last_places)
+    prefetch_all(cells[order.runs[min(run + 2, len(order.runs) - 1)] :][:_RUN])
+    prefetch_all(out[position + len(order.places) :][:_RUN])
     if position >= last_page:
-        return last_page, order.last_places[position - last_page :][:_RUN]
-    within = position % len(order.places)
-    return position - within, order.places[within:][:_RUN]
+        first, places = last_page, order.last_places[position - last_page :]
+    else:
+        first = position - position % len(order.places)
+        places = order.places[position - first :]
+    return cells[order.runs[run] :], out[first:], places[:_RUN]

@@ -106,7 +106,7 @@ class Workload(NamedTuple):
     @property
     def a_pass(self) -> float:
         """On one core, for one output."""
-        a_row = 3 + 0.3 * self.dense + 0.7 * self.scattered
+        a_row = 3 + 0.4 * self.dense + 0.7 * self.scattered
         return self.rows * a_row * (_FETCHING if self.is_remote else 1)
 
     def a_step(self, parameters: int) -> float:
@@ -129,7 +129,7 @@ class Workload(NamedTuple):
 
 def gram_row(dense: int, scattered: float) -> float:
     """Adding one row's products to a Gram matrix."""
-    return dense * (dense / 40 + scattered / 6) + scattered**2 / 2 + 3 * (dense + scattered)
+    return dense * (dense / 80 + scattered / 6) + scattered**2 / 2 + 3 * (dense + scattered)
 
 
 def cholesky_flops(core: int, height: int) -> float:

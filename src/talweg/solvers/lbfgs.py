@@ -96,7 +96,7 @@ class LBFGS:
         self._pairs = CurvaturePairs(len(point.weights), _memory(objective))
         self._is_parabola = objective.loss.quadratic and objective.penalty.is_smooth
         self._stretch = 1.0
-        """How much of its direction the last step took, where the minimum was exact."""
+        """How much of its direction the last step should have taken, which the next tries first."""
         self._begin()
 
     @property
@@ -172,6 +172,8 @@ class LBFGS:
                 if end_derivative < 0:
                     return None
             elif point.value <= start.value + 1e-4 * length * derivative:
+                if not self._is_parabola:
+                    self._stretch = min(1.0, length * min(secant or 2, 2))
                 return point
             # Where the loss turns into a line, its value tells more than its derivative.
             excess = point.value - start.value - length * derivative

@@ -83,9 +83,15 @@ class PassSpec:
         shard = self.ready(shard)._replace(rows=shard.rows.up_to_feature(1))
         return self._run(shard, weights, _NO_GRADIENT, _NOTHING_KEPT)
 
-    def chunks(self, weights: Floats, shard: Shard) -> Iterator[tuple[int, Floats]]:
-        """Runs of rows: the first of each, and their cells, in the lines of `losses.kernel`."""
+    def chunks(
+        self, weights: Floats, shard: Shard, scores: bool = True
+    ) -> Iterator[tuple[int, Floats]]:
+        """Runs of rows: the first of each, and their cells, in the lines of `losses.kernel`.
+
+        Without `scores` no feature is read, which will do for a quadratic's curvatures.
+        """
         shard, size = self.ready(shard), max(2048, _CHUNK_CELLS // self.family.outputs)
+        shard = shard if scores else shard._replace(rows=shard.rows.up_to_feature(1))
         cells = np.empty((CURVATURE + self.family.outputs, min(size, shard.size)))
         for start in range(shard.start, shard.stop, size):
             chunk = shard._replace(start=start, stop=min(start + size, shard.stop))

@@ -61,16 +61,15 @@ class StoppingRule:
             steps = max(steps, 10 + (0 if is_whole else math.ceil(preconditioner.whole.steps)))
         is_small = small and spare >= 30
         sparse_features = objective.family.features - objective.features.level_bounds[-1]
-        if is_small and not is_whole and sparse_features > objective.rows:
-            change = 1e-5  # Further digits are slow to come, and would only tell of the penalty.
-        elif is_small and spare >= 300:
+        # With more features than rows, further digits are slow and only tell of the penalty.
+        if is_small and spare >= 300 and (is_whole or sparse_features <= objective.rows):
             change = 1e-11 if is_whole and not preconditioner.is_exact else 1e-9
+        elif not is_whole:
+            change = 1e-5 if spare >= 300 else 1e-4
         elif is_small:
             change = 1e-6
-        elif is_whole:  # The step after the last would be ten to a hundred times smaller again.
+        else:  # The step after the last would be ten to a hundred times smaller again.
             change, steps = 5e-4, 10
-        else:
-            change = 1e-5 if spare >= 30 else 1e-4
         if objective.penalty.is_zero and objective.loss.link != "identity":
             steps = max(steps, _STEPS_TO_SATURATE)
         kink = 1e-5 if is_small and is_whole else 1.0

@@ -12,6 +12,8 @@ from talweg.tables.bulk import BLOCK_CELLS, SHORT_ROWS, Block, as_index
 from talweg.tables.names import ELEMENT_PREFIX, Names
 from talweg.tables.table import Cells, Source, SparseCells
 
+_MOST_CELLS = 8 * BLOCK_CELLS
+
 
 def matrix_source(matrix: np.ndarray, names: Sequence[str], label: str = "the array") -> Source:
     position_of = Names.of(names).position
@@ -36,11 +38,15 @@ class _Matrix:
     def blocks(self, positions: Integers, whole: bool = False) -> Iterator[Block]:
         """Each is one stretch of the matrix's memory, as far as the arguments allow."""
         matrix = self._matrix
-        if matrix.dtype.kind not in "fiu" or (whole and len(matrix) > SHORT_ROWS):
+        by_row = matrix.strides[0] > matrix.strides[1]
+        width = max(1, BLOCK_CELLS // len(matrix))
+        if by_row:  # A column by itself would use one cell of each cache line that it reads.
+            width = max(width, min(_MOST_CELLS // len(matrix), len(positions) // 8))
+        is_long = whole and len(matrix) > SHORT_ROWS and not (by_row and width > 1)
+        if matrix.dtype.kind not in "fiu" or is_long:
             return
-        by_row = matrix.strides[0] > matrix.strides[1] and not whole
-        width = len(positions) if by_row else max(1, BLOCK_CELLS // len(matrix))
-        height = max(1, BLOCK_CELLS // width)
+        width = len(positions) if by_row and not whole else width
+        height = len(matrix) if whole else max(1, BLOCK_CELLS // width)
         for first in range(0, len(positions), width):
             index = as_index(some := positions[first : first + width])
             for start in range(0, len(matrix), height):

@@ -14,7 +14,7 @@ SHORT_ROWS = 50_000
 
 
 class Block(NamedTuple):
-    """At most `BLOCK_CELLS` plain numbers, which stay in cache if they have to be converted."""
+    """Plain numbers. Unless it is `whole`, at most `BLOCK_CELLS`, which stay in cache."""
 
     positions: Integers
     first_row: int

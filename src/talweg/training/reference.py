@@ -39,15 +39,19 @@ def reference_of(model: Model, prepared: Prepared) -> Reference:
     sums: list[Callable[[Shard], Floats]]
     sums = [partial(_score_buckets, encoded_scores(model, prepared.encoder), *grid)]
     split_pairs = family.pair_splitter(model.parameters, owners, average)
-    # Lines are standardised and levels have their shares. Anything else has to be measured.
+    # Lines are standardised, levels have shares, and missing cells counts. The rest is measured.
     is_plain = all(term.stored == Stored.CODED for term in encoder.derived)
-    is_plain = is_plain and not (split_pairs or encoder.missing_features.any())
+    missing = encoder.missing_features[encoder.missing_features > 0]
+    is_plain = is_plain and not (split_pairs or (len(missing) and prepared.target.is_weighted))
     if is_measured := not (is_plain or family.is_centred):
         sums.append(partial(_term_totals, model.weights, owners, split_pairs))
     totals = prepared.engine.total(partial(_joined, sums))
     if is_measured:
         totals, own, weight = np.split(totals, [-centres.size - 1, -1])
         centres = own.reshape(centres.shape) / weight
+    elif not family.is_centred:
+        average[missing] = prepared.features.squares[missing] / prepared.target.rows
+        centres = _by_term(model.weights * average, owners)
     if encoder.matrix:  # A feature that a row lacks adds nothing.
         centres[:, -1] = 0.0
     if family.outputs > 1:

@@ -2,6 +2,7 @@
 
 import math
 from copy import copy
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -16,6 +17,7 @@ from talweg.solvers.hessian.sparsity import Sparsities, Sparsity
 from talweg.solvers.objective import Objective, Point
 
 _STEPS_SAVED = 20  # By a whole Hessian, on a table that is easy without one. A sample saves half.
+_BRISK = 0.2  # Of one step's gain, that of the next. A sampled Hessian does little better.
 
 
 class Preconditioner:
@@ -75,7 +77,8 @@ class Preconditioner:
         cost = sparsity.steps + self._graph_steps * bool(self._crossings)
         is_slow = self._age - 1 >= wait * cost and slowing > pace
         lacks_graphs = self._wants_graphs and not self._crossings
-        if self.whole and not sparsity.is_whole and self._steps > self.whole.steps:
+        is_due = self.whole and self._steps > self.whole.steps and slowing > _BRISK
+        if self.whole and not sparsity.is_whole and is_due:
             self.sparsity = self.whole
         elif self.is_exact and sparsity != exact and is_slow and self._steps > 3 + exact.steps:
             self.sparsity = exact
@@ -127,7 +130,13 @@ class Preconditioner:
     def unpenalised(self, objective: Objective, point: Point) -> Self:
         """A copy for the loss alone, which tells close numbers apart if there may be any."""
         other = copy(self)
-        objective = objective.under(objective.penalty.scaled(0.0).holding(point.weights))
+        penalty = objective.penalty.scaled(0.0).holding(point.weights)
+        if self.sparsity.sample < math.inf:
+            # The few rows that tell nested levels apart may be unsampled, and still curve the loss.
+            reach = np.tile(objective.features.reach, objective.family.outputs)
+            least = 0.1 * self.mean_curvature / objective.rows * (reach == 1)
+            penalty = replace(penalty, ridge=penalty.ridge + least)
+        objective = objective.under(penalty)
         numbers = self._sparsities.numbers() if self.sparsity.core < self.sparsity.dense else None
         if numbers and objective.total(_may_be_collinear).any():
             other.sparsity = numbers

@@ -67,7 +67,8 @@ def _shard_hessian(
     # Numbers that are held as float32 are far enough from collinear for its products to steer by.
     is_rough = factors_of is curvatures_of and not shard.rows.precise
     kind = np.float32 if is_rough and sparsity.dense == sparsity.features > 100 else np.float64
-    for start, cells in spec.chunks(weights, shard):
+    is_constant = spec.loss.quadratic and factors_of is curvatures_of
+    for start, cells in spec.chunks(weights, shard, scores=not is_constant):
         curvatures = factors_of(cells)
         if sparsity.height > 1 or sparsity.is_whole:
             picked, factors = _sample(paired, start, curvatures, sparsity, rarity, mean_curvature)
