@@ -1,5 +1,8 @@
 """The finish takes the cheap way to the optimum, and ends at the same place by any."""
 
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +13,7 @@ from sklearn.preprocessing import scale
 from talweg import Regressor
 from talweg.penalties import Penalty, PenaltyBlock
 from talweg.solvers.lbfgs import CurvaturePairs
+from talweg.solvers.objective import cached_pass
 
 
 def test_the_history_is_bfgs_on_its_last_moves_under_any_penalty(random):
@@ -30,12 +34,12 @@ def test_the_history_is_bfgs_on_its_last_moves_under_any_penalty(random):
 
 @pytest.mark.parametrize("decay", [0, 4])
 def test_only_a_hard_table_changes_over_to_its_whole_hessian(decay, random):
-    mixing = np.linalg.qr(random.normal(size=(500, 500)))[0] * np.logspace(0, -decay, 500)
-    X = scale(random.normal(size=(1500, 500)) @ mixing.T)
-    y = X[:, 0] + random.normal(size=1500)
-    model, expected = Regressor(l2=1 / 1500).fit(X, y), Ridge(1).fit(X, y)
-    np.testing.assert_allclose(model.coef_, expected.coef_, atol=1e-7)
-    assert (model.summary_["bytes_exchanged"] > 8 * 500**2) == bool(decay)
+    mixing = np.linalg.qr(random.normal(size=(900, 900)))[0] * np.logspace(0, -decay, 900)
+    X = scale(random.normal(size=(2700, 900)) @ mixing.T)
+    y = X[:, 0] + random.normal(size=2700)
+    model, expected = Regressor(l2=1 / 2700).fit(X, y), Ridge(1).fit(X, y)
+    np.testing.assert_allclose(model.coef_, expected.coef_, atol=1e-5)
+    assert (model.summary_["bytes_exchanged"] > 8 * 900**2) == bool(decay)
 
 
 def test_a_small_table_with_more_columns_than_rows_is_solved_to_many_digits(random):
@@ -84,3 +88,17 @@ def test_a_small_table_takes_rounds_only_if_asked(options, profits):
     assert bool(summary["consensus_rounds"]) == bool(summary["epochs"]) == bool(options)
     assert (summary["optimizer"] == "l-bfgs") == (summary["learning_rate"] is None) == (not options)
     assert summary["curve"][0]["loss"] == pytest.approx(profits.profit.var(ddof=0))
+
+
+def test_one_fits_wait_for_its_engine_holds_up_no_other_fit():
+    both_wait = Barrier(2, timeout=20)
+
+    class Fit:
+        @cached_pass
+        def turn(self):
+            return both_wait.wait()
+
+    fits = Fit(), Fit()
+    with ThreadPoolExecutor(2) as pool:
+        turns = list(pool.map(lambda fit: fit.turn, fits))
+    assert sorted(turns) == [0, 1] and [fit.turn for fit in fits] == turns

@@ -61,6 +61,12 @@ def reorders_sums(function: F) -> F:
     return function
 
 
+def inlined(function: F) -> F:
+    """For one that mostly calls others. By itself, it would compile their code once more."""
+    function.__dict__["inlined"] = True
+    return function
+
+
 def called_from_c(function: F) -> F:
     """Give this function's kernel a C entry point, for `c_address`, instead of a Python one."""
     function.__dict__["called_from_c"] = True
@@ -82,6 +88,7 @@ def _jit(function: Function, inner: bool) -> Function:
             error_model="numpy",
             fastmath={"contract", "reassoc"} if "reorders_sums" in vars(function) else {"contract"},
             forceinline=inner and set(function.__annotations__.values()) <= _SCALARS,
+            inline="always" if "inlined" in vars(function) else "never",
             _nrt=False,
             no_cfunc_wrapper="called_from_c" not in vars(function),
             no_cpython_wrapper=inner or "called_from_c" in vars(function),

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from talweg.arrays import Floats, Integers
-from talweg.compiling.kernels import INGREDIENT, specialise
+from talweg.compiling.kernels import INGREDIENT, inlined, specialise
 from talweg.compiling.short_vectors import load, repeat, store, total
 from talweg.errors import TalwegError
 from talweg.families.base import Family, FitContext, Splitter
@@ -119,6 +119,7 @@ def _split_tile(
             out[owner, start + row] -= 0.5 * total(load(means, owner, RANK) * summed)
 
 
+@inlined
 def _score_tile(rows: Rows, start: int, count: int, weights: Floats, tile: Tile) -> None:
     score_linear(rows, start, count, weights, tile)
     for row in range(count):
@@ -129,6 +130,7 @@ def _score_tile(rows: Rows, start: int, count: int, weights: Floats, tile: Tile)
         _score_pairs(tile.entries, factors, tile.scores[output, :count], tile.sums[output])
 
 
+@inlined
 def _add_tile_gradient(
     rows: Rows, start: int, count: int, weights: Floats, tile: Tile, gradient: Floats
 ) -> None:

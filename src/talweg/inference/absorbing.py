@@ -1,7 +1,7 @@
 """Categories as fixed effects: projected out of the other features, by Frisch, Waugh and Lovell."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from talweg.arrays import Floats, Integers
 from talweg.errors import TalwegError
 from talweg.inference.design import Design, Factors
 from talweg.solvers.hessian.schwarz import Crossing, crossings, tied_pairs
-from talweg.solvers.objective import Objective
+from talweg.solvers.objective import Objective, cached_pass
 
 LEFT_OVER = 1e-9
 """The share of a variance that the projection may leave of a feature that the levels explain."""
@@ -41,7 +41,7 @@ class Absorbed:
     ridge: Floats
     """Theirs, on the summed loss."""
 
-    @cached_property
+    @cached_pass
     def diagonal(self) -> Floats:
         return self.objective.total(self.design.counts)[self.design.levels :] + self.ridge
 

@@ -1,9 +1,10 @@
 """The objective: the rows' mean loss, plus the penalty."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -16,6 +17,19 @@ from talweg.penalties import Penalty, PenaltyBlock
 from talweg.runtime.cost_model import Workload
 from talweg.solvers.passes import SUMS, PassSpec
 from talweg.solvers.predictor import Predictor
+
+Result = TypeVar("Result")
+
+
+def cached_pass(function: Callable[[Any], Result]) -> "cached_property[Result]":
+    """A `cached_property` that may wait for an engine.
+
+    In Python 3.11 all instances share that one's lock. A fit would hold it while waiting for the
+    Spark slots of another fit, which waits for the lock.
+    """
+    cached = cached_property(function)
+    vars(cached)["lock"] = nullcontext()
+    return cached
 
 
 class Point(NamedTuple):
@@ -114,7 +128,7 @@ class Objective:
         self.family.linear(weights)[:, 0] = self.intercepts
         return weights
 
-    @cached_property
+    @cached_pass
     def featureless(self) -> Point:
         """The point at `start`, without its gradient."""
         spec = replace(self.spec, family=Predictor(1, self.family.outputs))

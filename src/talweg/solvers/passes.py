@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from talweg.arrays import Floats
-from talweg.compiling.kernels import INGREDIENT, reorders_sums, specialise
+from talweg.compiling.kernels import INGREDIENT, inlined, reorders_sums, specialise
 from talweg.losses.kernel import CURVATURE, LOSS, TARGET, WEIGHT, loss_derivatives, loss_ingredients
 from talweg.losses.loss import Loss, LossParams
 from talweg.matrix.folds import ALL_FOLDS, fill_folds
@@ -104,6 +104,7 @@ class PassSpec:
         return scratch.sums
 
 
+@inlined
 def add_rows(
     shard: Shard,
     transform: TargetTransform,

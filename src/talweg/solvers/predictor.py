@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from talweg.arrays import Floats, Integers
-from talweg.compiling.kernels import INGREDIENT, specialise
+from talweg.compiling.kernels import INGREDIENT, inlined, specialise
 from talweg.matrix.products import add_transposed_matvec, matvec, tile_rows
 from talweg.matrix.rows import NO_SPARSE, Rows, Shard, Sparse
 
@@ -98,6 +98,7 @@ class Predictor:
         run(rows, start, stop, flat, self.tile(rows), scores, first)
 
 
+@inlined
 def score_linear(rows: Rows, start: int, count: int, weights: Floats, tile: Tile) -> None:
     """Fill the first `count` columns of `tile.scores`."""
     features = len(weights) // (len(tile.scores) * DEPTH)
@@ -105,6 +106,7 @@ def score_linear(rows: Rows, start: int, count: int, weights: Floats, tile: Tile
         matvec(rows, start, weights[output * features :], tile.scores[output, :count], 1.0)
 
 
+@inlined
 def add_linear_gradient(
     rows: Rows, start: int, count: int, weights: Floats, tile: Tile, gradient: Floats
 ) -> None:

@@ -10,7 +10,7 @@ from talweg.arrays import Floats, Integers
 from talweg.compiling import vector_math
 from talweg.compiling.barrier import wait
 from talweg.compiling.intrinsics import read_column, write_column
-from talweg.compiling.kernels import INGREDIENT, specialise
+from talweg.compiling.kernels import INGREDIENT, inlined, specialise
 from talweg.consensus import merge
 from talweg.engines.protocol import Steps, Team
 from talweg.matrix.entries import wide_block, wide_blocks
@@ -108,6 +108,7 @@ def _run_rounds(
             return
 
 
+@inlined
 def _local_steps(
     shard: Shard,
     transform: TargetTransform,
