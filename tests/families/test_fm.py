@@ -128,3 +128,11 @@ def test_long_tails_under_a_log_link_cost_nothing_against_the_linear_model(seed)
     models = (Regressor(loss="poisson", model=x).fit(X[:2000], y[:2000]) for x in ("fm", "linear"))
     fm, linear = (model.evaluate(X[new], y[new])["loss"] for model in models)
     assert fm < 1.02 * linear
+
+
+def test_columns_that_are_nearly_always_blank_add_little_noise(random):
+    X = np.hstack([random.normal(size=(12_000, 8)), random.random((12_000, 20)) < 0.001])
+    y = X[:, 0] * X[:, 1] + 0.3 * random.normal(size=len(X))
+    fitted = Regressor(model="fm").fit(X[:2_000], y[:2_000])
+    assert fitted.summary_["model"] == "fm"
+    assert np.mean(np.square(fitted.predict(X[2_000:]) - y[2_000:])) < 1.25 * 0.3**2

@@ -8,6 +8,7 @@ from scipy import sparse
 from scipy.special import expit
 
 from talweg import Classifier, Regressor
+from talweg.selection import ridge
 
 pytestmark = pytest.mark.filterwarnings("ignore::talweg.TalwegWarning")
 
@@ -98,3 +99,14 @@ def test_an_ordinary_table_is_not_searched(random):
     X = random.normal(size=(5000, 5))
     summary = Regressor().fit(X, X[:, 0] + random.normal(size=5000)).summary_
     assert (summary["l2"], summary["seconds"]["search"]) == (1 / 5000, 0)
+
+
+def test_a_rare_count_that_separates_does_not_prolong_the_search(random, monkeypatch):
+    agents = random.integers(300, size=6_000)
+    table = pd.DataFrame({"x": random.normal(size=6_000), "agent": [f"a{x}" for x in agents]})
+    table["babies"] = np.pad([9] + [1] * 30, (0, 6_000 - 31))
+    labels = (table.x + random.logistic(size=6_000) > 0) & (table.babies == 0)
+    steps, losses = set(), ridge._Path.losses
+    monkeypatch.setattr(ridge._Path, "losses", lambda path, x: steps.add(x) or losses(path, x))
+    assert Classifier().fit(table, labels).summary_["l2"] > 4 / 6_000
+    assert min(steps) > -6

@@ -165,3 +165,10 @@ def test_a_matrix_scores_the_same_in_parts():
     assert not (sparse.vstack([part.sparse.matrix for part in parts]) != X).nnz
     found = model.set_params(memory="600MB").predict(X)
     np.testing.assert_allclose(found, X @ model.coef_ + model.intercept_)
+
+
+def test_a_long_array_gives_one_model_in_either_layout(random):
+    X = random.normal(size=(50_001, 17))
+    X[::7, 3], y = np.nan, X[:, 0] - X[:, 16] + random.normal(size=len(X))
+    by_row, by_column = (Regressor().fit(np.array(X, order=x), y) for x in "CF")
+    np.testing.assert_allclose(by_row.coef_, by_column.coef_, atol=1e-12)

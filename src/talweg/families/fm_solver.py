@@ -91,7 +91,10 @@ def _first_plan(options: Options, objective: Objective) -> Plan:
     epochs = options.epochs or math.ceil(_FIRST_STEPS / steps)
     if objective.engine.costly_rounds and plan.tuned and not options.tau:
         plan = replace(plan, tau=math.ceil(epochs * steps / _COSTLY_ROUNDS))
-    rate = options.learning_rate or plan.learning_rate / _crowding(objective)
+    # Each of many classes has a flatter loss than one of two, and so has further to go.
+    classes = max(objective.family.outputs, 2)
+    boldness = classes / (2 * math.sqrt(classes - 1)) if plan.tuned else 1.0
+    rate = options.learning_rate or boldness * plan.learning_rate / _crowding(objective)
     return replace(plan, epochs=epochs, learning_rate=rate, fewest_steps=20_000)
 
 
@@ -120,12 +123,14 @@ def _crowding(objective: Objective) -> float:
 def _penalised(objective: Objective, point: Point) -> Objective:
     """A feature's factors are held back about as hard as the noise in its rows pulls at them."""
     noise = math.sqrt(point.mean_square_gradient / objective.family.outputs)
-    pull = noise * _crowding(objective) * np.sqrt(np.maximum(objective.features.occurrences, 1))
-    pull *= np.square(objective.magnitudes)
+    features, magnitudes = objective.features, objective.magnitudes
+    pull = np.sqrt(np.maximum(features.occurrences, 1)) * np.square(magnitudes)
+    # A column that is nearly always the same has its variance in a few far rows, which pull alone.
+    farthest = np.square(features.reach)
+    pull = np.maximum(pull, farthest * (farthest / np.maximum(features.squares, 1e-300)).clip(0, 1))
+    pull *= noise * _crowding(objective)
     if objective.loss.link == "log":  # An error in a long tail's factors is raised to a power.
-        pull *= np.square(
-            np.maximum(objective.features.reach / objective.magnitudes / _USUAL_REACH, 1)
-        )
+        pull *= np.square(np.maximum(features.reach / magnitudes / _USUAL_REACH, 1))
     ridge = objective.penalty.ridge.copy()
     objective.family.blocks(ridge)["factors"][:] = _RESTRAINT * pull[:, None] / objective.rows
     return objective.under(replace(objective.penalty, ridge=ridge))

@@ -11,8 +11,9 @@ from operator import add
 
 import numpy as np
 
-from talweg.arrays import Floats
+from talweg.arrays import Floats, Integers
 from talweg.matrix.folds import DEALT_FOLDS
+from talweg.matrix.rows import Shard
 from talweg.penalties import Penalty
 from talweg.runtime.progress import Progress
 from talweg.selection.holdout import Losses, Split, Validation
@@ -31,6 +32,7 @@ _SPLITS = 4
 _CHEAP_CELLS = 2e6
 _ENOUGH_HELD_OUT = 3_000  # Rows. Going by that many costs under 0.1% of the loss.
 _MOST_STEPS = 60
+_FOR_A_MEDIAN = 4_096
 _LONG_TAIL = 0.01  # The share of a number's variance that its farthest row has.
 
 
@@ -226,16 +228,38 @@ def hidden_gain(lbfgs: LBFGS) -> float:
         preconditioner.update(objective, point)
     diagonal = preconditioner.diagonal_at(point)
     # If one row is what curves a number, a quadratic says nothing of what lies beyond that row.
-    gradient = objective.least_subgradient(point) - pull
+    gradient, beyond = objective.least_subgradient(point) - pull, 0.0
     moves = np.abs(objective.family.linear(gradient)) * reach
     is_held = moves > 0.3 * np.maximum(preconditioner.centred_diagonal, RANK_TOLERANCE * diagonal)
     if has_tail and not objective.loss.quadratic and is_held[:, numbers].any():
-        return point.mean_loss
+        beyond = _gain_beyond_tails(objective, point, gradient * is_held.ravel())
+        if beyond >= point.mean_loss:
+            return point.mean_loss
     steps = preconditioner.unpenalised(objective, point).solve(gradient)
     decrement = float(gradient @ steps) / 2 * preconditioner.mean_curvature / point.mean_curvature
     held_back = (_ridge(objective) / (diagonal + _ridge(objective) + 1e-300))[diagonal > 0].sum()
     noise = _dispersion(objective, point) * float(held_back) * _free_share(objective)
-    return min(decrement - noise / 2, point.mean_loss)
+    return min(decrement + beyond - noise / 2, point.mean_loss)
+
+
+def _gain_beyond_tails(objective: Objective, point: Point, gradient: Floats) -> float:
+    """Ten times the decrement of the numbers, if only their usual rows curved the loss."""
+    squares = np.square(objective.family.linear(gradient)).sum(axis=0)[1:]
+    [lines] = squares[: objective.features.level_bounds[0] - 1].nonzero()
+    sums = objective.total(partial(_bulk_precisions, lines))
+    return 5 * float(squares[lines] @ sums[1:] / sums[0]) / point.mean_curvature
+
+
+def _bulk_precisions(lines: Integers, shard: Shard) -> Floats:
+    """A count of 1, then each number's inverse variance, by its median absolute deviation."""
+    numbers, found = shard.rows.numbers(), np.append(1.0, np.zeros(len(lines)))
+    for at, line in enumerate(lines[lines < len(numbers)], 1):
+        values = shard.own(numbers[line])[:_FOR_A_MEDIAN].astype(float)
+        present = values[~np.isnan(values)]
+        apart = np.abs(present - np.median(present)) if len(present) else present
+        if len(apart := apart[apart > 0]):  # Most cells may be equal.
+            found[at] = len(values) / len(apart) / max(np.median(apart), 1e-100) ** 2
+    return found
 
 
 def _dispersion(objective: Objective, point: Point) -> float:

@@ -117,7 +117,7 @@ class LBFGS:
     def advance(self) -> bool:
         """Take a step. False if rounding hides any better point."""
         if self.preconditioner.renew(self.objective, self.point, self.slowing):
-            if self.preconditioner.sparsity.is_whole:  # A partial one still needs the pairs.
+            if self.preconditioner.is_complete:  # Any other still needs the pairs.
                 self._pairs.clear()
             self._stretch = 1.0
             self._aim()

@@ -65,7 +65,7 @@ class StoppingRule:
         if is_small and spare >= 300 and (is_whole or sparse_features <= objective.rows):
             change = 1e-11 if is_whole and not preconditioner.is_exact else 1e-9
         elif not is_whole:
-            change = 1e-5 if spare >= 300 else 1e-4
+            change = 1e-5 if spare >= 100 else 1e-4
         elif is_small:
             change = 1e-6
         else:  # The step after the last would be ten to a hundred times smaller again.

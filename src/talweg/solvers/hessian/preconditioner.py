@@ -62,6 +62,11 @@ class Preconditioner:
     def is_exact(self) -> bool:
         return self.suits_newton and self.sparsity.is_whole
 
+    @property
+    def is_complete(self) -> bool:
+        """Under softmax, even a whole one lacks the products of two classes."""
+        return self.sparsity.is_whole and len(self.diagonal) == 1
+
     def prepare(self, objective: Objective, point: Point) -> None:
         """Take a first Hessian, or put the objective's penalty on the last."""
         if self._sums is None:
@@ -73,7 +78,7 @@ class Preconditioner:
         """Before each step, take a new Hessian if that is worth its cost, and say so."""
         self._age, self._steps = self._age + 1, self._steps + 1
         sparsity, exact = self.sparsity, self._sparsities.unsampled(self.sparsity)
-        wait, pace = (1, 0.05) if sparsity.is_whole else (3, 0.5)
+        wait, pace = (1, 0.05) if self.is_complete else (3, 0.5)
         cost = sparsity.steps + self._graph_steps * bool(self._crossings)
         is_slow = self._age - 1 >= wait * cost and slowing > pace
         lacks_graphs = self._wants_graphs and not self._crossings
