@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Modules are compiled as they are first imported, and hundreds of processes import the same.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test postgres lint docs wheel oldest-spark bench cluster
 
@@ -58,5 +60,5 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/%.done: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[$*]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[$*]'
 	touch $@

@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shutil
@@ -15,6 +16,14 @@ from talweg.runtime.cost_model import assuming
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+# Two test processes share the cores, where idle threads of torch and BLAS would only spin.
+os.environ.update(OMP_WAIT_POLICY="PASSIVE", OPENBLAS_THREAD_TIMEOUT="4")
+gc.set_threshold(100_000)
+
+
+def pytest_collection_finish():
+    """Every full collection would go through all that torch and the rest have imported."""
+    gc.freeze()
 
 
 @pytest.fixture
