@@ -52,9 +52,11 @@ cluster: .venv/dev.done
 	benchmarks/cluster.sh $(or $(PARTS),linear additive fm neural near far)
 
 bench: .venv/bench.done
-	$(BIN)/python benchmarks/everywhere.py
-	$(BIN)/python benchmarks/run.py $(if $(DATA),--data $(DATA))
-	$(if $(DATA),$(BIN)/python benchmarks/additive.py $(DATA))
+	@test -n "$(DATA)" || (echo "Name the folder of the public tables, as in DATA=FOLDER"; false)
+	$(BIN)/python benchmarks/accuracy.py $(DATA)
+	$(BIN)/python benchmarks/additive.py $(DATA) --only time
+	$(BIN)/python benchmarks/linear.py $(DATA)
+	$(BIN)/python benchmarks/scoring.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

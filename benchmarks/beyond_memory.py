@@ -8,8 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from pages import markdown
-from run import HERE, middle
+from pages import WORK, markdown
+from timing import with_range
 
 TARGET = "net_profit"
 TALWEG = [sys.executable, "-m", "talweg"]
@@ -42,7 +42,7 @@ def fit(path, *flags):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--work", type=Path, default=HERE.parent / "build" / "benchmarks")
+    parser.add_argument("--work", type=Path, default=WORK)
     parser.add_argument("--scale", type=int, default=20)
     parser.add_argument("--memory", default="1GB")
     parser.add_argument("--repeats", type=int, default=3)
@@ -59,14 +59,12 @@ def main():
     turns = [{name: fit(*each) for name, each in fits.items()} for _ in range(arguments.repeats)]
     optimum, rows = turns[0][exact]["objective"], []
     for name, (path, *_) in fits.items():
-        result = middle([turn[name] for turn in turns], lambda run: run["seconds"]["total"])
-        seconds, excess = result["seconds"]["total"], result["objective"] / optimum - 1
-        times = f"{seconds:.3g}", f"{seconds / result['rows'] * 1e9:.0f}"
-        peak = f"{max(turn[name]['peak'] for turn in turns) / 1e6:,.0f}"
-        rows.append(
-            [name, f"{result['rows']:,}", *times, peak, "" if path == small else f"{excess:+.0e}"]
-        )
-    print(markdown(["Fit", "Rows", "Seconds", "ns a row", "Peak MB", "Objective's excess"], rows))
+        results = [turn[name] for turn in turns]
+        seconds = with_range([x["seconds"]["total"] for x in results])
+        peak = f"{max(x['peak'] for x in results) / 1e6:,.0f}"
+        excess = "" if path == small else f"{results[0]['objective'] / optimum - 1:+.0e}"
+        rows.append([name, f"{results[0]['rows']:,}", seconds, peak, excess])
+    print(markdown(["Fit", "Rows", "Seconds", "Peak MB", "Objective's excess"], rows))
 
 
 if __name__ == "__main__":

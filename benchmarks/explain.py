@@ -9,14 +9,15 @@ from functools import partial
 from pathlib import Path
 
 import lightgbm
-from grid.timing import seconds
+import numpy as np
 from real_tables import for_peers, real_table
+from timing import figure, in_turns, speed_up
 
 from talweg import Classifier, Regressor, TalwegWarning
 
 TABLES = ["bemtpl97", "weather_aus", "diabetes130"]
 MODELS = ["linear", "additive", "fm"]
-ROWS = [1, 100, 1_000, 20_000]
+ROWS = [1, 100, 5_000]
 TRAINING_ROWS = 30_000
 
 
@@ -31,12 +32,10 @@ def compare(table):
     booster = peer(verbose=-1, **objective).fit(features, train.y).booster_
     for count in ROWS:
         rows = table.test[:count]
-        theirs = seconds(
-            partial(booster.predict, for_peers(table, rows, features), pred_contrib=True)
-        )
-        ours = [seconds(partial(model.explain, rows)) for model in models]
-        cells = (f"{1e3 * x:.3g} ms, {theirs / x:.3g}x" for x in ours)
-        print(f"| {table.name} | {count:,} | {1e3 * theirs:,.1f} ms | {' | '.join(cells)} |")
+        peer = partial(booster.predict, for_peers(table, rows, features), pred_contrib=True)
+        theirs, *ours = in_turns(peer, *(partial(model.explain, rows) for model in models))
+        cells = f"{count:,}", f"{figure(1e3 * np.median(theirs))} ms"
+        print("", table.name, *cells, *(speed_up(x, theirs) for x in ours), "", sep=" | ")
 
 
 def main():

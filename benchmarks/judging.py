@@ -9,18 +9,14 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 import tasks
-from additive import timed
-from contenders import as_frames
+from pages import WORK
+from peers import Glum
 from real_tables import real_table
+from timing import figure, in_turns, speed_up, timed, with_range
 
 import talweg
 
 QUANTITIES = ["california", "diamonds", "bike_sharing", "bemtpl97", "flights"]
-
-
-def medians(*jobs, repeats=5):
-    """Of their seconds. They take turns, after a run that loads their kernels."""
-    return np.median([[timed(job)[1] for job in jobs] for _ in range(repeats + 1)][1:], axis=0)
 
 
 def on_tpcds(given):
@@ -28,24 +24,23 @@ def on_tpcds(given):
         kind = talweg.Classifier if task.loss == "logistic" else talweg.Regressor
         cases = {}, {"holdout": 0.2}, {"cv": 5}, {"errors": "robust"}
         fits = (partial(kind(**x).fit, task.train, task.target) for x in cases)
-        plain, *others = medians(*fits)
-        cells = (f"{case}: {own / plain:.2f}x" for case, own in zip(cases[1:], others, strict=True))
-        print(f"TPC-DS, {task.loss}: {plain:.2f} s;", ", ".join(cells), flush=True)
+        plain, *others = in_turns(*fits)
+        cells = (
+            f"{x}: {with_range(own / plain)}" for x, own in zip(cases[1:], others, strict=True)
+        )
+        print(f"TPC-DS, {task.loss}: {with_range(plain)} s;", ", ".join(cells), flush=True)
 
 
 def beside_glum(given):
-    from glum import GeneralizedLinearRegressor
-
     task = tasks.tpcds(given.work)[0]
 
     def glum():
-        X, y, _ = as_frames(task.train, task.target)
-        options = {"alpha": 0, "drop_first": True, "cat_missing_method": "convert"}
-        return GeneralizedLinearRegressor(**options).fit(X, y).covariance_matrix(X, y, robust=True)
+        peer = Glum("squared", 0).fit(task.train, task.target)
+        return peer.model.covariance_matrix(*peer.fitted_on, robust=True)
 
     ours = partial(talweg.Regressor(errors="robust").fit, task.train, task.target)
-    own, other = medians(ours, glum, repeats=1)
-    print(f"Robust errors on TPC-DS: {own:.2f} s, and glum {other:.1f} s: {other / own:.1f}x")
+    own, other = in_turns(ours, glum)
+    print(f"Robust errors on TPC-DS: {figure(np.median(own))} s, {speed_up(own, other)} of glum")
 
 
 def beside_pyfixest(_, rows=10_000_000):
@@ -61,12 +56,9 @@ def beside_pyfixest(_, rows=10_000_000):
     ours = talweg.Regressor(categorical=["person", "firm"], cluster="firm")
     options = {"vcov": {"CRV1": "firm"}, "copy_data": False, "store_data": False, "lean": True}
     jobs = partial(ours.fit, table, "y"), partial(pyfixest.feols, formula, table, **options)
-    ours.fit(table[: rows // 10], "y"), pyfixest.feols(formula, table[:50_000], **options)
-    (model, peer), (own, other) = (job() for job in jobs), medians(*jobs, repeats=1)
+    (model, peer), (own, other) = [job() for job in jobs], in_turns(*jobs, warm=True)
     apart = max(abs(model.standard_errors_[name] / x - 1) for name, x in peer.se().items())
-    print(
-        f"Fixed effects: {own:.1f} s, and pyfixest {other:.1f} s: {other / own:.1f}x; {apart:.0e}"
-    )
+    print(f"Fixed effects: {figure(np.median(own))} s, {speed_up(own, other)}; {apart:.0e} apart")
 
 
 def wide_on_spark(_, rows=300_000):
@@ -134,9 +126,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of the public tables")
     parser.add_argument("--only", nargs="+", choices=JOBS, default=list(JOBS))
-    parser.add_argument(
-        "--work", type=Path, default=Path(__file__).parents[1] / "build" / "benchmarks"
-    )
+    parser.add_argument("--work", type=Path, default=WORK)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     for job in arguments.only:

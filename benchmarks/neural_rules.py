@@ -20,7 +20,7 @@ from time import process_time
 import numpy as np
 import pandas as pd
 import real_tables
-from neural import estimator
+from accuracy import estimator
 
 TABLES = [*real_tables.NAMES, *real_tables.MULTICLASS]
 TUNED_ON = ["bike_sharing", "california", "electricity", "hotel_bookings"]

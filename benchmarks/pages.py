@@ -1,8 +1,10 @@
-"""The tables of docs/benchmarks.md, which the benchmarks rewrite."""
+"""Where the benchmarks work, and the tables of docs/benchmarks.md, which they rewrite."""
 
 from pathlib import Path
 
-PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+HERE = Path(__file__).parent
+WORK = HERE.parent / "build" / "benchmarks"
+PAGE = HERE.parent / "docs" / "benchmarks.md"
 
 
 def markdown(header, rows):

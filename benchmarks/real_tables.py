@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pyarrow.parquet as pq
 import tasks
 from sklearn import metrics
@@ -70,14 +69,9 @@ def real_table(data, name, seed=0) -> RealTable:
 
 
 def tpcds(folder) -> RealTable:
-    """With doubles for its decimals, which pandas would hold as objects."""
-
     def read(path):
-        table = pq.read_table(path).rename_columns({"net_profit": "y"})
-        kinds = [
-            (x.name, pa.float64() if pa.types.is_decimal(x.type) else x.type) for x in table.schema
-        ]
-        return table.cast(pa.schema(kinds)).to_pandas()
+        table = tasks.with_doubles(pq.read_table(path))
+        return table.rename_columns({"net_profit": "y"}).to_pandas()
 
     task = tasks.tpcds(folder)[0]
     return RealTable("TPC-DS", "squared", read(task.train), read(task.test))

@@ -12,9 +12,8 @@ from threading import Event, Thread
 import numpy as np
 import pyarrow as pa
 import tasks
-from pages import markdown
+from pages import HERE, WORK, markdown
 from pyarrow import flight
-from run import HERE
 
 sys.path.insert(0, str(HERE.parent / "tests"))
 from crew import Fault, preparing, served, shards_of
@@ -121,7 +120,7 @@ def stragglers(task):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--work", type=Path, default=HERE.parent / "build" / "benchmarks")
+    parser.add_argument("--work", type=Path, default=WORK)
     work = parser.parse_args().work
     work.mkdir(parents=True, exist_ok=True)
     print(round_costs(), end="\n\n", flush=True)

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 import tasks
-from pages import markdown
-from run import ENVIRONMENT, HERE
+from pages import HERE, WORK, markdown
+from timing import ENVIRONMENT, figure, speed_up
 
 from talweg.experiments.tpcds import write_tpcds
 
@@ -43,17 +43,16 @@ def once(name, task, source="plain"):
 def against_mllib(task, source, titles, repeats):
     turns = [[once(name, task, source) for name in titles] for _ in range(repeats)]
     runs = [
-        {key: np.median([x[key] for x in own]) for key in ("wall", "transform", "test_loss")}
+        {key: np.array([x[key] for x in own]) for key in ("wall", "transform", "test_loss")}
         for own in zip(*turns, strict=True)
     ]
 
-    def timed(run, key):
-        return (
-            [f"{run[key]:.1f}", f"{runs[0][key] / run[key]:.1f}"] if run[key] > 0.01 else ["", ""]
-        )
+    def cells(run, key):
+        seconds = np.median(run[key])
+        return [figure(seconds), speed_up(run[key], runs[0][key])] if seconds > 0.01 else ["", ""]
 
     rows = [
-        [title, *timed(run, "wall"), *timed(run, "transform"), f"{run['test_loss']:.6g}"]
+        [title, *cells(run, "wall"), *cells(run, "transform"), f"{run['test_loss'][0]:.6g}"]
         for title, run in zip(titles.values(), runs, strict=True)
     ]
     times = ["Fit, s", "Times as fast", "`transform`, s", "Times as fast"]
@@ -82,9 +81,9 @@ def scaling(work, task):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--work", type=Path, default=HERE.parent / "build" / "benchmarks")
+    parser.add_argument("--work", type=Path, default=WORK)
     parser.add_argument("--only", choices=SECTIONS, action="append")
-    parser.add_argument("--repeats", type=int, default=1)
+    parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     arguments.work.mkdir(parents=True, exist_ok=True)
     by_loss = {task.loss: task for task in tasks.tpcds(arguments.work)}

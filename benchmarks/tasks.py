@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 import pyarrow.parquet as pq
 
-from talweg.experiments.tpcds import write_tpcds
+from talweg.experiments.tpcds import generate_tables, write_tpcds
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,12 @@ def _task(folder, name, title, loss, make_tables):
         for path, table in zip(paths, make_tables(), strict=True):
             pq.write_table(table, path)
     return Task(title, *paths, "y", loss)
+
+
+def with_doubles(table):
+    """For its decimals, which pandas would hold as objects."""
+    kinds = [(x.name, pa.float64()) if pa.types.is_decimal(x.type) else x for x in table.schema]
+    return table.cast(pa.schema(kinds))
 
 
 def _every_fifth(table):
@@ -52,6 +59,41 @@ def tpcds(folder):
         Task("TPC-DS, squared", *paths, "net_profit", "squared"),
         _task(folder, "tpcds-logistic", "TPC-DS, logistic", "logistic", labelled),
     ]
+
+
+_CATALOG_KEYS = {
+    "item": "cs_item_sk = i_item_sk",
+    "date_dim": "cs_sold_date_sk = d_date_sk",
+    "ship_mode": "cs_ship_mode_sk = sm_ship_mode_sk",
+    "warehouse": "cs_warehouse_sk = w_warehouse_sk",
+    "call_center": "cs_call_center_sk = cc_call_center_sk",
+    "customer_address": "cs_bill_addr_sk = ca_address_sk",
+    "customer_demographics": "cs_bill_cdemo_sk = cd_demo_sk",
+}
+_CATALOG_SALES = f"""
+SELECT cs_quantity, cs_wholesale_cost, cs_list_price, cs_sales_price, cs_coupon_amt,
+    cs_ext_ship_cost, i_current_price, cd_purchase_estimate, i_category, i_class, i_brand, sm_type,
+    sm_carrier, w_warehouse_name, cc_name, d_day_name, ca_state, cd_education_status, cd_gender,
+    cd_credit_rating, cs_net_profit AS y
+FROM catalog_sales {" ".join(f"LEFT JOIN {name} ON {key}" for name, key in _CATALOG_KEYS.items())}
+WHERE y IS NOT NULL AND (cs_order_number % 5 = 0) = $held_out
+ORDER BY cs_order_number, cs_item_sk
+"""
+
+
+def catalog_sales(folder):
+    """As DuckDB writes it."""
+    import duckdb
+
+    paths = folder / "catalog-train.parquet", folder / "catalog-test.parquet"
+    if not all(path.exists() for path in paths):
+        with TemporaryDirectory(dir=folder) as raw:
+            generate_tables(names := ["catalog_sales", *_CATALOG_KEYS], 1, Path(raw))
+            for name in names:
+                duckdb.read_parquet(f"{raw}/{name}.parquet").create_view(name)
+            for held_out, path in zip((False, True), paths, strict=True):
+                duckdb.sql(_CATALOG_SALES, params={"held_out": held_out}).write_parquet(str(path))
+    return Task("Catalog sales", *paths, "y", "squared")
 
 
 def _mixed_columns(random, rows):
@@ -91,10 +133,6 @@ def mixed(folder, name, loss, rows):
         return _every_fifth(pa.table(columns | {"y": _drawn(loss, score, random)}))
 
     return _task(folder, f"{name.lower()}-{loss}", f"{name}, {loss}", loss, tables)
-
-
-def narrow(folder):
-    return [mixed(folder, "Narrow", loss, 1_000_000) for loss in ("squared", "logistic")]
 
 
 def clicks(folder):
@@ -141,17 +179,3 @@ PUBLIC = {
     "bank": (_read_bank, "logistic"),
     "flights": (_read_flights, "squared"),
 }
-
-
-def public(folder, data):
-    """Three public tables, each as stored and sorted by its target."""
-    tasks = []
-    for name, (read, loss) in PUBLIC.items():
-        for order in ("stored", "sorted"):
-
-            def tables(read=read, order=order):
-                train, test = _every_fifth(read(data))
-                return train.sort_by("y") if order == "sorted" else train, test
-
-            tasks.append(_task(folder, f"{name}-{order}", f"{name}, {order}", loss, tables))
-    return tasks

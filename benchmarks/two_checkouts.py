@@ -15,10 +15,11 @@ from pathlib import Path
 from time import perf_counter
 
 import tasks
-from grid import tables
+from pages import WORK
+from shapes import IN_MEMORY, Table
 
 ROOT = Path(__file__).parents[1]
-_GRID = {
+_SHAPES = {
     "dense-400000x45": ("Parquet", "CSV", "pandas", "NumPy"),
     "dense-16000x2000": ("Parquet", "pandas", "NumPy"),
     "mixed-1000000x12": ("Parquet", "CSV", "pandas"),
@@ -43,13 +44,12 @@ def jobs(folder):
     def narrow(loss):
         return tasks.mixed(folder, "Narrow", loss, 1_000_000)
 
-    def of_grid(name, through, loss):
-        [shape] = (shape for shape in tables.SHAPES if shape.name == name)
-        table = tables.Table(shape, 0, folder)
-        if through in ("Parquet", "CSV"):
-            return table.file(loss, f".{through.lower()}"), tables.TARGETS[loss], {"loss": loss}
-        X = table.train.features if through == "SciPy" else table.train.features.to_pandas()
-        return X.to_numpy() if through == "NumPy" else X, table.train.targets[loss], {"loss": loss}
+    def of_shape(name, through, loss):
+        kind, *size = re.split(r"-|x(?=\d)", name)
+        table = Table(kind, *map(int, size), folder)
+        if through not in IN_MEMORY:
+            return table.file(loss, through), "y", {"loss": loss}
+        return IN_MEMORY[through](table.train.features), table.train.targets[loss], {"loss": loss}
 
     curves = {"spline": ["number0", "number1"], "cross": ["number2:category3"]}
     found = {
@@ -64,10 +64,10 @@ def jobs(folder):
     }
     for loss in ("squared", "logistic", "softmax", "poisson", "quantile"):
         found[f"Narrow, {loss}"] = partial(of_task, partial(narrow, loss))
-    for name, interfaces in _GRID.items():
+    for name, interfaces in _SHAPES.items():
         for at, through in enumerate(interfaces):
             for loss in ("squared", "logistic")[: 1 if at else 2]:
-                found[f"{name}, {through}, {loss}"] = partial(of_grid, name, through, loss)
+                found[f"{name}, {through}, {loss}"] = partial(of_shape, name, through, loss)
     return found
 
 
@@ -111,7 +111,7 @@ def _timed(process, name):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("other", type=Path)
-    parser.add_argument("--work", type=Path, default=ROOT / "build" / "benchmarks")
+    parser.add_argument("--work", type=Path, default=WORK)
     parser.add_argument("--only", default="", help="a regular expression for the jobs' names")
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)

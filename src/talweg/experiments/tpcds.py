@@ -2,6 +2,7 @@
 
 import math
 import subprocess
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -69,7 +70,7 @@ def write_tpcds(scale: float, folder: Path, progress: Progress = no_progress) ->
     with ExitStack() as stack:
         raw = Path(stack.enter_context(TemporaryDirectory(prefix=".tpcds-", dir=folder)))
         progress("Generating TPC-DS", 0, None)
-        _generate(scale, raw)
+        generate_tables(["store_sales", *_DIMENSIONS], scale, raw)
         settings = {"memory_limit": "1GB", "threads": "4", "temp_directory": str(raw / "spill")}
         database = stack.enter_context(duckdb.connect(config={**settings}))
         database.execute("SET enable_progress_bar = false")
@@ -97,9 +98,8 @@ def write_tpcds(scale: float, folder: Path, progress: Progress = no_progress) ->
     return rows
 
 
-def _generate(scale: float, folder: Path) -> None:
-    program = str(find_program("tpcgen-cli"))
-    tables = ",".join(["store_sales", *_DIMENSIONS])
+def generate_tables(names: Sequence[str], scale: float, folder: Path) -> None:
+    program, tables = str(find_program("tpcgen-cli")), ",".join(names)
     options = [f"--scale-factor={scale}", f"--tables={tables}", f"--output-dir={folder}"]
     run = subprocess.run(
         [program, "tpcds", "parquet", "--quiet", *options], capture_output=True, text=True

@@ -1,17 +1,23 @@
-"""The grid's tables. The seed draws the effects, scales and level counts as well as the rows."""
+"""Made-up tables. The seed draws the effects, scales and level counts as well as the rows."""
 
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
 import pyarrow.parquet as pq
 from scipy import sparse
 
 HELD_OUT = 5000
-TARGETS = {"squared": "amount", "logistic": "label"}
+IN_MEMORY = {
+    "pandas": lambda features: features.to_pandas(),
+    "polars": lambda features: pl.from_arrow(features),
+    "NumPy": lambda features: np.column_stack(features.columns),
+    "SciPy": lambda features: features,
+}
 WORDS = "north river steel amber market office garden winter signal harbour copper valley".split()  # noqa: SIM905
 
 
@@ -66,44 +72,6 @@ def _words(random, rows, columns):
 
 
 @dataclass(frozen=True)
-class Shape:
-    kind: str
-    rows: int
-    columns: int
-    interfaces: tuple[str, ...]
-
-    @property
-    def name(self):
-        return f"{self.kind}-{self.rows}x{self.columns}"
-
-    @property
-    def title(self):
-        return f"{self.kind.capitalize()}, {self.rows:,} x {self.columns:,}"
-
-
-SPARK = "Spark"
-FRAMES = ("Parquet", "CSV", "pandas", "polars", "CLI")
-SHAPES = [
-    Shape("dense", 1_000, 5, (*FRAMES, "NumPy")),
-    Shape("dense", 400_000, 45, (*FRAMES, "NumPy", SPARK)),
-    Shape("dense", 20_000_000, 5, (*FRAMES, "NumPy")),
-    Shape("dense", 6_000, 2_000, (SPARK,)),
-    Shape("dense", 16_000, 2_000, (*FRAMES, "NumPy")),
-    Shape("mixed", 1_000, 12, (*FRAMES, SPARK)),
-    Shape("mixed", 60_000, 12, FRAMES),
-    Shape("mixed", 1_000_000, 12, (*FRAMES, SPARK)),
-    Shape("mixed", 20_000_000, 12, ("Parquet",)),
-    Shape("text", 150_000, 50, (*FRAMES, SPARK)),
-    Shape("text", 8_000, 2_000, FRAMES),
-    Shape("ids", 100_000, 10, (SPARK,)),
-    Shape("ids", 300_000, 10, FRAMES),
-    Shape("sparse", 1_000, 2_000, ("SciPy",)),
-    Shape("sparse", 300_000, 2_000, ("SciPy",)),
-    Shape("sparse", 200_000, 200_000, ("SciPy",)),
-]
-
-
-@dataclass(frozen=True)
 class Rows:
     """Features and a target for each loss."""
 
@@ -114,43 +82,49 @@ class Rows:
         return Rows(self.features[rows], {loss: y[rows] for loss, y in self.targets.items()})
 
     def with_target(self, loss):
-        return self.features.append_column(TARGETS[loss], [self.targets[loss]])
+        return self.features.append_column("y", [self.targets[loss]])
 
 
 @dataclass
 class Table:
-    shape: Shape
-    seed: int
+    kind: str
+    rows: int
+    columns: int
     folder: Path
+    seed: int = 1
 
     @cached_property
     def _all_rows(self):
-        random, rows = np.random.default_rng(self.seed), self.shape.rows + HELD_OUT
-        if self.shape.kind == "sparse":
-            features, score = _words(random, rows, self.shape.columns)
+        random, rows = np.random.default_rng(self.seed), self.rows + HELD_OUT
+        if self.kind == "sparse":
+            features, score = _words(random, rows, self.columns)
         else:
             columns, score = {}, np.zeros(rows)
-            for column, share in globals()[self.shape.kind](random, rows, self.shape.columns):
+            for column, share in globals()[self.kind](random, rows, self.columns):
                 columns[f"column_{len(columns)}"] = column
                 score += share
             features = pa.table(columns)
         score = 2 * (score - score.mean()) / score.std()
-        label = (score - 1 + random.logistic(size=rows) > 0).astype(np.int8)
-        amount = (50 * (score + random.normal(size=rows)) + 300).round(2)
-        return Rows(features, {"squared": amount, "logistic": label})
+        targets = {
+            "logistic": (score - 1 + random.logistic(size=rows) > 0).astype(np.int8),
+            "squared": (50 * (score + random.normal(size=rows)) + 300).round(2),
+            "poisson": random.poisson(np.exp(score / 3)),
+            "quantile": score + random.standard_t(3, rows),
+        }
+        return Rows(features, targets)
 
     @property
     def train(self):
-        return self._all_rows[: self.shape.rows]
+        return self._all_rows[: self.rows]
 
     @property
     def held_out(self):
-        return self._all_rows[self.shape.rows :]
+        return self._all_rows[self.rows :]
 
-    def file(self, loss, suffix):
-        path = self.folder / f"{self.shape.name}-{self.seed}-{loss}{suffix}"
-        if not path.exists():
-            write = pq.write_table if suffix == ".parquet" else arrow_csv.write_csv
-            write(self.train.with_target(loss), partial := path.with_suffix(".partial"))
+    def file(self, loss, through, part="train"):
+        name = f"{self.kind}-{self.rows}x{self.columns}-{self.seed}-{loss}-{part}"
+        if not (path := self.folder / f"{name}.{through.lower()}").exists():
+            write = pq.write_table if through == "Parquet" else arrow_csv.write_csv
+            write(getattr(self, part).with_target(loss), partial := path.with_suffix(".partial"))
             partial.rename(path)
         return path
