@@ -178,7 +178,8 @@ def start_up(given):
         environment = os.environ | {"NUMBA_CACHE_DIR": folder}
         run = partial(subprocess.check_output, command, cwd=folder, env=environment)
         first, [later] = timed(run)[1], in_turns(run)
-    return f"{with_range(later)} s, and {figure(first)} s the first time, when it compiles."
+    times = f"{with_range(later)} s, and {figure(first)} s the first time, when it compiles"
+    return f"The whole `talweg fit` process on 1,000 rows takes {times}."
 
 
 def main():

@@ -21,7 +21,7 @@ from typer.main import get_command
 import talweg
 from talweg.cli.commands import app
 
-MODELS = ["linear", "additive", "fm", "neural"]
+MODELS = ["linear", "additive", "fm"]  # A network gains nothing on this table, and is left off.
 _TRAINING_ROWS = 200_000
 
 
@@ -45,6 +45,7 @@ def measure(work):
     pq.write_table(pq.read_table(task.train)[:_TRAINING_ROWS], train := work / "some.parquet")
     models = [talweg.Regressor(model=name).fit(train, "y") for name in MODELS]
     for name, model in zip(MODELS, models, strict=True):
+        assert model.summary_["model"] == name
         model.save(work / f"{name}.talweg")
     kinds = peers.GlumLbfgs, peers.ScikitLearn, Trees
     others = [kind("squared", 1e-3).fit(train, "y") for kind in kinds]
@@ -78,7 +79,7 @@ def measure(work):
         "One row, ms": one_row,
     }.items():
         rows.append([name, *(figure(1e3 * np.median(own)) for own in in_turns(*each))])
-    return markdown(["Through", "Linear", "Additive", "FM", "Neural"], rows)
+    return markdown(["Through", "Linear", "Additive", "FM"], rows)
 
 
 if __name__ == "__main__":
