@@ -23,7 +23,8 @@ def draw(names, ours, losses, seconds):
             x, y = np.abs([own.min(axis=1) - middle, own.max(axis=1) - middle]).T[:, :, None]
             axes.errorbar(*middle, y, x, "o", color=colour)
             title = f"talweg {name if name.isupper() else name.lower()}" if at < ours else name
-            axes.annotate(title, middle, (7, 6), textcoords="offset points", color=colour)
+            offset = 7, -13 if at < ours else 6
+            axes.annotate(title, middle, offset, textcoords="offset points", color=colour)
         axes.set(
             xscale="log", xlabel="Seconds to fit all tables", ylabel="Test loss, over LightGBM's"
         )
