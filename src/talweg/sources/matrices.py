@@ -38,12 +38,13 @@ class _Matrix:
     def blocks(self, positions: Integers, whole: bool = False) -> Iterator[Block]:
         """Each is one stretch of the matrix's memory, as far as the arguments allow."""
         matrix = self._matrix
+        if matrix.dtype.kind not in "fiu" or not len(matrix):
+            return
         by_row = matrix.strides[0] > matrix.strides[1]
         width = max(1, BLOCK_CELLS // len(matrix))
         if by_row:  # A column by itself would use one cell of each cache line that it reads.
             width = max(width, min(_MOST_CELLS // len(matrix), len(positions) // 8))
-        is_long = whole and len(matrix) > SHORT_ROWS and not (by_row and width > 1)
-        if matrix.dtype.kind not in "fiu" or is_long:
+        if whole and len(matrix) > SHORT_ROWS and not (by_row and width > 1):
             return
         width = len(positions) if by_row and not whole else width
         height = len(matrix) if whole else max(1, BLOCK_CELLS // width)
